@@ -33,6 +33,8 @@ struct DirectRoles {
   RankRange sources;
   RankRange destinations;
   RankRange collects;
+
+  TUTTI_HOST_DEVICE bool isAllToAll() const { return gives.count > 1 && sources.count == 1 && destinations.count == 1; }
 };
 
 enum class Shots : uint8_t { none, one, two };

@@ -130,7 +130,6 @@ Bytes ControlPlane::gatherOutcome(uint32_t tag, const std::vector<int>& among, c
                                   const Patience& patience) {
   const int position = positionIn(among);
   // Each step of the way up and down has a little longer, so that the rank next to the culprit is the one to name it.
-
   const auto levels = static_cast<int>(std::bit_width(among.size()));
   const auto level = static_cast<int>(std::bit_width(position + 1U));
   const auto after = [&](int steps) {

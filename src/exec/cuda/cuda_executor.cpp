@@ -135,7 +135,6 @@ class CudaExecutor final : public Executor {
     order_.before(stream_, captureId_);
     const bool isDirect = works[0].shots != Shots::none;
     // Outside a graph, the event after each kernel leaves no overlap to gain.
-
     const Launch launch{isDirect ? directContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
                         canStartEarly_ && captureId_ != 0};
     checkCuda(isDirect ? launchDirectKernel(launch) : launchKernel(launch), "launch the kernel");

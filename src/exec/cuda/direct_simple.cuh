@@ -48,9 +48,6 @@ class DirectSimple {
   enum class Answer { lent, refused, stopped };
   enum Phase { give, combine, collect };
 
-  __device__ bool isAllToAll() const {
-    return work_.roles.gives.count > 1 && work_.roles.sources.count == 1 && work_.roles.destinations.count == 1;
-  }
   __device__ bool keepsSelf() const { return keeper_.peer() == context_.rank; }
 
   __device__ Slice sliceOf(Phase phase, uint64_t offset) const {
@@ -219,7 +216,7 @@ class DirectSimple {
   // through one loop so that sweep() is compiled once.
   __device__ void moveRound(uint64_t offset) const {
     const DirectRoles& roles = work_.roles;
-    const int gives = isLent_ && !isAllToAll() ? 0 : roles.gives.count;
+    const int gives = isLent_ && !roles.isAllToAll() ? 0 : roles.gives.count;
     const int copies = gives + (isLent_ ? 0 : roles.collects.count);
     // Slices are short, so each copy gets only a few of the warps.
     const int team = isLent_ ? warpCount() : max(1, warpCount() / max(1, copies));

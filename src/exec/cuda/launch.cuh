@@ -1,4 +1,4 @@
-// How every kernel is given its works, loaded and launched.
+// How every kernel is given its works and launched.
 #pragma once
 
 #include <algorithm>

@@ -40,10 +40,6 @@ uint64_t addressFor(int peer, View view, const std::byte* buffer) {
   return shift == 0 ? Greeting::kNotLent : reinterpret_cast<uint64_t>(buffer) + shift - kSeen;
 }
 
-bool isAllToAll(const DirectRoles& roles) {
-  return roles.gives.count > 1 && roles.sources.count == 1 && roles.destinations.count == 1;
-}
-
 }  // namespace
 
 ZeroCopy::ZeroCopy(const Work& work, int channel, const HostLane& lane, Workshop& workshop)
@@ -115,7 +111,7 @@ bool ZeroCopy::work() {
   const bool isLent = readGreetings();
   for (const uint64_t end = std::min(offset_ + kStretchBytes, end_); isLent && offset_ < end; offset_ += kPieceBytes) {
     const size_t bytes = std::min<uint64_t>(kPieceBytes, end - offset_);
-    isAllToAll(work_.roles) ? exchange(offset_, bytes) : combine(offset_, bytes);
+    work_.roles.isAllToAll() ? exchange(offset_, bytes) : combine(offset_, bytes);
   }
   markUse(0);
   if (isLent && offset_ >= end_) releaseGreetings(Phase::returning);

@@ -63,12 +63,14 @@ DeviceInfo describe(int ordinal) {
   return info;
 }
 
-// The driver leaves a value that it does not know as it is, or sets it to zero.
+// Zero if the driver does not know the buffer. The function for one attribute would fail there, and compute-sanitizer
+// would report that against the application.
 template <class T>
 T attributeOf(const void* buffer, CUpointer_attribute attribute) {
-  static const auto ask = reinterpret_cast<decltype(&cuPointerGetAttribute)>(driverFunction("cuPointerGetAttribute"));
+  static const auto ask = reinterpret_cast<decltype(&cuPointerGetAttributes)>(driverFunction("cuPointerGetAttributes"));
   T value{};
-  if (ask != nullptr) ask(&value, attribute, reinterpret_cast<CUdeviceptr>(buffer));
+  void* answer = static_cast<void*>(&value);
+  if (ask != nullptr) ask(1, &attribute, &answer, reinterpret_cast<CUdeviceptr>(buffer));
   return value;
 }
 

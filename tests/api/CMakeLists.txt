@@ -3,7 +3,7 @@ add_executable(api_tests
   lifetime_test.cpp logging_test.cpp point_to_point_test.cpp resources_test.cpp soak_test.cpp transports_test.cpp
   determinism_test.cpp launch_path_test.cpp zero_copy_test.cpp)
 if(TUTTI_WITH_CUDA)
-  target_sources(api_tests PRIVATE graphs_test.cpp streams_test.cpp)
+  target_sources(api_tests PRIVATE bounds_test.cpp graphs_test.cpp streams_test.cpp)
 endif()
 target_sources(api_tests PRIVATE schedule_file_test.cpp)
 target_link_libraries(api_tests PRIVATE test_support ${CMAKE_DL_LIBS})

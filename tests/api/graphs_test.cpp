@@ -30,7 +30,7 @@ class Graph {
     REQUIRE(cudaGraphInstantiateWithFlags(&executable, graph, 0));
     executable_.reset(executable);
     REQUIRE(cudaGraphUpload(executable, stream));
-    REQUIRE(cudaStreamSynchronize(stream));
+    StreamMark(currentDevice(), stream).await();
   }
 
   void launch() const { REQUIRE(cudaGraphLaunch(executable_.get(), stream_)); }
@@ -139,12 +139,10 @@ TEST_F(Graphs, ReplayAGroupOfCollectivesAndManyMessages) {
 
 TEST_F(Graphs, ReplayAGroupThatSpansTwoStreams) {
   const auto forkAndJoin = [](const Rank& rank, Batch& batch) {
-    cudaEvent_t event = nullptr;
-    REQUIRE(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    const CudaOwner<cudaEvent_t, cudaEventDestroy> owner(event);
+    const Event event = makeEvent();
     const auto order = [&](int first, int then) {
-      REQUIRE(cudaEventRecord(event, rank.stream(first)));
-      REQUIRE(cudaStreamWaitEvent(rank.stream(then), event, 0));
+      REQUIRE(cudaEventRecord(event.get(), rank.stream(first)));
+      REQUIRE(cudaStreamWaitEvent(rank.stream(then), event.get(), 0));
     };
     order(0, 1);
     REQUIRE(group([&] {

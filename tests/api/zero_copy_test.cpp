@@ -15,19 +15,13 @@
 namespace test {
 namespace {
 
-// Another workspace's device and streams, with memory from ncclMemAlloc.
-class LendableWorkspace : public Workspace {
+// Its memory is from ncclMemAlloc.
+class LendableWorkspace : public GuestWorkspace {
  public:
-  explicit LendableWorkspace(Workspace& inner) : Workspace(inner.index()), inner_(inner) {
-    REQUIRE(ncclMemAlloc(&memory_, kBytes));
-  }
+  explicit LendableWorkspace(Workspace& owner) : GuestWorkspace(owner) { REQUIRE(ncclMemAlloc(&memory_, kBytes)); }
   LendableWorkspace(const LendableWorkspace&) = delete;
   ~LendableWorkspace() override { EXPECT_EQ(ncclMemFree(memory_), ncclSuccess); }
 
-  cudaStream_t stream(int which) const override { return inner_.stream(which); }
-  void wait(cudaStream_t stream) const override { inner_.wait(stream); }
-  void upload(uint8_t* to, std::span<const uint8_t> from) override { inner_.upload(to, from); }
-  void download(std::span<uint8_t> to, const uint8_t* from) override { inner_.download(to, from); }
   // Not the start of the allocation, so that an offset has to be carried along.
   uint8_t* arena() const override { return static_cast<uint8_t*>(memory_) + kSkipped; }
 
@@ -36,7 +30,6 @@ class LendableWorkspace : public Workspace {
   static constexpr size_t kUsable = kBytes - kSkipped;
 
  private:
-  Workspace& inner_;
   void* memory_ = nullptr;
 };
 
@@ -81,6 +74,9 @@ class ZeroCopy : public testing::Test {
     awaitLines("Every rank can address", ++loans_);
     return handle;
   }
+
+  // Once each rank has awaited its registration, this shows that each has mapped all the others' buffers.
+  static void meet(const ProcessTeam& team) { runEach(team.rank(), {Call{}}); }
 
   // Processes that share a GPU take turns on it, so there they are fewer.
   static int processes() { return onGpu() ? 2 : 3; }
@@ -127,6 +123,7 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     void* handle = rank.index == 0 ? enrol() : nullptr;
     runEach(rank, one);
     if (rank.index != 0) handle = enrol();
+    meet(team);
     runEach(rank, calls);
     runEach(team.rank(), one);  // Other buffers.
 
@@ -134,10 +131,27 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     awaitLines("has let go of a buffer", rank.size - 1);
     runEach(rank, one);
     handle = enrol();
+    meet(team);
     runEach(rank, one);
     REQUIRE(ncclCommDeregister(rank.comm, handle));
   }
   expectCounts(calls.size() + (isChildProcess() ? 1 : 2), calls.size() + 1);
+}
+
+TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
+  if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "memcheck denies a kernel what is mapped after its launch";
+  {
+    const ProcessTeam team(2);
+    LendableWorkspace workspace(*team.rank().workspace);
+    Rank rank = team.rank();
+    rank.workspace = &workspace;
+    meet(team);
+    if (rank.index == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    void* const handle = registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable);
+    runEach(rank, {{.count = 9001}});
+    REQUIRE(ncclCommDeregister(rank.comm, handle));
+  }
+  expectCounts(1, 1);
 }
 
 TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
@@ -151,6 +165,7 @@ TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
       REQUIRE(ncclCommWindowRegister(rank.comm, workspace.arena(), 60'000, &window, NCCL_WIN_COLL_SYMMETRIC));
     }));
     awaitLines("Every rank can address");
+    meet(team);
     runEach(rank, {{.count = 5000}, {.count = 9000}});
     REQUIRE(ncclCommWindowDeregister(rank.comm, window));
   }
@@ -167,6 +182,7 @@ TEST_F(ZeroCopy, LendsAnAllocationUntilItsLastRegistrationEnds) {
     void* part = nullptr;
     REQUIRE(ncclCommRegister(rank.comm, workspace.arena(), 60'000, &part));
     REQUIRE(ncclCommDeregister(rank.comm, whole));
+    meet(team);
     runEach(rank, {{.count = 5000}, {.count = 9000}});
     REQUIRE(ncclCommDeregister(rank.comm, part));
   }

@@ -123,8 +123,10 @@ class Puppet {
   // Waits as an application does: for the stream, or for an error.
   ncclResult_t await(ncclResult_t result) {
 #if TUTTI_WITH_CUDA
-    for (bool isBusy = onGpu(); isBusy && result == ncclSuccess; std::this_thread::yield()) {
-      isBusy = cudaStreamQuery(slot().rank.stream()) == cudaErrorNotReady;
+    if (!onGpu()) return result;
+    const StreamMark end(slot().rank.workspace->device(), slot().rank.stream());
+    for (bool isBusy = true; isBusy && result == ncclSuccess; std::this_thread::yield()) {
+      isBusy = end.isPending();
       if (ncclCommGetAsyncError(comm(), &result) != ncclSuccess || aborting_ == comm()) return ncclInvalidUsage;
     }
 #endif

@@ -37,8 +37,12 @@ CUDA_KERNEL_NODE_PARAMS capturedKernel() {
   if (paramsOf == nullptr) fail("The driver lacks cuGraphKernelNodeGetParams.");
   CUDA_KERNEL_NODE_PARAMS largest{};
   for (cudaGraphNode_t node : nodes) {
+    cudaGraphNodeType type{};
+    REQUIRE(cudaGraphNodeGetType(node, &type));
+    if (type != cudaGraphNodeTypeKernel) continue;
     CUDA_KERNEL_NODE_PARAMS params{};
-    if (paramsOf(node, &params) == CUDA_SUCCESS && params.blockDimX > largest.blockDimX) largest = params;
+    EXPECT_EQ(paramsOf(node, &params), CUDA_SUCCESS);
+    if (params.blockDimX > largest.blockDimX) largest = params;
   }
   return largest;
 }

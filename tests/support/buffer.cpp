@@ -10,14 +10,13 @@
 namespace test {
 namespace {
 
-constexpr size_t kGuardBytes = 256;
 constexpr uint8_t kGuard = 0x3c;
 
 }  // namespace
 
 Buffer::Buffer(Workspace& workspace, const Bytes& contents, size_t misalignment)
     : workspace_(workspace),
-      start_(kGuardBytes + misalignment),
+      start_(workspace.guardBytes() + misalignment),
       size_(contents.size()),
       block_(workspace.take(blockSize())) {
   write(contents);
@@ -25,10 +24,10 @@ Buffer::Buffer(Workspace& workspace, const Bytes& contents, size_t misalignment)
 
 Buffer::~Buffer() {
   trapGuardAccess(false);
-  workspace_.giveBack();
+  workspace_.giveBack(block_);
 }
 
-size_t Buffer::blockSize() const { return start_ + size_ + kGuardBytes; }
+size_t Buffer::blockSize() const { return start_ + size_ + workspace_.guardBytes(); }
 
 // Under AddressSanitizer the guards catch reads too.
 void Buffer::trapGuardAccess([[maybe_unused]] bool trap) const {
@@ -36,7 +35,7 @@ void Buffer::trapGuardAccess([[maybe_unused]] bool trap) const {
   if (onGpu()) return;
   if (!trap) return __asan_unpoison_memory_region(block_, blockSize());
   __asan_poison_memory_region(block_, start_);
-  __asan_poison_memory_region(data() + size_, kGuardBytes);
+  __asan_poison_memory_region(data() + size_, workspace_.guardBytes());
 #endif
 }
 
@@ -56,7 +55,7 @@ Bytes Buffer::read(const char* what) const {
   const auto intact = [](uint8_t byte) { return byte == kGuard; };
   uint8_t* contents = image.data() + start_;
   if (!std::all_of(image.data(), contents, intact)) fail(concat(what, " was written before its start"));
-  if (!std::all_of(contents + size_, contents + size_ + kGuardBytes, intact)) {
+  if (!std::all_of(contents + size_, image.data() + image.size(), intact)) {
     fail(concat(what, " was written past its end"));
   }
   return {contents, contents + size_};

@@ -1,4 +1,4 @@
-// A buffer for the library to work on, with guard bytes on both sides.
+// A buffer for the library to work on, with its workspace's guard bytes on both sides.
 #pragma once
 
 #include "support/numbers.h"

@@ -21,11 +21,18 @@ template <class Handle, auto destroy>
 using CudaOwner = std::unique_ptr<std::remove_pointer_t<Handle>, CudaDeleter<destroy>>;
 
 using Stream = CudaOwner<cudaStream_t, cudaStreamDestroy>;
+using Event = CudaOwner<cudaEvent_t, cudaEventDestroy>;
 
 inline Stream makeStream() {
   cudaStream_t stream = nullptr;
   REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return Stream(stream);
+}
+
+inline Event makeEvent() {
+  cudaEvent_t event = nullptr;
+  REQUIRE(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  return Event(event);
 }
 
 inline int currentDevice() {
@@ -39,5 +46,24 @@ inline int deviceCount() {
   REQUIRE(cudaGetDeviceCount(&count));
   return count;
 }
+
+// The end of the work that a stream has so far. Tests wait for this and never for the stream itself: under
+// compute-sanitizer that waits for every kernel of the process and holds up new launches, so ranks would deadlock.
+class StreamMark {
+ public:
+  StreamMark(int device, cudaStream_t stream) {
+    const int callersDevice = currentDevice();
+    REQUIRE(cudaSetDevice(device));
+    event_ = makeEvent();
+    REQUIRE(cudaEventRecord(event_.get(), stream));
+    REQUIRE(cudaSetDevice(callersDevice));
+  }
+
+  bool isPending() const { return cudaEventQuery(event_.get()) == cudaErrorNotReady; }
+  void await() const { REQUIRE(cudaEventSynchronize(event_.get())); }
+
+ private:
+  Event event_;
+};
 
 }  // namespace test

@@ -45,14 +45,14 @@ class GpuWorkspace : public Workspace {
     REQUIRE(cudaHostAlloc(&memory, kStagingBytes, cudaHostAllocPortable));
     staging_.reset(memory);
     REQUIRE(slowCopy(nullptr, nullptr, 0, 0, streams_[0].get()));  // loads the kernel
-    REQUIRE(cudaStreamSynchronize(streams_[0].get()));
+    StreamMark(device_, streams_[0].get()).await();
     REQUIRE(cudaSetDevice(callersDevice));
   }
 
   int device() const override { return device_; }
   void makeCurrent() const override { REQUIRE(cudaSetDevice(device_)); }
   cudaStream_t stream(int which) const override { return streams_.at(which).get(); }
-  void wait(cudaStream_t stream) const override { REQUIRE(cudaStreamSynchronize(stream)); }
+  void wait(cudaStream_t stream) const override { StreamMark(device_, stream).await(); }
 
   void upload(uint8_t* to, std::span<const uint8_t> from) override {
     for (size_t done = 0; done < from.size(); done += kStagingBytes) {
@@ -123,7 +123,7 @@ uint8_t* Workspace::take(size_t bytes) {
   return block;
 }
 
-void Workspace::giveBack() {
+void Workspace::giveBack(uint8_t* /*block*/) {
   if (--blocks_ == 0) used_ = 0;
 }
 

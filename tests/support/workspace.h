@@ -34,8 +34,10 @@ class Workspace {
   virtual void download(std::span<uint8_t> to, const uint8_t* from) = 0;
 
   // Blocks are 256-byte aligned. The arena starts afresh once every block has been given back.
-  uint8_t* take(size_t bytes);
-  void giveBack();
+  virtual uint8_t* take(size_t bytes);
+  virtual void giveBack(uint8_t* block);
+  // How much of its block a buffer leaves unused on each side.
+  virtual size_t guardBytes() const { return 256; }
 
  protected:
   explicit Workspace(int index) : index_(index) {}
@@ -45,6 +47,23 @@ class Workspace {
   int index_;
   size_t used_ = 0;
   int blocks_ = 0;
+};
+
+// Another workspace's device and streams, for memory of another kind.
+class GuestWorkspace : public Workspace {
+ public:
+  int device() const override { return owner_.device(); }
+  void makeCurrent() const override { owner_.makeCurrent(); }
+  cudaStream_t stream(int which) const override { return owner_.stream(which); }
+  void wait(cudaStream_t stream) const override { owner_.wait(stream); }
+  void upload(uint8_t* to, std::span<const uint8_t> from) override { owner_.upload(to, from); }
+  void download(std::span<uint8_t> to, const uint8_t* from) override { owner_.download(to, from); }
+
+ protected:
+  explicit GuestWorkspace(Workspace& owner) : Workspace(owner.index()), owner_(owner) {}
+
+ private:
+  Workspace& owner_;
 };
 
 }  // namespace test

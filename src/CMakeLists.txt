@@ -20,12 +20,10 @@ endfunction()
 
 tutti_layer(base
   USES tutti_headers fmt::fmt Threads::Threads
-  SOURCES data_type.cpp device.cpp error.cpp fork.cpp files.cpp log.cpp placement.cpp process.cpp settings.cpp
-          settings_file.cpp settings_findings.cpp settings_names.cpp settings_sources.cpp text.cpp
-          errands.cpp lendable.cpp shared_file.cpp
+  SOURCES data_type.cpp device.cpp device_model.cpp errands.cpp error.cpp files.cpp fork.cpp lendable.cpp log.cpp
+          placement.cpp process.cpp settings.cpp settings_file.cpp settings_findings.cpp settings_names.cpp
+          settings_sources.cpp shared_file.cpp text.cpp trace.cpp trace_file.cpp
   CUDA_SOURCES cuda.cpp cuda_device.cpp cuda_release.cpp)
-target_sources(tutti_base PRIVATE base/trace.cpp base/trace_file.cpp)
-target_sources(tutti_base PRIVATE base/device_model.cpp)
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 if(TUTTI_WITH_CUDA)
   target_link_libraries(tutti_base PRIVATE CUDA::cudart_static)
@@ -50,9 +48,8 @@ target_link_libraries(tutti_topo
 
 tutti_layer(algo
   USES tutti_base
-  SOURCES algorithm.cpp allow_list.cpp collective.cpp cost.cpp direct.cpp pairwise.cpp ring.cpp symbolic_run.cpp tree.cpp
-          verifier.cpp)
-target_sources(tutti_algo PRIVATE algo/schedule_json.cpp)
+  SOURCES algorithm.cpp allow_list.cpp collective.cpp cost.cpp direct.cpp pairwise.cpp ring.cpp schedule_json.cpp
+          symbolic_run.cpp tree.cpp verifier.cpp)
 target_link_libraries(tutti_algo PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(transport
@@ -63,11 +60,11 @@ add_subdirectory(transport/socket)
 
 tutti_layer(exec
   USES tutti_algo tutti_transport
-  SOURCES direct_table.cpp executor.cpp obstacles.cpp program.cpp host/host_fifo.cpp host/host_executor.cpp host/lane_runner.cpp host/reducer.cpp
-          host/zero_copy.cpp
-  CUDA_SOURCES cuda/cuda_executor.cpp cuda/direct_kernel.cu cuda/kernel.cu cuda/launch_order.cpp cuda/loading.cpp cuda/proxy_thread.cpp)
+  SOURCES direct_table.cpp executor.cpp obstacles.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
+          host/lane_runner.cpp host/reducer.cpp host/zero_copy.cpp
+  CUDA_SOURCES cuda/cuda_executor.cpp cuda/direct_kernel.cu cuda/gpu_trace.cpp cuda/kernel.cu cuda/launch_order.cpp
+               cuda/loading.cpp cuda/proxy_thread.cpp)
 if(TUTTI_WITH_CUDA)
-  target_sources(tutti_exec PRIVATE exec/cuda/gpu_trace.cpp)
   target_link_libraries(tutti_exec PRIVATE CUDA::cudart_static)
 endif()
 # Both sides of a choice between floats may be computed, which is what lets the conversions vectorise.
@@ -76,13 +73,11 @@ set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-f
 
 tutti_layer(comm
   USES tutti_exec tutti_topo
-  SOURCES belongings.cpp communicator.cpp config.cpp engine.cpp group.cpp handles.cpp job.cpp job_map.cpp
-          lender.cpp life_jobs.cpp planner.cpp roster.cpp scouting.cpp submission.cpp transfers.cpp user_memory.cpp work_builder.cpp)
-target_sources(tutti_comm PRIVATE comm/schedule_file.cpp)
-target_sources(tutti_comm PRIVATE comm/call_checker.cpp comm/diagnosis.cpp comm/flight_recorder.cpp comm/health.cpp
-                                  comm/health_registry.cpp comm/standing.cpp)
+  SOURCES belongings.cpp call_checker.cpp communicator.cpp config.cpp diagnosis.cpp engine.cpp flight_recorder.cpp
+          group.cpp handles.cpp health.cpp health_registry.cpp job.cpp job_map.cpp lender.cpp life_jobs.cpp planner.cpp
+          roster.cpp schedule_file.cpp scouting.cpp standing.cpp submission.cpp transfers.cpp tuning.cpp
+          user_memory.cpp work_builder.cpp)
 target_link_libraries(tutti_comm PRIVATE nlohmann_json::nlohmann_json)
-target_sources(tutti_comm PRIVATE comm/tuning.cpp)
 
 add_library(nccl SHARED api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/queries.cpp
                         api/profiler_range.cpp api/resources.cpp)

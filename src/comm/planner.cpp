@@ -76,6 +76,7 @@ Planner::Planner(const JobMap& map, const Settings& settings, const Tuning& tuni
     });
   }
   if (std::optional<JobSchedule> schedule = readScheduleFile(settings)) adopt(std::move(*schedule), protoList);
+  if (tuning.jobs.empty()) return;  // Describing the job goes through all its ranks.
   if (const auto job = tuning.jobs.find(map.describe()); job != tuning.jobs.end()) {
     for (const auto& [collective, table] : job->second) choices_[static_cast<int>(collective)].measured = table;
   }

@@ -28,6 +28,12 @@ CudaStream makeStream(int priority) {
   return CudaStream(stream);
 }
 
+CudaStream makeUrgentStream() {
+  int highest = 0;
+  checkCuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "read the stream priorities");
+  return makeStream(highest);
+}
+
 CudaEvent makeEvent() {
   cudaEvent_t event = nullptr;
   checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create a CUDA event");

@@ -43,6 +43,8 @@ using CudaStream = std::unique_ptr<CUstream_st, DestroyCudaObject>;
 using CudaEvent = std::unique_ptr<CUevent_st, DestroyCudaObject>;
 
 CudaStream makeStream(int priority = 0);
+// Of the highest priority, so that it is not queued behind a kernel that waits for a peer.
+CudaStream makeUrgentStream();
 CudaEvent makeEvent();
 
 // A function of the driver, or null. It is found at run time, so that the library loads on a machine without one.

@@ -183,13 +183,9 @@ class CudaDevice final : public Device {
   }
 
   // One stream serves every communicator of the GPU, since each further stream may share a hardware queue with one
-  // whose kernel is waiting for a peer. It has the highest priority, so that it is not queued behind ordinary work.
+  // whose kernel is waiting for a peer.
   cudaStream_t setupStream() const {
-    std::call_once(streamMade_, [this] {
-      int highest = 0;
-      checkCuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "read the stream priorities");
-      setupStream_ = makeStream(highest);
-    });
+    std::call_once(streamMade_, [this] { setupStream_ = makeUrgentStream(); });
     return setupStream_.get();
   }
 

@@ -15,10 +15,7 @@ int64_t measureClockOffset(const Device& device) {
   const Memory host = allocateHostMemory(sizeof(uint64_t));
   const Memory mapped = device.pin(host, sizeof(uint64_t));
   const std::atomic_ref reading(*reinterpret_cast<uint64_t*>(host.get()));
-  // The highest priority, as for all work at init, so that it is not queued behind a kernel that waits for a peer.
-  int highest = 0;
-  checkCuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "read the stream priorities");
-  const CudaStream stream = makeStream(highest);
+  const CudaStream stream = makeUrgentStream();
   int64_t offset = std::numeric_limits<int64_t>::max();
   for (int count = 0; count < kReadings; ++count) {
     reading = 0;

@@ -1,8 +1,6 @@
 // Calls captured in CUDA graphs and replayed.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-
 #include "support/cuda_objects.h"
 #include "support/environment.h"
 #include "support/team.h"
@@ -36,17 +34,7 @@ class Graph {
   void launch() const { REQUIRE(cudaGraphLaunch(executable_.get(), stream_)); }
   void keepOnlyTheExecutable() { graph_.reset(); }
 
-  int kernels() const {
-    size_t count = 0;
-    REQUIRE(cudaGraphGetNodes(graph_.get(), nullptr, &count));
-    std::vector<cudaGraphNode_t> nodes(count);
-    if (count > 0) REQUIRE(cudaGraphGetNodes(graph_.get(), nodes.data(), &count));
-    return std::count_if(nodes.begin(), nodes.end(), [](cudaGraphNode_t node) {
-      cudaGraphNodeType type{};
-      REQUIRE(cudaGraphNodeGetType(node, &type));
-      return type == cudaGraphNodeTypeKernel;
-    });
-  }
+  int kernels() const { return static_cast<int>(kernelNodesOf(graph_.get()).size()); }
 
  private:
   cudaStream_t stream_;

@@ -18,10 +18,15 @@ namespace {
 // Its memory is from ncclMemAlloc.
 class LendableWorkspace : public GuestWorkspace {
  public:
-  explicit LendableWorkspace(Workspace& owner) : GuestWorkspace(owner) { REQUIRE(ncclMemAlloc(&memory_, kBytes)); }
+  explicit LendableWorkspace(const Rank& owner) : GuestWorkspace(*owner.workspace), rank_(owner) {
+    rank_.workspace = this;
+    REQUIRE(ncclMemAlloc(&memory_, kBytes));
+  }
   LendableWorkspace(const LendableWorkspace&) = delete;
   ~LendableWorkspace() override { EXPECT_EQ(ncclMemFree(memory_), ncclSuccess); }
 
+  // The owner, with its buffers here.
+  const Rank& rank() const { return rank_; }
   // Not the start of the allocation, so that an offset has to be carried along.
   uint8_t* arena() const override { return static_cast<uint8_t*>(memory_) + kSkipped; }
 
@@ -30,6 +35,7 @@ class LendableWorkspace : public GuestWorkspace {
   static constexpr size_t kUsable = kBytes - kSkipped;
 
  private:
+  Rank rank_;
   void* memory_ = nullptr;
 };
 
@@ -115,9 +121,8 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
   const Calls one = {{.count = 9001}};
   {
     const ProcessTeam team(processes());
-    LendableWorkspace workspace(*team.rank().workspace);
-    Rank rank = team.rank();
-    rank.workspace = &workspace;
+    LendableWorkspace workspace(team.rank());
+    const Rank& rank = workspace.rank();
     const auto enrol = [&] { return registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable); };
     runEach(rank, one);
     void* handle = rank.index == 0 ? enrol() : nullptr;
@@ -142,9 +147,8 @@ TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
   if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "memcheck denies a kernel what is mapped after its launch";
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(*team.rank().workspace);
-    Rank rank = team.rank();
-    rank.workspace = &workspace;
+    LendableWorkspace workspace(team.rank());
+    const Rank& rank = workspace.rank();
     meet(team);
     if (rank.index == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
     void* const handle = registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable);
@@ -157,9 +161,8 @@ TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
 TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(*team.rank().workspace);
-    Rank rank = team.rank();
-    rank.workspace = &workspace;
+    LendableWorkspace workspace(team.rank());
+    const Rank& rank = workspace.rank();
     ncclWindow_t window = nullptr;
     REQUIRE(group([&] {
       REQUIRE(ncclCommWindowRegister(rank.comm, workspace.arena(), 60'000, &window, NCCL_WIN_COLL_SYMMETRIC));
@@ -175,9 +178,8 @@ TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
 TEST_F(ZeroCopy, LendsAnAllocationUntilItsLastRegistrationEnds) {
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(*team.rank().workspace);
-    Rank rank = team.rank();
-    rank.workspace = &workspace;
+    LendableWorkspace workspace(team.rank());
+    const Rank& rank = workspace.rank();
     void* const whole = registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable);
     void* part = nullptr;
     REQUIRE(ncclCommRegister(rank.comm, workspace.arena(), 60'000, &part));

@@ -27,19 +27,12 @@ CUDA_KERNEL_NODE_PARAMS capturedKernel() {
     REQUIRE(issued);
   });
 
-  size_t count = 0;
-  REQUIRE(cudaGraphGetNodes(graphs[0].get(), nullptr, &count));
-  std::vector<cudaGraphNode_t> nodes(count);
-  REQUIRE(cudaGraphGetNodes(graphs[0].get(), nodes.data(), &count));
   // The driver is asked, because the kernel is unknown to this program's copy of the CUDA runtime.
   const auto paramsOf =
       reinterpret_cast<decltype(&cuGraphKernelNodeGetParams)>(tutti::driverFunction("cuGraphKernelNodeGetParams"));
   if (paramsOf == nullptr) fail("The driver lacks cuGraphKernelNodeGetParams.");
   CUDA_KERNEL_NODE_PARAMS largest{};
-  for (cudaGraphNode_t node : nodes) {
-    cudaGraphNodeType type{};
-    REQUIRE(cudaGraphNodeGetType(node, &type));
-    if (type != cudaGraphNodeTypeKernel) continue;
+  for (cudaGraphNode_t node : kernelNodesOf(graphs[0].get())) {
     CUDA_KERNEL_NODE_PARAMS params{};
     EXPECT_EQ(paramsOf(node, &params), CUDA_SUCCESS);
     if (params.blockDimX > largest.blockDimX) largest = params;

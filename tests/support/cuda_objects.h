@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <memory>
+#include <vector>
 
 #include "support/check.h"
 
@@ -45,6 +46,19 @@ inline int deviceCount() {
   int count = 0;
   REQUIRE(cudaGetDeviceCount(&count));
   return count;
+}
+
+inline std::vector<cudaGraphNode_t> kernelNodesOf(cudaGraph_t graph) {
+  size_t count = 0;
+  REQUIRE(cudaGraphGetNodes(graph, nullptr, &count));
+  std::vector<cudaGraphNode_t> nodes(count);
+  if (count > 0) REQUIRE(cudaGraphGetNodes(graph, nodes.data(), &count));
+  std::erase_if(nodes, [](cudaGraphNode_t node) {
+    cudaGraphNodeType type{};
+    REQUIRE(cudaGraphNodeGetType(node, &type));
+    return type != cudaGraphNodeTypeKernel;
+  });
+  return nodes;
 }
 
 // The end of the work that a stream has so far. Tests wait for this and never for the stream itself: under

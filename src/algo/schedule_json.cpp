@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace tutti {
 namespace {
@@ -241,7 +242,7 @@ std::string toJson(const Lane& lane) {
 }  // namespace
 
 std::string JobSchedule::purpose() const {
-  return fmt::format("{} on {} rank{}{}", info(collective).name, size(), size() == 1 ? "" : "s",
+  return fmt::format("{} on {}{}", info(collective).name, counted(size(), "rank"),
                      info(collective).rooted ? fmt::format(" with root {}", root) : "");
 }
 

@@ -8,12 +8,11 @@
 
 namespace tutti {
 
-// "rank 3", or "ranks 0-2, 5". The ranks are in ascending order. A very ragged list is cut short.
-inline std::string nameRanks(const std::vector<int>& ranks) {
-  constexpr size_t kMostRuns = 16;
+// "rank 3", or "ranks 0-2, 5". The ranks are in ascending order. A list of more than `mostRuns` runs is cut short.
+inline std::string nameRanks(const std::vector<int>& ranks, size_t mostRuns = 16) {
   std::vector<std::string> runs;
   size_t first = 0;
-  for (size_t last = 0; first < ranks.size() && runs.size() < kMostRuns; first = ++last) {
+  for (size_t last = 0; first < ranks.size() && runs.size() < mostRuns; first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     runs.push_back(first == last ? std::to_string(ranks[first]) : fmt::format("{}-{}", ranks[first], ranks[last]));
   }

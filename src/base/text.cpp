@@ -34,6 +34,16 @@ bool consume(std::string_view& text, char mark) {
   return true;
 }
 
+std::string counted(size_t count, std::string_view noun, std::string_view ending) {
+  return std::to_string(count).append(" ").append(noun).append(count == 1 ? "" : ending);
+}
+
+std::string_view asClause(std::string_view text) {
+  if (text.starts_with("[json")) text.remove_prefix(text.find(' ') + 1);
+  if (text.ends_with('.')) text.remove_suffix(1);
+  return text;
+}
+
 NameList::NameList(std::string_view text) : excludes_(consume(text, '^')), exact_(consume(text, '=')) {
   for (std::string_view name : split(text, ',')) names_.emplace_back(name);
 }

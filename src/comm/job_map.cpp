@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "exec/work.h"
 
 namespace tutti {
@@ -223,9 +224,6 @@ bool JobMap::isAllMapped() const {
 }
 
 std::string JobMap::describe() const {
-  const auto counted = [](size_t count, const char* noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-  };
   const std::array transportNames = {"P2P", "P2P/IPC", "SHM", networkIsRdma_ ? "RDMA" : "TCP"};
   const std::vector<int> ring = layout_.ring(0);
   std::set<std::string> links;

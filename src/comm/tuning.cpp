@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace tutti {
 namespace {
@@ -68,11 +69,8 @@ Tuning Tuning::read(const std::string& path) {
   try {
     parseTuning(readFile(path, kMostTuningBytes), tuning);
   } catch (const std::exception& error) {
-    std::string_view flaw = error.what();
-    if (flaw.starts_with("[json")) flaw.remove_prefix(flaw.find(' ') + 1);
-    if (flaw.ends_with('.')) flaw.remove_suffix(1);
-    throw Error(ncclInvalidUsage,
-                fmt::format("{} cannot serve as a tuning file: {:.300}. `tutti tune` writes one.", path, flaw));
+    throw Error(ncclInvalidUsage, fmt::format("{} cannot serve as a tuning file: {:.300}. `tutti tune` writes one.",
+                                              path, asClause(error.what())));
   }
   return tuning;
 }

@@ -7,16 +7,13 @@
 #include <set>
 
 #include "base/process.h"
+#include "base/text.h"
 
 namespace tutti::perf {
 namespace {
 
 constexpr char kQueuesVariable[] = "CUDA_DEVICE_MAX_CONNECTIONS";
 constexpr char kMostQueues[] = "32";
-
-std::string counted(int number, std::string_view noun) {
-  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
-}
 
 // Returns "NAME=value", with the value that holds afterwards.
 std::string setUnlessSet(const char* name, const std::string& value) {

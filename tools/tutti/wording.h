@@ -1,4 +1,4 @@
-// Counts, sizes and others' text as the reports write them.
+// Sizes and others' text as the reports write them.
 #pragma once
 
 #include <fmt/core.h>
@@ -6,10 +6,6 @@
 #include <string>
 
 namespace tutti::cli {
-
-inline std::string counted(size_t count, const char* noun, const char* ending = "s") {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : ending);
-}
 
 // Such as "512", "64K" or "1.25M", which the size flags read.
 inline std::string roundedSize(size_t bytes) {

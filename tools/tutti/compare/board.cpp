@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
 #include "perf/table_text.h"
 #include "tutti/wording.h"
 

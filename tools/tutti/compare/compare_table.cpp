@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "perf/table_text.h"
-#include "tutti/wording.h"
 
 namespace tutti::cli {
 namespace {

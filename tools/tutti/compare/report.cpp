@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "perf/table_text.h"
 #include "tutti/compare/result_files.h"
 #include "tutti/wording.h"
@@ -59,10 +60,7 @@ Results loadResults(const std::string& path) {
     tidy(results);
     return results;
   } catch (const std::exception& error) {
-    std::string_view flaw = error.what();
-    if (flaw.starts_with("[json")) flaw.remove_prefix(flaw.find(' ') + 1);
-    if (flaw.ends_with('.')) flaw.remove_suffix(1);
-    failWith(Exit::usage, printable(fmt::format("cannot report on {}: {:.300}.", path, flaw)));
+    failWith(Exit::usage, printable(fmt::format("cannot report on {}: {:.300}.", path, asClause(error.what()))));
   }
 }
 

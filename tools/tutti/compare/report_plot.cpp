@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/text.h"
 #include "tutti/compare/report.h"
 #include "tutti/wording.h"
 

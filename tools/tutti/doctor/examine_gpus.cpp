@@ -11,7 +11,6 @@
 #include "topo/nvml.h"
 #include "tutti/doctor/examine.h"
 #include "tutti/doctor/pci_tree.h"
-#include "tutti/wording.h"
 
 namespace tutti::doctor {
 namespace {
@@ -67,7 +66,7 @@ class GpuExamination {
         chart_.add(Grade::skip, "driver", "There is no NVIDIA GPU and no driver.");
       } else {
         chart_.add(Grade::fail, "driver",
-                   fmt::format("The PCI bus has {}, but no driver answers.", cli::counted(onBus, "NVIDIA GPU")),
+                   fmt::format("The PCI bus has {}, but no driver answers.", counted(onBus, "NVIDIA GPU")),
                    "Install NVIDIA's driver and load it. Start a container with --gpus all.");
       }
       return false;
@@ -128,7 +127,7 @@ class GpuExamination {
     for (const Board& board : boards_) ++models[board.model];
     std::string list;
     for (const auto& [model, count] : models) list += fmt::format("{}{} x {}", list.empty() ? "" : ", ", count, model);
-    if (list.empty()) list = cli::counted(chart_.gpus.size(), "GPU");
+    if (list.empty()) list = counted(chart_.gpus.size(), "GPU");
     chart_.traits["the GPUs"] = list;
     if (cudaStatus_ == kCudaNoDevice) {
       chart_.add(Grade::warn, "gpus", list + ", but CUDA sees none.",
@@ -151,7 +150,7 @@ class GpuExamination {
     constexpr int kSinceDriverLoad = 0;
     unsigned long long errors = 0;
     if (nvml_.call("nvmlDeviceGetTotalEccErrors", board.device, kUncorrected, kSinceDriverLoad, &errors) && errors) {
-      report(Grade::fail, "has had " + cli::counted(errors, "uncorrected memory error"),
+      report(Grade::fail, "has had " + counted(errors, "uncorrected memory error"),
              "Drain the node and reset the GPU. Replace it if `nvidia-smi -q -d ROW_REMAPPER` shows a failure.");
     }
     constexpr unsigned long long kHardwareSlowdown = 0x8;

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <fstream>
 
+#include "base/text.h"
 #include "tutti/doctor/examine.h"
 #include "tutti/doctor/pci_tree.h"
-#include "tutti/wording.h"
 
 namespace tutti::doctor {
 namespace {
@@ -68,7 +68,7 @@ void checkLinks(Chart& chart, const std::vector<Climb>& climbs) {
   }
   if (seen.empty()) return chart.add(Grade::skip, "pcie", "sysfs shows no PCIe link of a GPU or an RDMA card.");
   if (chart.findings.size() > before) return;
-  chart.add(Grade::pass, "pcie", fmt::format("None of {} is degraded.", cli::counted(seen.size(), "link")));
+  chart.add(Grade::pass, "pcie", fmt::format("None of {} is degraded.", counted(seen.size(), "link")));
 }
 
 // Whether a port sends traffic between devices up to the CPU. Only root may read far enough to tell.
@@ -101,7 +101,7 @@ void checkAcs(Chart& chart, const std::vector<Climb>& climbs) {
     if (*isOn) redirecting.push_back(port.filename());
   }
   if (redirecting.empty()) {
-    return chart.add(Grade::pass, "acs", fmt::format("It is off on {}.", cli::counted(ports.size(), "switch port")));
+    return chart.add(Grade::pass, "acs", fmt::format("It is off on {}.", counted(ports.size(), "switch port")));
   }
   chart.add(Grade::warn, "acs",
             fmt::format("ACS sends P2P and GPUDirect traffic through the CPU at {}.", fmt::join(redirecting, ", ")),

@@ -7,7 +7,6 @@
 #include "topo/sysfs.h"
 #include "transport/ib/discovery.h"
 #include "tutti/doctor/examine.h"
-#include "tutti/wording.h"
 
 namespace tutti::doctor {
 namespace {
@@ -146,7 +145,7 @@ void examineRdma(Chart& chart) {
   }
   if (nics.empty()) {
     return chart.add(chart.gradeForCluster(), "rdma-ports",
-                     fmt::format("The kernel has {}, but libibverbs lists none.", cli::counted(ports.size(), "port")),
+                     fmt::format("The kernel has {}, but libibverbs lists none.", counted(ports.size(), "port")),
                      "Install libibverbs1 and ibverbs-providers, and give a container /dev/infiniband.");
   }
   if (chart.rdmaRates.empty()) chart.rdmaRates.resize(nics.size());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/text.h"
 #include "tutti/wording.h"
 
 namespace tutti::doctor {
@@ -21,7 +22,7 @@ std::string rateText(double bandwidth) {
 }
 
 std::string troubleOf(const Outcome& outcome) {
-  return outcome.failure.empty() ? cli::counted(outcome.wrong, "element") + " came out wrong." : outcome.failure;
+  return outcome.failure.empty() ? counted(outcome.wrong, "element") + " came out wrong." : outcome.failure;
 }
 
 std::string figuresOf(const Result& result) {

@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "perf/table_text.h"
-#include "tutti/wording.h"
 
 namespace tutti::doctor {
 namespace {
@@ -71,7 +70,7 @@ void Report::printVerdict() const {
     for (const Finding& finding : findings_) {
       if (finding.grade == grade) checks.insert(finding.check);
     }
-    const std::string count = cli::counted(std::ranges::count(findings_, grade, &Finding::grade), noun);
+    const std::string count = counted(std::ranges::count(findings_, grade, &Finding::grade), noun);
     return checks.empty() ? count : fmt::format("{} ({})", count, fmt::join(checks, ", "));
   };
   perf::printLine("Result: {}. {}, {}, {} passed.", nameOf(grade()), tally(Grade::fail, "failure"),

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "base/text.h"
 #include "tutti/explain/explanation.h"
 #include "tutti/wording.h"
 

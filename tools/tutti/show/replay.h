@@ -55,7 +55,7 @@ struct Replay {
 };
 
 // "rank 2", or "ranks 0-2, 5".
-std::string nameRanks(const std::vector<int>& ranks);
+std::string nameRanks(const Holding& holding);
 // What the receiver does with it: "adds, keeps, passes on".
 std::string nameFate(const Message& message);
 // Steps, messages and bytes, for a call whose larger buffer has `bytes`.

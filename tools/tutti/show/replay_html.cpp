@@ -21,7 +21,7 @@ struct Holdings {
 
   size_t placeOf(const Holding& holding) {
     const auto [entry, isNew] = places.try_emplace(holding, places.size());
-    if (isNew) list.push_back({{"ranks", holding.ranks}, {"chunk", holding.chunk}, {"of", nameRanks(holding.ranks)}});
+    if (isNew) list.push_back({{"ranks", holding.ranks}, {"chunk", holding.chunk}, {"of", nameRanks(holding)}});
     return entry->second;
   }
 };

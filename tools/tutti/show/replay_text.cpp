@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/rank_list.h"
+#include "base/text.h"
 #include "tutti/show/replay.h"
-#include "tutti/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -19,14 +20,7 @@ std::string nameBytes(double bytes) {
 
 }  // namespace
 
-std::string nameRanks(const std::vector<int>& ranks) {
-  std::vector<std::string> runs;
-  for (size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    runs.push_back(first == last ? std::to_string(ranks[first]) : fmt::format("{}-{}", ranks[first], ranks[last]));
-  }
-  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", fmt::join(runs, ", "));
-}
+std::string nameRanks(const Holding& holding) { return tutti::nameRanks(holding.ranks, SIZE_MAX); }
 
 std::string nameFate(const Message& message) {
   if (message.receipt == nullptr) return "never reads it";
@@ -54,13 +48,13 @@ std::string totalsOf(const Replay& replay, size_t bytes) {
 std::string toText(const Replay& replay, size_t bytes) {
   constexpr std::string_view kHeading = "holds the input of";
   size_t width = kHeading.size();
-  for (const Message& message : replay.messages) width = std::max(width, nameRanks(message.holding.ranks).size());
+  for (const Message& message : replay.messages) width = std::max(width, nameRanks(message.holding).size());
   std::string text =
       fmt::format("{}\n\nstep  from      to  chunk  {:<{}}  the receiver\n", replay.title(), kHeading, width);
   for (int round = 1; const Message& message : replay.messages) {
     if (std::exchange(round, message.round) != message.round) text += '\n';
     text += fmt::format("{:>4}  {:>4}  -> {:>3}  {:>5}  {:<{}}  {}\n", message.round, message.sender, message.receiver,
-                        message.holding.chunk, nameRanks(message.holding.ranks), width, nameFate(message));
+                        message.holding.chunk, nameRanks(message.holding), width, nameFate(message));
   }
   return text + "\n" + totalsOf(replay, bytes) + "\n";
 }

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/text.h"
 #include "topo/study.h"
 
 namespace tutti::cli {
@@ -126,8 +127,8 @@ std::vector<TopoStop> stopsOf(const TopoReport& report, Shape shape, const Chann
 std::string summaryOf(const Graph& graph) {
   const size_t count = graph.channels.size();
   const bool usesNics = count > 0 && graph.channels.front().entry != kNone;
-  return fmt::format("{}: {} channel{} x {:.4g} GB/s = {:.4g} GB/s, {} between GPUs{}",
-                     graph.shape == Shape::ring ? "Ring" : "Tree", count, count == 1 ? "" : "s", graph.speedIntra,
+  return fmt::format("{}: {} x {:.4g} GB/s = {:.4g} GB/s, {} between GPUs{}",
+                     graph.shape == Shape::ring ? "Ring" : "Tree", counted(count, "channel"), graph.speedIntra,
                      graph.bandwidth(), nameOf(graph.typeIntra),
                      usesNics ? fmt::format(", {} to NICs", nameOf(graph.typeInter)) : "");
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "tutti/topo/topo_report.h"
 #include "tutti/wording.h"
 

@@ -57,7 +57,7 @@ class SyntaxCheck final : public Json::json_sax_t {
     const std::string echo = fmt::format("'{}'", token);
     if (const size_t at = cause.find(echo); at != std::string::npos && !std::ranges::all_of(token, isPlain))
       cause.replace(at, echo.size(), "bytes that are not ASCII");
-    throw Error(ncclInvalidUsage, fmt::format("not JSON: {:.240}.", cause.substr(cause.find(' ') + 1)));
+    throw Error(ncclInvalidUsage, fmt::format("not JSON: {:.240}.", asClause(cause)));
   }
 
  private:

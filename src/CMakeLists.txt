@@ -20,18 +20,28 @@ endfunction()
 
 tutti_layer(base
   USES tutti_headers fmt::fmt Threads::Threads
-  SOURCES data_type.cpp device.cpp device_model.cpp errands.cpp error.cpp files.cpp fork.cpp lendable.cpp log.cpp
-          placement.cpp process.cpp settings.cpp settings_file.cpp settings_findings.cpp settings_names.cpp
-          settings_sources.cpp shared_file.cpp text.cpp trace.cpp trace_file.cpp
-  CUDA_SOURCES cuda.cpp cuda_device.cpp cuda_release.cpp)
+  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp settings/conf_file.cpp
+          settings/findings.cpp settings/names.cpp settings/settings.cpp settings/sources.cpp)
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
+
+tutti_layer(device
+  USES tutti_base
+  SOURCES device.cpp device_model.cpp ipc_allocation.cpp placement.cpp shared_file.cpp task_queue.cpp
+  CUDA_SOURCES cuda.cpp cuda_device.cpp cuda_release.cpp)
 if(TUTTI_WITH_CUDA)
-  target_link_libraries(tutti_base PRIVATE CUDA::cudart_static)
+  target_link_libraries(tutti_device PRIVATE CUDA::cudart_static)
+endif()
+
+tutti_layer(trace
+  USES tutti_device
+  SOURCES profiler_range.cpp trace.cpp trace_file.cpp)
+if(TUTTI_WITH_CUDA)
+  target_include_directories(tutti_trace SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 
 tutti_layer(bootstrap
   USES tutti_base
-  SOURCES address.cpp control_plane.cpp frames.cpp interface.cpp mailbox.cpp rendezvous.cpp rendezvous_host.cpp)
+  SOURCES address.cpp control_plane.cpp frames.cpp interface.cpp mailbox.cpp rendezvous.cpp root.cpp)
 target_link_libraries(tutti_bootstrap PRIVATE Boost::headers)
 
 find_package(pugixml REQUIRED GLOBAL)
@@ -40,30 +50,32 @@ find_library(HWLOC_LIBRARY hwloc REQUIRED)
 tutti_layer(topo
   USES tutti_base
   SOURCES completion.cpp discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp nccl_reader.cpp nccl_writer.cpp
-          node.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp search.cpp survey.cpp survey_bytes.cpp
-          survey_options.cpp sysfs.cpp topology_file.cpp xml_file.cpp)
+          node.cpp node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp
+          search.cpp sysfs.cpp topology_file.cpp topology_options.cpp xml_file.cpp)
 target_include_directories(tutti_topo SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(tutti_topo
   PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 tutti_layer(algo
   USES tutti_base
-  SOURCES algorithm.cpp allow_list.cpp collective.cpp cost.cpp direct.cpp pairwise.cpp ring.cpp schedule_json.cpp
-          symbolic_run.cpp tree.cpp verifier.cpp)
+  SOURCES collective.cpp direct.cpp pairwise.cpp registry.cpp ring.cpp schedule_json.cpp symbolic_run.cpp tree.cpp
+          verifier.cpp)
 target_link_libraries(tutti_algo PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(transport
-  USES tutti_bootstrap
-  SOURCES link_table.cpp mapped_link.cpp network_choice.cpp network_link.cpp p2p.cpp proxy.cpp shm.cpp site.cpp)
-add_subdirectory(transport/ib)
-add_subdirectory(transport/socket)
+  USES tutti_bootstrap tutti_trace
+  SOURCES link_table.cpp mapped_link.cpp p2p.cpp peer_info.cpp shm.cpp net/network_choice.cpp net/network_link.cpp
+          net/proxy.cpp)
+add_subdirectory(transport/net/ib)
+add_subdirectory(transport/net/socket)
 
 tutti_layer(exec
   USES tutti_algo tutti_transport
-  SOURCES direct_table.cpp executor.cpp obstacles.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
+  SOURCES all_pairs_table.cpp executor.cpp obstacles.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
           host/lane_runner.cpp host/reducer.cpp host/zero_copy.cpp
-  CUDA_SOURCES cuda/cuda_executor.cpp cuda/direct_kernel.cu cuda/gpu_trace.cpp cuda/kernel.cu cuda/launch_order.cpp
-               cuda/loading.cpp cuda/proxy_thread.cpp)
+  CUDA_SOURCES cuda/cuda_executor.cpp cuda/gpu_trace.cpp cuda/kernel.cu cuda/launch_order.cpp cuda/loading.cpp
+               cuda/proxy_thread.cpp
+               cuda/all_pairs/kernels.cu)
 if(TUTTI_WITH_CUDA)
   target_link_libraries(tutti_exec PRIVATE CUDA::cudart_static)
 endif()
@@ -71,20 +83,25 @@ endif()
 # And a block that is being loaded into registers must not be taken for a memcpy.
 set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-fno-trapping-math;-ffp-contract=off;-fno-builtin")
 
-tutti_layer(comm
+tutti_layer(plan
   USES tutti_exec tutti_topo
-  SOURCES belongings.cpp call_checker.cpp communicator.cpp config.cpp diagnosis.cpp engine.cpp flight_recorder.cpp
-          group.cpp handles.cpp health.cpp health_registry.cpp job.cpp job_map.cpp lender.cpp life_jobs.cpp planner.cpp
-          roster.cpp schedule_file.cpp scouting.cpp standing.cpp submission.cpp transfers.cpp tuning.cpp
-          user_memory.cpp work_builder.cpp)
-target_link_libraries(tutti_comm PRIVATE nlohmann_json::nlohmann_json)
+  SOURCES allow_list.cpp cluster_topology.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp schedule_file.cpp
+          tuning.cpp)
+target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
+
+tutti_layer(health
+  USES tutti_exec
+  SOURCES call_checker.cpp diagnosis.cpp flight_recorder.cpp monitor.cpp rank_status.cpp registry.cpp)
+
+tutti_layer(comm
+  USES tutti_health tutti_plan
+  SOURCES async_job.cpp communicator.cpp config.cpp engine.cpp handles.cpp init.cpp red_op_table.cpp
+          registration_cache.cpp user_memory.cpp
+          enqueue/group.cpp enqueue/submission.cpp enqueue/transfers.cpp enqueue/work_builder.cpp)
 
 add_library(nccl SHARED api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/queries.cpp
-                        api/profiler_range.cpp api/resources.cpp)
+                        api/resources.cpp)
 target_include_directories(nccl PRIVATE .)
-if(TUTTI_WITH_CUDA)
-  target_include_directories(nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-endif()
 target_link_libraries(nccl PUBLIC tutti_headers PRIVATE tutti_comm)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 set_target_properties(nccl PROPERTIES SOVERSION 2 LINK_DEPENDS ${exports})

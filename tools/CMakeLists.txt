@@ -12,6 +12,7 @@ function(tutti_add_tool name)
   set_property(GLOBAL APPEND PROPERTY TUTTI_PROGRAMS ${name})
 endfunction()
 
+add_subdirectory(common)
 add_subdirectory(mpi)
 add_subdirectory(perf)
 add_subdirectory(tutti)

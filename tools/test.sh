@@ -28,7 +28,7 @@ for stage in "${stages[@]}"; do
     tools/lint.sh
   elif [[ $stage == clone ]]; then
     need_packages git
-    tests/install/from_clone.sh
+    tests/system/install/from_clone.sh
   else
     cmake --preset "$stage" -DTUTTI_TESTS=ON -DTUTTI_WERROR=ON
     cmake --build --preset "$stage"

@@ -2,7 +2,7 @@
 
 #include "base/data_type.h"
 #include "base/log.h"
-#include "comm/group.h"
+#include "comm/enqueue/group.h"
 
 namespace tutti {
 

@@ -5,7 +5,7 @@
 
 #include <type_traits>
 
-#include "api/profiler_range.h"
+#include "trace/profiler_range.h"
 #include "base/error.h"
 
 // Follows the definition of pncclX, and makes ncclX a weak alias of it, so that a profiler can come in between.

@@ -1,9 +1,9 @@
 // The entry points that make and end communicators.
 #include "api/entry.h"
 #include "bootstrap/rendezvous.h"
-#include "comm/group.h"
+#include "comm/enqueue/group.h"
 #include "comm/handles.h"
-#include "comm/life_jobs.h"
+#include "comm/init.h"
 
 using namespace tutti;
 

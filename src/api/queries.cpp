@@ -2,7 +2,7 @@
 #include <tutti.h>
 
 #include "api/entry.h"
-#include "base/device_model.h"
+#include "device/device_model.h"
 #include "base/log.h"
 #include "comm/handles.h"
 

@@ -12,8 +12,8 @@
 
 #include "base/files.h"
 #include "base/process.h"
-#include "base/settings.h"
-#include "base/settings_sources.h"
+#include "base/settings/settings.h"
+#include "base/settings/sources.h"
 #include "base/text.h"
 
 namespace tutti {

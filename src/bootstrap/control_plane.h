@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "bootstrap/mailbox.h"
 
 namespace tutti {

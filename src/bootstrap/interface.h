@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "bootstrap/address.h"
 
 namespace tutti {

@@ -9,10 +9,10 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
-#include "base/settings_sources.h"
+#include "base/settings/sources.h"
 #include "bootstrap/encoding.h"
 #include "bootstrap/interface.h"
-#include "bootstrap/rendezvous_host.h"
+#include "bootstrap/root.h"
 
 namespace tutti {
 namespace {

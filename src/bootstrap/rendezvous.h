@@ -10,7 +10,7 @@
 #include <memory>
 #include <stop_token>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "bootstrap/control_plane.h"
 
 namespace tutti {

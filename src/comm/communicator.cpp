@@ -46,7 +46,7 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
   const DeviceInfo& gpu = device_->info();
   setLogDevice(gpu.ordinal);
   logVersionAndBackend(*this);
-  plane_ = meet(makeCard(*device_, config_, settings_));
+  plane_ = meet(makeCard(*device_, config_.channelBounds(settings_), settings_));
 
   const std::string subject =
       fmt::format("{} comm {} rank {} nranks {} cudaDev {} nvmlDev {} busId {:x} {}{}", origin,
@@ -54,7 +54,7 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
                   lineage.empty() ? fmt::format("commId {:#x}", plane_->id()) : lineage,
                   config_.name.empty() ? "" : " commName " + config_.name);
   logInfo(Subsystem::init, "{} - Init START", subject);
-  Scouted scouted = scout(*device_, *plane_, config_, settings_, stop);
+  Scouted scouted = scout(*device_, *plane_, config_.network, settings_, stop);
   std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
     health_ = std::make_unique<Health>(*plane_, config_.name, [this](const Error& error) { acceptVerdict(error); });
     const auto onFailure = [this, &health = *health_](const Error& error) {

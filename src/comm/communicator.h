@@ -10,9 +10,9 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "comm/belongings.h"
+#include "comm/red_op_table.h"
 #include "comm/engine.h"
-#include "comm/health.h"
+#include "health/monitor.h"
 
 namespace tutti {
 

@@ -3,21 +3,13 @@
 
 #include <nccl.h>
 
-#include <algorithm>
 #include <string>
 
-#include "base/settings.h"
-#include "transport/network_choice.h"
+#include "base/settings/settings.h"
+#include "plan/peer_table.h"
+#include "transport/net/network_choice.h"
 
 namespace tutti {
-
-// The minimum beats the maximum.
-struct ChannelBounds {
-  int least = 1;
-  int most = 64;
-
-  int applyTo(int usual) const { return std::max(std::min(usual, most), least); }
-};
 
 struct Config {
   bool blocking = true;

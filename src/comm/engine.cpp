@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/device_model.h"
+#include "device/device_model.h"
 #include "base/log.h"
 
 namespace tutti {

@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "base/trace.h"
-#include "comm/planner.h"
-#include "comm/scouting.h"
-#include "comm/work_builder.h"
+#include "trace/trace.h"
+#include "plan/planner.h"
+#include "plan/discovery.h"
+#include "comm/enqueue/work_builder.h"
 
 namespace tutti {
 

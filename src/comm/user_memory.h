@@ -1,7 +1,7 @@
 // The buffers of ncclMemAlloc, and the checks of NCCL_CHECK_POINTERS.
 #pragma once
 
-#include "comm/call.h"
+#include "exec/call.h"
 #include "comm/communicator.h"
 
 namespace tutti {

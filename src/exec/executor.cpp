@@ -1,6 +1,6 @@
 #include "exec/executor.h"
 
-#include "base/trace.h"
+#include "trace/trace.h"
 #include "exec/cuda/cuda_executor.h"
 #include "exec/host/host_executor.h"
 

@@ -9,10 +9,10 @@
 #include <span>
 #include <stop_token>
 
-#include "base/device.h"
-#include "base/placement.h"
+#include "device/device.h"
+#include "device/placement.h"
 #include "exec/work.h"
-#include "transport/proxy.h"
+#include "transport/net/proxy.h"
 
 namespace tutti {
 

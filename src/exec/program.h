@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "algo/schedule.h"
-#include "base/arena.h"
+#include "device/arena.h"
 #include "exec/host/host_lane.h"
 #include "transport/link_table.h"
 

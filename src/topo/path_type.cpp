@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "base/text.h"
 
 namespace tutti::topo {

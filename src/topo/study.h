@@ -2,7 +2,7 @@
 #pragma once
 
 #include "topo/paths.h"
-#include "topo/survey.h"
+#include "topo/node_topology.h"
 
 namespace tutti::topo {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "bootstrap/control_plane.h"
-#include "transport/network_link.h"
-#include "transport/site.h"
+#include "transport/net/network_link.h"
+#include "transport/peer_info.h"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 
 #include "transport/peer_link.h"
 #include "transport/segment.h"
-#include "transport/site.h"
+#include "transport/peer_info.h"
 
 namespace tutti {
 

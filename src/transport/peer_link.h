@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "base/arena.h"
-#include "base/placement.h"
+#include "device/arena.h"
+#include "device/placement.h"
 #include "transport/link.h"
-#include "transport/site.h"
+#include "transport/peer_info.h"
 
 namespace tutti {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/device.h"
-#include "base/placement.h"
+#include "device/device.h"
+#include "device/placement.h"
 
 namespace tutti {
 

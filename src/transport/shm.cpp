@@ -1,5 +1,5 @@
 // SHM: segments in a shared file.
-#include "base/shared_file.h"
+#include "device/shared_file.h"
 #include "bootstrap/encoding.h"
 #include "transport/segment.h"
 

@@ -10,25 +10,25 @@
 #include <cstdlib>
 #include <map>
 
-#include "algo/allow_list.h"
+#include "plan/allow_list.h"
 #include "algo/verifier.h"
 #include "base/posix.h"
 #include "base/protocol.h"
-#include "base/settings_findings.h"
-#include "base/settings_sources.h"
+#include "base/settings/findings.h"
+#include "base/settings/sources.h"
 #include "base/text.h"
 #include "bootstrap/control_plane.h"
 #include "bootstrap/encoding.h"
 #include "bootstrap/interface.h"
-#include "comm/diagnosis.h"
-#include "comm/tuning.h"
+#include "health/diagnosis.h"
+#include "plan/tuning.h"
 #include "exec/obstacles.h"
 #include "topo/graph_file.h"
 #include "topo/search.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
-#include "transport/ib/options.h"
-#include "transport/ib/port_list.h"
+#include "transport/net/ib/options.h"
+#include "transport/net/ib/port_list.h"
 #include "tutti/compare/results.h"
 
 namespace tutti {

@@ -9,3 +9,8 @@ if(TUTTI_WITH_CUDA)
   target_sources(test_support PRIVATE slow_copy.cu)
   target_link_libraries(test_support PUBLIC CUDA::cudart_static)
 endif()
+
+# The main() of the programs whose tests start ranks as child processes.
+add_library(test_main OBJECT main.cpp)
+target_link_libraries(test_main PUBLIC test_support)
+target_compile_options(test_main PRIVATE -O0)

@@ -7,8 +7,11 @@ add_executable(unit_tests
   base/base_test.cpp
   bootstrap/bootstrap_test.cpp
   exec/exec_test.cpp
+  topo/node_topology_test.cpp
   transport/proxy_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_comm GTest::gtest_main rapidcheck)
+target_compile_definitions(unit_tests PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/topo/samples/")
+target_compile_options(unit_tests PRIVATE -O0)
 
 add_test(NAME unit COMMAND unit_tests)
 set_tests_properties(unit PROPERTIES LABELS unit ENVIRONMENT "RC_PARAMS=seed=1;NCCL_SOCKET_IFNAME=lo")

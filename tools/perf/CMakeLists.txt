@@ -2,14 +2,13 @@
 # From src/ they take only helpers, such as the choice of a network interface.
 find_package(Boost 1.74 REQUIRED CONFIG)
 add_library(tutti_perf STATIC
-  collective.cpp communicators.cpp device_host.cpp failure.cpp flags.cpp host_memory.cpp job.cpp launch.cpp
+  collective.cpp communicators.cpp device_host.cpp flags.cpp host_memory.cpp job.cpp launch.cpp
   launcher_pmi.cpp launcher_pmix.cpp launcher_store.cpp library.cpp meeting.cpp operation.cpp options.cpp pattern.cpp
   peers.cpp perf.cpp placement.cpp provenance.cpp report_json.cpp report_table.cpp table_text.cpp team.cpp trial.cpp
   version.cpp worker.cpp)
-target_include_directories(tutti_perf PUBLIC ..)
 target_compile_definitions(tutti_perf PRIVATE TUTTI_TOOLS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_perf
-  PUBLIC tutti_headers fmt::fmt
+  PUBLIC tutti_tools_common
   PRIVATE tutti_bootstrap Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS "TUTTI_BACKENDS=\"${TUTTI_BACKENDS}\"")

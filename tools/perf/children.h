@@ -11,7 +11,7 @@
 #include <cstring>
 #include <vector>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 

@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 

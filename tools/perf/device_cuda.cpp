@@ -3,7 +3,7 @@
 
 #include "perf/cleanup.h"
 #include "perf/device.h"
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/pattern_kernels.h"
 
 namespace tutti::perf {

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 namespace {

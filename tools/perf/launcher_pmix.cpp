@@ -7,7 +7,7 @@
 #include <fstream>
 #include <vector>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/launcher_store.h"
 
 namespace tutti::perf {

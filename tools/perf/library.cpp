@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/launch.h"
 #include "perf/operation.h"
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/launch.h"
 
 namespace tutti::perf {

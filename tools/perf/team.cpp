@@ -6,7 +6,7 @@
 #include <cstring>
 #include <thread>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::perf {
 

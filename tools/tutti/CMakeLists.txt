@@ -3,9 +3,6 @@ if(TUTTI_SANITIZER)
   add_compile_options(-O0)  # Optimising the instrumented JSON and flag parsers takes longer than all their tests.
 endif()
 
-add_library(tutti_wording STATIC wording.cpp)
-target_link_libraries(tutti_wording PUBLIC tutti_perf tutti_base PRIVATE nlohmann_json::nlohmann_json)
-
 tutti_add_tool(tutti env.cpp env_page.cpp main.cpp run.cpp)
 target_link_libraries(tutti PRIVATE tutti_comm CLI11::CLI11 nlohmann_json::nlohmann_json)
 

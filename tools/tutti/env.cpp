@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/settings_findings.h"
-#include "base/settings_sources.h"
+#include "base/settings/findings.h"
+#include "base/settings/sources.h"
 
 namespace tutti::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::cli {
 

@@ -1,5 +1,5 @@
 // The page docs/settings.md: fixed text round tables that are made from the settings table.
-#include "base/settings_table.h"
+#include "base/settings/table.h"
 #include "tutti/env.h"
 
 namespace tutti::cli {

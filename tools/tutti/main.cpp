@@ -2,7 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
-#include "comm/health_registry.h"
+#include "health/registry.h"
 #include "perf/flags.h"
 #include "tutti/compare/compare.h"
 #include "tutti/compare/report.h"

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/library.h"
 
 namespace tutti::cli {

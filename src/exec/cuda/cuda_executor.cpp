@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "base/backoff.h"
-#include "base/cuda_release.h"
+#include "device/cuda_release.h"
 #include "base/log.h"
 #include "exec/cuda/gpu_trace.h"
 #include "exec/cuda/kernel.h"

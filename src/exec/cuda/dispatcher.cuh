@@ -1,7 +1,7 @@
 // The warp that interprets a lane's program. Thread i looks after operand i of each step.
 #pragma once
 
-#include "exec/cuda/order.cuh"
+#include "exec/cuda/copy_op.cuh"
 
 namespace tutti {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <limits>
 
-#include "base/cuda.h"
+#include "device/cuda.h"
 #include "exec/cuda/kernel.h"
 
 namespace tutti {

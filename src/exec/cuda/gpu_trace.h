@@ -1,8 +1,8 @@
 // The tracks on which one rank's kernels record, and the GPU's clock as the trace needs it.
 #pragma once
 
-#include "base/device.h"
-#include "base/trace.h"
+#include "device/device.h"
+#include "trace/trace.h"
 
 namespace tutti {
 

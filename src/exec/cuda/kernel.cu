@@ -1,6 +1,6 @@
 #include "exec/cuda/kernel.h"
 
-#include "exec/cuda/announcer.cuh"
+#include "exec/cuda/post_warp.cuh"
 #include "exec/cuda/dispatcher.cuh"
 #include "exec/cuda/launch.cuh"
 #include "exec/cuda/mover.cuh"

@@ -14,7 +14,7 @@
 #include <span>
 #include <vector>
 
-#include "base/trace_record.h"
+#include "trace/trace_record.h"
 #include "exec/work.h"
 
 namespace tutti {

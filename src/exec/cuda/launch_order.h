@@ -7,7 +7,7 @@
 
 #include <map>
 
-#include "base/cuda.h"
+#include "device/cuda.h"
 #include "exec/cuda/proxy_thread.h"
 
 namespace tutti {

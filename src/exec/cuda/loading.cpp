@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/cuda.h"
+#include "device/cuda.h"
 #include "exec/cuda/kernel.h"
 
 namespace tutti {

@@ -2,7 +2,7 @@
 // transport/link.h gives the layouts.
 #pragma once
 
-#include "exec/cuda/order.cuh"
+#include "exec/cuda/copy_op.cuh"
 #include "exec/cuda/pack.cuh"
 
 namespace tutti {

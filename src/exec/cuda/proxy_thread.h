@@ -5,8 +5,8 @@
 #include <functional>
 #include <thread>
 
-#include "base/placement.h"
-#include "transport/proxy.h"
+#include "device/placement.h"
+#include "transport/net/proxy.h"
 
 namespace tutti {
 

@@ -2,7 +2,7 @@
 // result to each of many destinations. Slots and users' buffers, ours and the peers', are all just addresses here.
 #pragma once
 
-#include "exec/cuda/direct_block.cuh"
+#include "exec/cuda/all_pairs/block.cuh"
 #include "exec/cuda/sum.cuh"
 
 namespace tutti {

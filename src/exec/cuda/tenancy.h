@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/device.h"
+#include "device/device.h"
 #include "base/process.h"
 #include "exec/cuda/kernel.h"
 

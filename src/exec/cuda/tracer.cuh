@@ -1,7 +1,7 @@
 // How the kernels record what they do, for TUTTI_TRACE. The records go straight to the host's memory.
 #pragma once
 
-#include "exec/cuda/order.cuh"
+#include "exec/cuda/copy_op.cuh"
 
 namespace tutti {
 

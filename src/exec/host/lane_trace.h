@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/trace.h"
+#include "trace/trace.h"
 #include "exec/work.h"
 
 namespace tutti {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "exec/reduction.h"
 
 namespace tutti {

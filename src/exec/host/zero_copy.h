@@ -2,7 +2,7 @@
 // See Greeting.
 #pragma once
 
-#include "exec/host/workshop.h"
+#include "exec/host/host_context.h"
 
 namespace tutti {
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "algo/algorithm.h"
+#include "algo/registry.h"
 #include "algo/verifier.h"
 
 namespace tutti {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "algo/algorithm.h"
+#include "algo/registry.h"
 
 namespace tutti {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/minifloat.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "base/text.h"
 
 namespace tutti {

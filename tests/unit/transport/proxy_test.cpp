@@ -1,5 +1,5 @@
 // The proxy's credits and pooling, against connections that the test completes by hand.
-#include "transport/proxy.h"
+#include "transport/net/proxy.h"
 
 #include <gtest/gtest.h>
 

@@ -14,7 +14,7 @@
 #include "perf/progress.h"
 #include "perf/provenance.h"
 #include "perf/table_text.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

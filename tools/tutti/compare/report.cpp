@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "perf/table_text.h"
 #include "tutti/compare/result_files.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

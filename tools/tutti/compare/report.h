@@ -1,7 +1,7 @@
 // `tutti report`: saved runs side by side, as tables, as a page and as plots.
 #pragma once
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "tutti/compare/board.h"
 
 namespace CLI {

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "tutti/compare/report.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/files.h"
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "tutti/compare/report.h"
 
 namespace tutti::cli {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "comm/tuning.h"
+#include "plan/tuning.h"
 #include "perf/children.h"
 #include "perf/job.h"
 #include "perf/table_text.h"
@@ -13,7 +13,7 @@
 #include "tutti/compare/compare_table.h"
 #include "tutti/compare/fresh_runs.h"
 #include "tutti/compare/tune_table.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

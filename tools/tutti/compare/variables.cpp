@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "base/text.h"
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/provenance.h"
 
 namespace tutti::cli {

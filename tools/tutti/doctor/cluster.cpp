@@ -6,8 +6,8 @@
 #include <list>
 
 #include "base/process.h"
-#include "base/settings.h"
-#include "base/settings_sources.h"
+#include "base/settings/settings.h"
+#include "base/settings/sources.h"
 #include "perf/library.h"
 #include "tutti/doctor/encoding.h"
 #include "tutti/doctor/examine.h"

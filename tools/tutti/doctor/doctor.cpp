@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "algo/algorithm.h"
+#include "algo/registry.h"
 #include "perf/options.h"
 #include "perf/progress.h"
 #include "tutti/doctor/cluster.h"

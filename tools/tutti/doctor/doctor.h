@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 #include "perf/launch.h"
 
 namespace tutti::doctor {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "perf/library.h"
-#include "topo/survey.h"
+#include "topo/node_topology.h"
 #include "tutti/doctor/encoding.h"
-#include "tutti/doctor/errand.h"
+#include "tutti/doctor/subprocess.h"
 
 namespace tutti::doctor {
 

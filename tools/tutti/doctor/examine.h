@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "tutti/doctor/chart.h"
+#include "tutti/doctor/node_facts.h"
 
 namespace tutti::doctor {
 

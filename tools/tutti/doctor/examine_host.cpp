@@ -3,14 +3,14 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
-#include "base/settings_findings.h"
-#include "base/settings_names.h"
-#include "base/settings_sources.h"
+#include "base/settings/findings.h"
+#include "base/settings/names.h"
+#include "base/settings/sources.h"
 #include "base/text.h"
 #include "bootstrap/interface.h"
 #include "topo/sysfs.h"
 #include "tutti/doctor/examine.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::doctor {
 namespace {

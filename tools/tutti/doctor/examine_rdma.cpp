@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "topo/sysfs.h"
-#include "transport/ib/discovery.h"
+#include "transport/net/ib/discovery.h"
 #include "tutti/doctor/examine.h"
 
 namespace tutti::doctor {

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/text.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::doctor {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "tutti/doctor/chart.h"
+#include "tutti/doctor/node_facts.h"
 #include "tutti/doctor/probe.h"
 
 namespace tutti::doctor {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "tutti/doctor/errand.h"
+#include "tutti/doctor/subprocess.h"
 
 namespace tutti::doctor {
 

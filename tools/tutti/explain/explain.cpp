@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/device_model.h"
+#include "device/device_model.h"
 #include "base/error.h"
-#include "base/settings_findings.h"
+#include "base/settings/findings.h"
 #include "base/text.h"
-#include "comm/planner.h"
+#include "plan/planner.h"
 #include "perf/options.h"
 #include "tutti/explain/explanation.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

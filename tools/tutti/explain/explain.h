@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "perf/failure.h"
-#include "tutti/explain/job_wish.h"
+#include "common/failure.h"
+#include "tutti/explain/job_options.h"
 
 namespace tutti::cli {
 

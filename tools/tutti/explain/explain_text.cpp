@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 #include "tutti/explain/explanation.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

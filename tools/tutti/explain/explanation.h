@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/planner.h"
+#include "plan/planner.h"
 #include "perf/operation.h"
 #include "tutti/explain/imagined_job.h"
 

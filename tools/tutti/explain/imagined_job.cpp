@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "comm/scouting.h"
+#include "plan/discovery.h"
 #include "perf/device.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "comm/job_map.h"
-#include "tutti/explain/job_wish.h"
+#include "plan/cluster_topology.h"
+#include "tutti/explain/job_options.h"
 
 namespace tutti::cli {
 

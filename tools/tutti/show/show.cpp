@@ -4,7 +4,7 @@
 
 #include <cctype>
 
-#include "algo/algorithm.h"
+#include "algo/registry.h"
 #include "algo/verifier.h"
 #include "base/error.h"
 #include "base/files.h"

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "perf/failure.h"
+#include "common/failure.h"
 
 namespace tutti::cli {
 

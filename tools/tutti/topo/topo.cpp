@@ -8,13 +8,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "comm/config.h"
 #include "topo/graph_file.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
 #include "tutti/topo/topo_report.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,5 +1,5 @@
 #include "tutti/topo/topo_report.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 #include <fmt/format.h>
 

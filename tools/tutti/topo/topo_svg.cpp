@@ -4,7 +4,7 @@
 
 #include "topo/xml_file.h"
 #include "tutti/topo/topo_report.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "tutti/topo/topo_report.h"
-#include "tutti/wording.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,0 +1,140 @@
+#include "base/settings/findings.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/settings/names.h"
+#include "base/settings/sources.h"
+#include "base/text.h"
+
+namespace tutti {
+namespace {
+
+using enum Finding::Level;
+
+// The end of a sentence whose subject is a variable.
+struct Remark {
+  Finding::Level level;
+  std::string text;
+};
+
+bool isAmong(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return equalsIgnoringCase(text, word); });
+}
+
+// For X_DISABLE where only X_ENABLE exists, and the reverse: how that one is turned off.
+std::optional<std::string> oppositeSwitch(const std::string& name) {
+  const std::string stem = name.substr(0, name.rfind('_'));
+  if (name.ends_with("_DISABLE") && rowNamed(stem + "_ENABLE")) return stem + "_ENABLE=0";
+  if (name.ends_with("_ENABLE") && rowNamed(stem + "_DISABLE")) return stem + "_DISABLE=1";
+  return std::nullopt;
+}
+
+std::optional<Remark> examineUnknownName(const std::string& name) {
+  if (isOnlyNccls(name)) return Remark{warning, "has no effect: it is one of NCCL's that Tutti does not read."};
+  if (belongsToOthers(name)) return std::nullopt;
+  if (const auto opposite = oppositeSwitch(name)) {
+    return Remark{warning, fmt::format("does not exist, so it has no effect. To turn that off, use {}.", *opposite)};
+  }
+  if (const std::string_view meant = nearestName(name); !meant.empty()) {
+    return Remark{warning, fmt::format("is unknown, so it has no effect. Did you mean {}?", meant)};
+  }
+  if (!hasOurPrefix(name)) return Remark{note, "has no effect. Real NCCL would copy it into the environment."};
+  // Scripts around Tutti may have TUTTI_ variables of their own.
+  return Remark{name.starts_with("NCCL_") ? warning : note, "is unknown, so it has no effect. `tutti env` lists all."};
+}
+
+Remark examineUnused(const SettingRow& row, const std::string& value) {
+  const bool isSame = row.type == SettingType::integer ? parseInteger(value) == parseInteger(std::string(row.fallback))
+                                                       : equalsIgnoringCase(value, row.fallback);
+  if (isSame) return {note, "has no effect: it asks for what Tutti does anyway."};
+  return {warning, fmt::format("has no effect. {}", row.help)};
+}
+
+std::optional<Remark> examineInteger(const SettingRow& row, const std::string& value) {
+  const std::optional<int64_t> ours = parseInteger(value);
+  if (!ours) return Remark{warning, "is not a 64-bit whole number, so the default is used."};
+  if (!row.name.starts_with("NCCL_")) return std::nullopt;
+  const int64_t theirs = std::strtoll(value.c_str(), nullptr, 0);
+  if (theirs != *ours) {
+    return Remark{warning, fmt::format("is read as {0}, but real NCCL reads it as {1}. Write {0}.", *ours, theirs)};
+  }
+  if (row.name == "NCCL_P2P_DISABLE" && *ours != 0 && *ours != 1) {
+    return Remark{warning, "is read as 1, but real NCCL reads it as 0. Write 1."};
+  }
+  return std::nullopt;
+}
+
+std::optional<Remark> examineText(const SettingRow& row, const Assignment& given) {
+  if (!given.file.empty() && (given.value.starts_with('~') || given.value.find('$') != std::string::npos)) {
+    return Remark{warning, "is taken literally: a file's ~ and $ are not expanded."};
+  }
+  if (row.name == "NCCL_DEBUG" && !isAmong(given.value, {"VERSION", "WARN", "INFO", "ABORT", "TRACE"})) {
+    return Remark{isAmong(given.value, {"NONE", "OFF", "0"}) ? note : warning,
+                  "is not a level, so the log is off. The levels are VERSION, WARN, INFO and TRACE."};
+  }
+  const std::string upper = upperCase(given.value);
+  const bool isFamily = row.name.ends_with("_FAMILY") && isAmong(upper, {"AF_INET", "AF_INET6"});
+  const bool isPath = row.name.ends_with("_LEVEL") && isAmong(upper, {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"});
+  if ((isFamily || isPath) && upper != given.value) {
+    return Remark{upper == "AF_INET" ? note : warning,  // Without it, NCCL would mostly use IPv4 too.
+                  fmt::format("is read as {0}, but real NCCL ignores it in lower case. Write {0}.", upper)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Remark> examineValue(const SettingRow& row, const Assignment& given) {
+  if (given.value.empty()) return std::nullopt;
+  if (row.name == "NCCL_CONF_FILE" && !given.file.empty()) {
+    return Remark{warning, "has no effect in a file. Set it in the environment."};
+  }
+  if (row.scope == SettingScope::unused) return examineUnused(row, given.value);
+  std::optional<Remark> remark =
+      row.type == SettingType::integer ? examineInteger(row, given.value) : examineText(row, given);
+  if (!remark && given.name != row.name) return Remark{note, fmt::format("is read as {}, its new name.", row.name)};
+  return remark;
+}
+
+// Overriding another source is what precedence is for. Within one file, people expect the last line to win.
+std::optional<Remark> examineLoser(const Assignment& loser, const Assignment& winner) {
+  if (loser.value == winner.value) return std::nullopt;
+  return Remark{loser.file == winner.file ? warning : note,
+                fmt::format("has no effect: {}={} ({}) takes precedence.", winner.name, winner.value, winner.source())};
+}
+
+std::optional<Finding> examineAssignment(const Settings& settings, const Assignment& each) {
+  const std::optional<size_t> row = rowNamed(each.name);
+  std::optional<Remark> remark;
+  if (!row) {
+    remark = examineUnknownName(each.name);
+  } else if (const Assignment* winner = settings.given(*row); winner != &each) {
+    remark = examineLoser(each, *winner);
+  } else {
+    remark = examineValue(kSettingRows[*row], each);
+  }
+  if (!remark) return std::nullopt;
+  // The value of a variable that is not ours might be a secret.
+  std::string subject = row ? fmt::format("{}={}", each.name, each.value) : each.name;
+  if (!each.file.empty()) subject += fmt::format(" ({})", each.source());
+  return Finding{remark->level, each.name, fmt::format("{} {}", subject, remark->text)};
+}
+
+}  // namespace
+
+std::vector<Finding> examine(const Settings& settings) {
+  std::vector<Finding> findings;
+  for (const ConfFile* file : settings.sources().files) {
+    const bool isMissed = file->state == ConfFile::State::absent && file->path == settings.text("NCCL_CONF_FILE");
+    if (isMissed) findings.push_back({warning, "NCCL_CONF_FILE", "NCCL_CONF_FILE has no effect. " + file->problem});
+    if (file->state == ConfFile::State::unreadable)
+      findings.push_back({warning, "", file->problem + " It is ignored."});
+  }
+  for (const Assignment& each : settings.sources().assignments) {
+    if (std::optional<Finding> finding = examineAssignment(settings, each)) findings.push_back(std::move(*finding));
+  }
+  return findings;
+}
+
+}  // namespace tutti

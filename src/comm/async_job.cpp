@@ -1,0 +1,108 @@
+#include "comm/async_job.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/log.h"
+#include "base/process.h"
+
+namespace tutti {
+namespace {
+
+using Queue = std::vector<Job>;
+
+std::vector<Queue> queuesByOwner(const std::vector<Job>& jobs) {
+  std::vector<Queue> queues;
+  for (const Job& job : jobs) {
+    const auto known = std::ranges::find_if(queues, [&](const Queue& queue) { return queue[0].owner == job.owner; });
+    (known == queues.end() ? queues.emplace_back() : *known).push_back(job);
+  }
+  return queues;
+}
+
+void runQueue(const Queue& queue) {
+  const Communicator::Use use(queue[0].owner);
+  for (const Job& job : queue) job.run();
+}
+
+void beginThreadFor(const Communicator& owner) {
+  beginLibraryThread("tutti-job");
+  setLogDevice(owner.device()->info().ordinal);
+  owner.device()->adoptThread();
+}
+
+// The first failure undoes them all, so that no rank is left waiting for the one that failed.
+void runAndWait(const std::vector<Queue>& queues) {
+  std::once_flag failed;
+  std::optional<Error> failure;
+  const auto attempt = [&](const Queue& queue, bool onNewThread) {
+    try {
+      if (onNewThread) beginThreadFor(*queue[0].owner);
+      runQueue(queue);
+    } catch (...) {
+      std::call_once(failed, [&] {
+        failure = currentError();
+        for (const Queue& each : queues) {
+          for (const Job& job : each) job.undo();
+        }
+      });
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (size_t index = 1; index < queues.size(); ++index)
+      threads.emplace_back(attempt, std::cref(queues[index]), true);
+    attempt(queues[0], false);
+  }
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace
+
+ncclResult_t runJobs(const std::vector<Job>& jobs) {
+  ncclResult_t result = ncclSuccess;
+  std::vector<Queue> blocking;
+  for (const Queue& queue : queuesByOwner(jobs)) {
+    if (queue[0].owner->config().blocking) {
+      blocking.push_back(queue);
+    } else {
+      runInBackground(
+          {queue[0].owner}, [queue] { runQueue(queue); }, &Communicator::fail);
+      result = ncclInProgress;
+    }
+  }
+  if (!blocking.empty()) runAndWait(blocking);
+  return result;
+}
+
+void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<void()> task,
+                     void (Communicator::*fail)(const Error&)) {
+  const auto finish = [owners, fail](const std::optional<Error>& failure) {
+    for (const CommunicatorPtr& owner : owners) {
+      if (failure) (*owner.*fail)(*failure);
+      owner->endBackgroundTask();
+    }
+  };
+  const auto body = [owners, finish](std::function<void()> work) {
+    std::optional<Error> failure;
+    try {
+      beginThreadFor(*owners[0]);
+      work();
+    } catch (...) {
+      failure = currentError();
+      if (!owners[0]->lifeToken().stop_requested()) logWarning(failure->what(), failure->where());
+    }
+    work = nullptr;  // Whatever it holds is let go before anyone is told that it is done.
+    finish(failure);
+  };
+  for (const CommunicatorPtr& owner : owners) owner->beginBackgroundTask();
+  try {
+    // It shares in its owners, and an abort waits for it through their count of users.
+    std::thread(body, std::move(task)).detach();
+  } catch (...) {
+    finish(currentError());
+    throw;
+  }
+}
+
+}  // namespace tutti

@@ -1,0 +1,114 @@
+#include "comm/enqueue/group.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/per_thread.h"
+#include "comm/enqueue/submission.h"
+
+namespace tutti {
+namespace {
+
+// Its lists keep their memory from one group to the next, so that a repeated call allocates nothing.
+struct Group {
+  int depth = 0;
+  std::vector<Batch> store;  // Those in use come first.
+  size_t batchCount = 0;
+  std::vector<Job> jobs;
+  std::optional<Error> error;
+
+  std::span<Batch> batches() { return {store.data(), batchCount}; }
+
+  Batch& batchOf(CommunicatorPtr communicator) {
+    const auto known = std::ranges::find(batches(), communicator, &Batch::communicator);
+    if (known != batches().end()) return *known;
+    if (batchCount == store.size()) store.emplace_back();
+    store[batchCount].communicator = std::move(communicator);
+    return store[batchCount++];
+  }
+
+  void discardJobs() const {
+    for (const Job& job : jobs) job.undo();
+  }
+
+  void clear() {
+    for (Batch& batch : batches()) {
+      batch.communicator.reset();
+      batch.calls.clear();
+    }
+    batchCount = 0;
+    jobs.clear();
+    error.reset();
+  }
+};
+
+// Leaves the group empty, however it ends.
+class Ending {
+ public:
+  explicit Ending(Group& group) : group_(group) {}
+  Ending(const Ending&) = delete;
+  ~Ending() { group_.clear(); }
+
+ private:
+  Group& group_;
+};
+
+// Says whether this was the outermost level.
+bool leaveLevel(Group& group) {
+  if (group.depth == 0) throw Error(ncclInvalidUsage, "No group is open on this thread: there was no ncclGroupStart.");
+  if (--group.depth > 0) return false;
+  if (!group.error) return true;
+  const Ending ending(group);
+  group.discardJobs();
+  throw Error(group.error->code(),
+              fmt::format("The group was discarded, because a call in it failed. {}", group.error->what()));
+}
+
+ncclResult_t run(Group& group) {
+  const Ending ending(group);
+  ncclResult_t result = ncclSuccess;
+  try {
+    // A job such as Finalize must find the calls before it already issued.
+    if (group.batchCount > 0) result = submit(group.batches(), !group.jobs.empty());
+  } catch (...) {
+    group.discardJobs();
+    throw;
+  }
+  return !group.jobs.empty() && runJobs(group.jobs) == ncclInProgress ? ncclInProgress : result;
+}
+
+}  // namespace
+
+void beginGroup() { ++perThread<Group>().depth; }
+
+ncclResult_t endGroup() {
+  auto& group = perThread<Group>();
+  return leaveLevel(group) ? run(group) : ncclSuccess;
+}
+
+std::optional<double> simulateGroup() {
+  auto& group = perThread<Group>();
+  if (!leaveLevel(group)) return std::nullopt;
+  const Ending ending(group);
+  group.discardJobs();
+  return simulate(group.batches());
+}
+
+ncclResult_t issue(CommunicatorPtr communicator, const Call& call) {
+  auto& group = perThread<Group>();
+  group.batchOf(std::move(communicator)).calls.push_back(call);
+  return group.depth > 0 ? ncclSuccess : run(group);
+}
+
+ncclResult_t issue(Job job) {
+  auto& group = perThread<Group>();
+  group.jobs.push_back(std::move(job));
+  return group.depth > 0 ? ncclSuccess : run(group);
+}
+
+void spoilGroup(const Error& error) {
+  auto& group = perThread<Group>();
+  if (group.depth > 0 && !group.error) group.error = error;
+}
+
+}  // namespace tutti

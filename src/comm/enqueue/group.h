@@ -1,0 +1,21 @@
+// This thread's group: the calls between ncclGroupStart and ncclGroupEnd. A call outside one is a group of its own.
+#pragma once
+
+#include "exec/call.h"
+#include "comm/async_job.h"
+
+namespace tutti {
+
+void beginGroup();
+ncclResult_t endGroup();
+
+// Ends a group and runs nothing. Gives the modelled microseconds if it was the outermost.
+std::optional<double> simulateGroup();
+
+ncclResult_t issue(CommunicatorPtr communicator, const Call& call);
+ncclResult_t issue(Job job);
+
+// A call has failed. If a group is open, its end will repeat the error and discard the rest.
+void spoilGroup(const Error& error);
+
+}  // namespace tutti

@@ -1,0 +1,40 @@
+// Turns Send, Recv and the pairwise collectives into transfers, in the order in which they run.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "algo/schedule.h"
+#include "exec/call.h"
+
+namespace tutti {
+
+struct Transfer {
+  Call call;  // A Send or a Recv. In round 0, a local copy with both of its buffers.
+  int round;
+  int index;  // Among this rank's transfers with the same peer and direction.
+
+  bool pairsWith(const Transfer& other) const { return round == other.round && index == other.index; }
+};
+
+// Each answer lasts until the next. It keeps its memory, so that a repeated call allocates nothing.
+class TransferSorter {
+ public:
+  TransferSorter(int ranks, int rank) : ranks_(ranks), rank_(rank) {}
+
+  // The Send and Recv calls among `calls`. Throws if one that names this rank itself has no partner.
+  std::span<const Transfer> ofGroup(std::span<const Call> calls);
+
+  // An AlltoAll, Gather or Scatter.
+  std::span<const Transfer> ofCollective(const Call& call);
+
+ private:
+  int ranks_;
+  int rank_;
+  std::vector<Transfer> transfers_;
+  std::vector<std::array<int, 2>> counts_;  // Of receives and sends, by round. All zero between calls.
+  std::map<std::pair<Collective, int>, Schedule> schedules_;  // By root.
+};
+
+}  // namespace tutti

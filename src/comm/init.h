@@ -1,0 +1,30 @@
+// The slow steps of a communicator's life, each as a job. The callers have checked the arguments.
+#pragma once
+
+#include <span>
+
+#include "comm/async_job.h"
+
+namespace tutti {
+
+struct InitRequest {
+  const char* origin;  // The function called.
+  int ranks;
+  int rank;
+  std::span<const ncclUniqueId> ids;
+  const ncclConfig_t* config = nullptr;
+  int device = kCurrentDevice;
+  bool mustBlock = false;
+};
+
+// Sets `*out` at once, so that another thread can abort the init.
+Job initJob(ncclComm_t* out, const InitRequest& request);
+
+// These set `*out` when the child is ready.
+Job splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config);
+Job shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded, const ncclConfig_t* config,
+              bool cancelsParent);
+
+Job finaliseJob(const CommunicatorPtr& communicator);
+
+}  // namespace tutti

@@ -1,0 +1,48 @@
+#include "device/cuda.h"
+
+#include <dlfcn.h>
+
+namespace tutti {
+
+void checkCuda(cudaError_t status, std::string_view action, SourceLine where) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw Error(ncclUnhandledCudaError, fmt::format("Cannot {}: {}.", action, cudaGetErrorString(status)), where);
+}
+
+DeviceScope::DeviceScope(int device) {
+  int current = 0;
+  checkCuda(cudaGetDevice(&current), "read the current CUDA device");
+  if (current == device) return;
+  checkCuda(cudaSetDevice(device), "select the communicator's CUDA device");
+  restore_ = current;
+}
+
+DeviceScope::~DeviceScope() {
+  if (restore_ >= 0) cudaSetDevice(restore_);
+}
+
+CudaStream makeStream(int priority) {
+  cudaStream_t stream = nullptr;
+  checkCuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "create a CUDA stream");
+  return CudaStream(stream);
+}
+
+CudaStream makeUrgentStream() {
+  int highest = 0;
+  checkCuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "read the stream priorities");
+  return makeStream(highest);
+}
+
+CudaEvent makeEvent() {
+  cudaEvent_t event = nullptr;
+  checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create a CUDA event");
+  return CudaEvent(event);
+}
+
+void* driverFunction(const char* name) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+  return driver != nullptr ? dlsym(driver, name) : nullptr;
+}
+
+}  // namespace tutti

@@ -1,0 +1,241 @@
+#include "device/cuda_device.h"
+
+#include <cuda.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "base/arithmetic.h"
+#include "device/cuda.h"
+#include "device/cuda_release.h"
+#include "base/process.h"
+
+namespace tutti {
+namespace {
+
+// The driver carves smaller allocations out of blocks of this size, and an IPC handle maps a whole block.
+constexpr size_t kAllocationUnit = 2 * kMiB;
+
+// A GPU that is bound to the driver but has no device file was kept out of this container on purpose.
+bool hasNvidiaHardware() {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::exists("/dev/nvidiactl", ignored)) return true;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/sys/bus/pci/devices", ignored)) {
+    std::string vendor;
+    std::string kind;
+    std::ifstream(entry.path() / "vendor") >> vendor;
+    std::ifstream(entry.path() / "class") >> kind;
+    const bool bound = fs::read_symlink(entry.path() / "driver", ignored).filename() == "nvidia";
+    if (vendor == "0x10de" && kind.starts_with("0x03") && !bound) return true;
+  }
+  return false;
+}
+
+int deviceCount() {
+  int count = 0;
+  checkCuda(cudaGetDeviceCount(&count), "count the GPUs");
+  return count;
+}
+
+cudaDeviceProp propertiesOf(int ordinal) {
+  cudaDeviceProp properties{};
+  checkCuda(cudaGetDeviceProperties(&properties, ordinal), "read a GPU's properties");
+  return properties;
+}
+
+std::string uuidOf(const cudaDeviceProp& properties) {
+  std::string text;
+  for (const char byte : properties.uuid.bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
+DeviceInfo describe(int ordinal) {
+  const cudaDeviceProp gpu = propertiesOf(ordinal);
+  const int64_t busId = int64_t{gpu.pciDomainID} << 20 | gpu.pciBusID << 12 | gpu.pciDeviceID << 4;
+  DeviceInfo info{Backend::cuda, ordinal, uuidOf(gpu), busId, gpu.multiProcessorCount};
+  for (int other = 0, count = deviceCount(); other < count; ++other) {
+    int reaches = 0;
+    if (other != ordinal) checkCuda(cudaDeviceCanAccessPeer(&reaches, ordinal, other), "query peer access");
+    if (reaches != 0) info.reachable.push_back(uuidOf(propertiesOf(other)));
+  }
+  return info;
+}
+
+// Zero if the driver does not know the buffer. The function for one attribute would fail there, and compute-sanitizer
+// would report that against the application.
+template <class T>
+T attributeOf(const void* buffer, CUpointer_attribute attribute) {
+  static const auto ask = reinterpret_cast<decltype(&cuPointerGetAttributes)>(driverFunction("cuPointerGetAttributes"));
+  T value{};
+  void* answer = static_cast<void*>(&value);
+  if (ask != nullptr) ask(1, &attribute, &answer, reinterpret_cast<CUdeviceptr>(buffer));
+  return value;
+}
+
+// Empty if the driver knows of none.
+std::span<std::byte> allocationAround(const void* buffer) {
+  return {attributeOf<std::byte*>(buffer, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR),
+          attributeOf<size_t>(buffer, CU_POINTER_ATTRIBUTE_RANGE_SIZE)};
+}
+
+// How many bytes of its allocation lie at and after `buffer`.
+size_t bytesAfter(const void* buffer) {
+  const std::span<std::byte> all = allocationAround(buffer);
+  return all.empty() ? SIZE_MAX : all.data() + all.size() - static_cast<const std::byte*>(buffer);
+}
+
+std::string ipcHandleOf(void* base, std::string_view action) {
+  cudaIpcMemHandle_t handle{};
+  checkCuda(cudaIpcGetMemHandle(&handle, base), action);
+  return {handle.reserved, sizeof handle.reserved};
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : ordinal_(ordinal), info_(describe(ordinal)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  void adoptThread() const override { checkCuda(cudaSetDevice(ordinal_), "select a CUDA device"); }
+  void releaseDropped() const noexcept override { releaseIfIdle(); }
+
+  Memory allocate(size_t bytes) const override {
+    const SetupScope scope(ordinal_);
+    void* data = rawAllocate(roundUp(bytes, kAllocationUnit));
+    Memory memory = releasedWhenIdle(ordinal_, data, [data] { cudaFree(data); });
+    checkCuda(cudaMemsetAsync(data, 0, bytes, setupStream()), "clear GPU memory");
+    checkCuda(cudaStreamSynchronize(setupStream()), "clear GPU memory");
+    return memory;
+  }
+
+  Memory allocateForUser(size_t bytes) const override {
+    const SetupScope scope(ordinal_);
+    return {static_cast<std::byte*>(rawAllocate(bytes)), [](std::byte* data) { cudaFree(data); }};
+  }
+
+  void write(std::byte* destination, std::span<const std::byte> source) const override {
+    const SetupScope scope(ordinal_);
+    checkCuda(cudaMemcpyAsync(destination, source.data(), source.size(), cudaMemcpyHostToDevice, setupStream()),
+              "copy to the GPU");
+    checkCuda(cudaStreamSynchronize(setupStream()), "copy to the GPU");
+  }
+
+  Memory pin(const Memory& host, size_t bytes) const override {
+    const SetupScope scope(ordinal_);
+    checkCuda(cudaHostRegister(host.get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+              fmt::format("pin {} bytes of host memory", bytes));
+    const Memory pinned = releasedWhenIdle(ordinal_, host.get(), [host] { cudaHostUnregister(host.get()); });
+    void* mapped = nullptr;
+    checkCuda(cudaHostGetDevicePointer(&mapped, host.get(), 0), "map host memory into the GPU");
+    return {pinned, static_cast<std::byte*>(mapped)};
+  }
+
+  void reach(int ordinal) const override {
+    if (ordinal == ordinal_) return;
+    const SetupScope scope(ordinal_);
+    const cudaError_t status = cudaDeviceEnablePeerAccess(ordinal, 0);
+    if (status == cudaErrorPeerAccessAlreadyEnabled) {
+      cudaGetLastError();
+    } else {
+      checkCuda(status, fmt::format("give GPU {} access to GPU {} (NCCL_P2P_DISABLE=1 avoids it)", ordinal_, ordinal));
+    }
+  }
+
+  std::string exportMemory(const Memory& memory) const override {
+    const SetupScope scope(ordinal_);
+    return ipcHandleOf(memory.get(), "export GPU memory (NCCL_P2P_DISABLE=1 avoids it)");
+  }
+
+  Memory importMemory(const std::string& exported) const override {
+    const SetupScope scope(ordinal_);
+    cudaIpcMemHandle_t handle{};
+    exported.copy(handle.reserved, sizeof handle.reserved);
+    void* data = nullptr;
+    checkCuda(cudaIpcOpenMemHandle(&data, handle, cudaIpcMemLazyEnablePeerAccess),
+              "map a peer's GPU memory (NCCL_P2P_DISABLE=1 avoids it)");
+    return releasedWhenIdle(ordinal_, data, [data] { cudaIpcCloseMemHandle(data); });
+  }
+
+  std::string findFault(const void* buffer, size_t bytes) const override {
+    const SetupScope scope(ordinal_);
+    cudaPointerAttributes found{};
+    checkCuda(cudaPointerGetAttributes(&found, buffer), "look a pointer up");
+    if (found.type == cudaMemoryTypeUnregistered) return "is a host pointer, but the back end is cuda";
+    if (found.type == cudaMemoryTypeDevice && found.device != ordinal_) {
+      return fmt::format("is on GPU {}, but the communicator is on GPU {}", found.device, ordinal_);
+    }
+    const size_t room = bytesAfter(buffer);
+    return room < bytes ? fmt::format("holds {} bytes, but the call needs {}", room, bytes) : "";
+  }
+
+ private:
+  void* rawAllocate(size_t bytes) const {
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    std::string action = fmt::format("allocate {} bytes on GPU {}", bytes, ordinal_);
+    size_t left = 0;
+    size_t total = 0;
+    if (status == cudaErrorMemoryAllocation && cudaMemGetInfo(&left, &total) == cudaSuccess)
+      action += fmt::format(", where {} of its {} bytes are free", left, total);
+    checkCuda(status, action);
+    return data;
+  }
+
+  // One stream serves every communicator of the GPU, since each further stream may share a hardware queue with one
+  // whose kernel is waiting for a peer.
+  cudaStream_t setupStream() const {
+    std::call_once(streamMade_, [this] { setupStream_ = makeUrgentStream(); });
+    return setupStream_.get();
+  }
+
+  int ordinal_;
+  DeviceInfo info_;
+  mutable std::once_flag streamMade_;
+  mutable CudaStream setupStream_;
+};
+
+struct OpenDevices {
+  std::mutex mutex;
+  std::map<int, std::shared_ptr<Device>> byOrdinal;
+};
+
+}  // namespace
+
+bool isGpuVisible() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count > 0;
+  if (status == cudaErrorNoDevice || !hasNvidiaHardware()) return false;
+  throw Error(ncclUnhandledCudaError,
+              fmt::format("This machine has an NVIDIA GPU, but CUDA cannot use it: {}. Repair the driver, or set "
+                          "TUTTI_BACKEND=host to run on the CPU.",
+                          cudaGetErrorString(status)));
+}
+
+std::string gpuModel(int ordinal) { return propertiesOf(ordinal).name; }
+
+Lendable findLendableOnGpu(int ordinal, const void* buffer) {
+  const SetupScope scope(ordinal);
+  checkCuda(cudaSetDevice(ordinal), "select a CUDA device");  // On a new thread, it is what makes a context current.
+  const std::span<std::byte> all = allocationAround(buffer);
+  if (all.empty() || attributeOf<uint64_t>(buffer, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) == 0 ||
+      attributeOf<int>(buffer, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) != ordinal)
+    throw Error(ncclInvalidUsage, fmt::format("It is not from cudaMalloc or ncclMemAlloc on GPU {}.", ordinal));
+  return {all.data(), all.size(), ipcHandleOf(all.data(), "export it")};
+}
+
+std::shared_ptr<Device> openCudaDevice(int ordinal) {
+  if (ordinal == kCurrentDevice) checkCuda(cudaGetDevice(&ordinal), "read the current CUDA device");
+  if (ordinal >= deviceCount()) {
+    throw Error(ncclInvalidArgument,
+                fmt::format("There is no CUDA device {}: this process sees {}.", ordinal, deviceCount()));
+  }
+  auto& devices = processWide<OpenDevices>();
+  const std::scoped_lock lock(devices.mutex);
+  std::shared_ptr<Device>& device = devices.byOrdinal[ordinal];
+  if (!device) device = std::make_shared<CudaDevice>(ordinal);
+  return device;
+}
+
+}  // namespace tutti

@@ -1,0 +1,33 @@
+#include "device/shared_file.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+namespace tutti {
+
+SharedFile::SharedFile(const char* name, size_t bytes) : descriptor(memfd_create(name, MFD_CLOEXEC)) {
+  const std::string action = fmt::format("make {} bytes of shared memory", bytes);
+  if (!descriptor) throw systemError(action);
+  // To go beyond the limit would raise SIGXFSZ.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
+    throw systemError(action + " (see ulimit -f)", EFBIG);
+  struct stat status {};
+  if (ftruncate(descriptor.get(), static_cast<off_t>(bytes)) != 0 || fstat(descriptor.get(), &status) != 0)
+    throw systemError(action);
+  ticket = {getpid(), descriptor.get(), status.st_dev, status.st_ino};
+}
+
+FileDescriptor openSharedFile(const SharedFile::Ticket& ticket) {
+  const std::string path = fmt::format("/proc/{}/fd/{}", ticket.pid, ticket.descriptor);
+  FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
+  if (!file && errno != ENOENT) throw systemError("open shared memory at " + path + " (ranks must run as one user)");
+  // If the maker has given up, the number may by now be another file's.
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0 || status.st_dev != ticket.fileSystem || status.st_ino != ticket.inode) {
+    throw Error(ncclRemoteError, fmt::format("Process {} has exited, or has ended its communicator.", ticket.pid));
+  }
+  return file;
+}
+
+}  // namespace tutti

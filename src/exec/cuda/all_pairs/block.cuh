@@ -1,0 +1,197 @@
+// What the two Direct kernels share: a block's part of a work, its ports, and the table of where data is.
+//
+// The whole block moves through a work together. Its first 2N threads also *keep* a port each: they wait for its
+// counters, and tell the block in shared memory which slot is next.
+#pragma once
+
+#include "exec/cuda/copy_op.cuh"
+
+namespace tutti {
+
+// A place to read or write, and a word on it: an LL slot's flag, or the scalars that a source is multiplied by.
+struct alignas(16) Tap {
+  std::byte* data;
+  uint64_t word;
+};
+
+// Four arrays of taps, each indexed by rank.
+class TapTable {
+ public:
+  __device__ explicit TapTable(int ranks) : ranks_(ranks) {}
+
+  __device__ Tap* gives() const { return all(); }
+  __device__ Tap* sources() const { return all() + ranks_; }
+  __device__ Tap* destinations() const { return all() + 2 * ranks_; }
+  __device__ Tap* collects() const { return all() + 3 * ranks_; }
+  __device__ Tap* end() const { return all() + 4 * ranks_; }
+
+  // A port is used up to twice for a slice: *early* to carry a contribution, and *late* to carry a result.
+  __device__ Tap& keeperEarly() const { return all()[threadIdx.x]; }
+  __device__ Tap& keeperLate() const { return all()[2 * ranks_ + threadIdx.x]; }
+
+ private:
+  __device__ static Tap* all() {
+    extern __shared__ Tap taps[];
+    return taps;
+  }
+
+  int ranks_;
+};
+
+// A range of every chunk. Chunks may be short or empty, but a slot is sent for each all the same.
+struct Slice {
+  uint64_t offset;
+  uint32_t length;
+
+  __device__ static int chunkOf(const Work& work, int owner) { return work.shots == Shots::one ? 0 : owner; }
+
+  __device__ uint32_t bytes(const Work& work, int owner) const {
+    const uint64_t start = chunkOf(work, owner) * work.chunkBytes + offset;
+    return start >= work.totalBytes ? 0 : min(uint64_t{length}, work.totalBytes - start);
+  }
+  __device__ std::byte* input(const Work& work, int owner) const {
+    return const_cast<std::byte*>(work.inputAt(chunkOf(work, owner), offset));
+  }
+  __device__ std::byte* output(const Work& work, int owner) const {
+    return work.outputAt(chunkOf(work, owner), offset);
+  }
+};
+
+// This block's range of every chunk.
+struct ChannelRange {
+  uint64_t begin;
+  uint64_t end;
+
+  __device__ explicit ChannelRange(const Work& work)
+      : begin(blockIdx.x * work.channelBytes), end(min(begin + work.channelBytes, work.chunkBytes)) {}
+
+  // Empty outside the range. An offset that has wrapped below zero is outside too.
+  __device__ Slice sliceAt(const Work& work, uint64_t offset) const {
+    const bool inside = offset >= begin && offset < end;
+    return {offset, inside ? static_cast<uint32_t>(min(uint64_t{work.sliceBytes}, end - offset)) : 0};
+  }
+};
+
+// A word that is to be stored, or awaited, at an address. It is void if that is null.
+struct alignas(16) Signal {
+  uint64_t* at;
+  uint64_t word;
+};
+
+// What a keeper remembers during a work. It is in shared memory, which leaves the registers to the data.
+struct Post {
+  DirectPort port;
+  Signal label;  // In the header of the first slot.
+  Signal announcements[2];
+};
+
+// A thread's port. In a thread that keeps none, it is used neither early nor late.
+class Keeper {
+ public:
+  __device__ Keeper(const KernelContext& context, const Work& work) : context_(context), work_(work) {
+    if (!hasPort()) return;
+    const DirectPort loaded = stored();
+    mayStart_ = !isAbandoned(context);
+    port() = loaded;
+    post().label.at = nullptr;
+  }
+
+  // Only the keepers ask, so that the other threads need not wait for the answer.
+  __device__ bool mayStart() const { return mayStart_; }
+
+  __device__ bool sends() const { return static_cast<int>(threadIdx.x) < context_.ranks; }
+  __device__ int peer() const { return static_cast<int>(sends() ? threadIdx.x : threadIdx.x - context_.ranks); }
+  __device__ bool hasPort() const { return peer() < context_.ranks && peer() != context_.rank; }
+  __device__ bool hasPortTo() const { return hasPort() && sends(); }
+  __device__ bool hasPortFrom() const { return hasPort() && !sends(); }
+
+  // The rest is only for a thread that has a port.
+  __device__ bool isUsedEarly() const {
+    return sends() ? work_.roles.gives.contains(peer()) : work_.roles.sources.contains(peer());
+  }
+  __device__ bool isUsedLate() const {
+    return sends() ? work_.roles.destinations.contains(peer()) : work_.roles.collects.contains(peer());
+  }
+
+  __device__ Post& post() const { return reinterpret_cast<Post*>(TapTable(context_.ranks).end())[threadIdx.x]; }
+  __device__ DirectPort& port() const { return post().port; }
+
+  __device__ Turn takeTurn(uint32_t bytes) const {
+    const uint64_t count = ++port().position;
+    return sends() ? port().end.sendTurn(count, context_.format, Protocol::simple, bytes)
+                   : port().end.receiveTurn(count, context_.format, Protocol::simple);
+  }
+
+  __device__ Signal labelOf(const Turn& turn) const {
+    return {turn.header(), port().end.label(port().position, work_.signature)};
+  }
+
+  // Acquire: the block reads a slot after its tail, and overwrites one after its head.
+  __device__ void refresh() const {
+    port().peerCount = inSystem(*port().end.peerCount).load(cuda::memory_order_acquire);
+  }
+
+  // These return false if the communicator was stopped.
+  __device__ bool awaitCount(uint64_t count) const {
+    return port().peerCount >= count || spinUntil(context_, [&] {
+             refresh();
+             return port().peerCount >= count;
+           });
+  }
+  __device__ bool awaitLabel(Signal label) const {
+    return spinUntil(context_, [&] { return inSystem(*label.at).load(cuda::memory_order_relaxed) == label.word; });
+  }
+
+  __device__ void close() const {
+    if (!hasPort()) return;
+    stored().position = port().position;
+    stored().peerCount = port().peerCount;
+  }
+
+ private:
+  __device__ DirectPort& stored() const {
+    return reinterpret_cast<DirectPort*>(
+        const_cast<LaneProgram*>(work_.program))[blockIdx.x * 2 * context_.ranks + threadIdx.x];
+  }
+
+  const KernelContext& context_;
+  const Work& work_;
+  bool mayStart_ = true;
+};
+
+// Lets the next kernel's blocks take their places early, if it asked to. They might take those that a peer's kernel
+// needs, so a block may say this only when it has seen all the blocks that it waits for.
+__device__ __forceinline__ void admitNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// The warps take pieces of work in turn from the last, so the keepers' warps are the least busy.
+__device__ __forceinline__ int warpCount() { return static_cast<int>(blockDim.x / kWarpThreads); }
+__device__ __forceinline__ int warpFromLast() { return warpCount() - 1 - static_cast<int>(threadIdx.x / kWarpThreads); }
+
+// Deals the pieces of each rank's slice to the warps. Piece p of every rank comes before piece p + 1 of any.
+class PieceCursor {
+ public:
+  __device__ explicit PieceCursor(RankRange ranks) : ranks_(ranks) { move(warpFromLast()); }
+
+  __device__ int rank() const { return ranks_.first + index_; }
+  __device__ uint32_t piece() const { return piece_; }
+  __device__ void advance() { move(warpCount()); }
+
+ private:
+  // Division by a variable is slow, and the numbers are small.
+  __device__ void move(int distance) {
+    index_ += distance;
+    const auto laps = static_cast<int>(__fdividef(static_cast<float>(index_) + 0.5F, static_cast<float>(ranks_.count)));
+    index_ -= laps * ranks_.count;
+    piece_ += laps;
+  }
+
+  RankRange ranks_;
+  int index_ = 0;
+  uint32_t piece_ = 0;
+};
+
+}  // namespace tutti

@@ -1,0 +1,269 @@
+// Direct under LL, for small messages. A slice goes through all three phases with no barrier between them, because the
+// flags order everything. Each thread handles 16 bytes of a row, as in the general kernel.
+#pragma once
+
+#include "exec/cuda/all_pairs/block.cuh"
+#include "exec/cuda/protocols.cuh"
+#include "exec/cuda/sum.cuh"
+
+namespace tutti {
+
+// The fast path is for buffers that are made of whole, aligned words. Loads are issued for `Batch` ranks before any is
+// waited for. Unless `Known` is none, the work has those shots and one slice a channel.
+template <class Arithmetic, Path ThePath, int Batch, Shots Known>
+class DirectLl {
+ public:
+  __device__ DirectLl(const KernelContext& context, const Work& work)
+      : context_(context), work_(work), taps_(context.ranks), keeper_(context, work) {}
+
+  // Returns false if the communicator was stopped.
+  __device__ bool run() {
+    if (scales()) scalars_ = withScalarLoaded(work_.reduction).scalar;
+    if constexpr (Known != Shots::none) {
+      const auto length = static_cast<uint32_t>(work_.channelBytes);
+      const uint32_t offset = blockIdx.x * length;
+      if (!runSlice({offset, min(length, static_cast<uint32_t>(work_.chunkBytes) - offset)})) return false;
+    } else {
+      const ChannelRange range(work_);
+      for (uint64_t offset = range.begin; offset < range.end; offset += work_.sliceBytes) {
+        if (!runSlice(range.sliceAt(work_, offset))) return false;
+      }
+    }
+    keeper_.close();
+    return true;
+  }
+
+ private:
+  static constexpr uint32_t kRowBytes = rowBytes(Protocol::ll);
+
+  __device__ bool isOneShot() const { return (Known == Shots::none ? work_.shots : Known) == Shots::one; }
+  __device__ bool scales() const { return Arithmetic::kAdds && work_.reduction.scaling != Scaling::none; }
+  __device__ int chunkOf(int owner) const { return isOneShot() ? 0 : owner; }
+  __device__ uint32_t bytesOf(int owner) const { return isOneShot() ? slice_.length : slice_.bytes(work_, owner); }
+
+  __device__ bool runSlice(Slice slice) {
+    slice_ = slice;
+    bool alive = !keeper_.hasPort() || open();
+    // On its way while the keepers wait for their ports.
+    const Pack first = isOneShot() && work_.roles.gives.count != 0 ? loadInput(0, warpFromLast()) : Pack{};
+    if (__syncthreads_or(!alive)) return false;
+    if (isOneShot()) {
+      giveWhole(first);
+    } else {
+      giveChunks();
+    }
+    alive = !keeper_.hasPort() || inspect();
+    const bool holdsAllKeepers = threadIdx.x < kWarpThreads && 2 * context_.ranks <= kWarpThreads;
+    if (Known != Shots::none && holdsAllKeepers && __all_sync(kWholeWarp, alive)) admitNextKernel();
+    alive = alive && combine() && (isOneShot() || collect());
+    // The end of the kernel is barrier enough.
+    return Known != Shots::none ? alive : __syncthreads_or(!alive) == 0;
+  }
+
+  // A slice's slots are given back when the next slice opens, even if that is in a later call. It leaves the sender
+  // six of its eight, and spares a short kernel a barrier and a store at its end.
+  __device__ bool open() const {
+    DirectPort& port = keeper_.port();
+    LinkEnd end = port.end;
+    end.notes = nullptr;  // Over a network Direct has only Simple.
+    const uint64_t finished = port.position;
+    uint64_t count = finished;
+    Signal label{};
+    if (!keeper_.mayStart()) return false;
+#pragma unroll 1
+    for (int late = keeper_.isUsedEarly() ? 0 : 1; late < (!isOneShot() && keeper_.isUsedLate() ? 2 : 1); ++late) {
+      const Turn turn = end.sendTurn(++count, context_.format, Protocol::ll, 0);
+      if (keeper_.sends() && !keeper_.awaitCount(turn.awaited)) return false;
+      (late != 0 ? taps_.keeperLate() : taps_.keeperEarly()) = {turn.slot, turn.flag};
+      if (keeper_.sends() && turn.stampsWholeSlot) {
+        stampUnused(turn.slot, turn.flag, bytesOf(late != 0 ? context_.rank : keeper_.peer()),
+                    context_.format.slotBytes);
+      }
+      if (label.at == nullptr) label = {turn.header(), end.label(count, work_.signature)};
+    }
+    // Relaxed: a label vouches for itself, and as in the announcer, the loads from the finished slots have returned.
+    const Signal news = keeper_.sends() ? label : Signal{end.ownCount, finished};
+    if (news.at != nullptr) inSystem(*news.at).store(news.word, cuda::memory_order_relaxed);
+    port.position = count;
+    keeper_.post().label = label;
+    return true;
+  }
+
+  // It happens a few times in 2^31 messages, so one thread may do it all.
+  __device__ static void stampUnused(std::byte* slot, uint64_t flag, uint32_t bytes, uint32_t slotBytes) {
+#pragma unroll 1
+    for (uint32_t at = LinkFormat::wireBytes(Protocol::ll, bytes); at < slotBytes; at += kLlLineBytes)
+      storeLine(slot + at, packOf(flag << 32, flag << 32));
+    // Nobody waits for a stamp, so it could otherwise land on top of the slot's next message.
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+  }
+
+  // Labels are checked beside the data and not before it, which would cost a trip to memory. No kernel ends without.
+  // A sender uses the time to learn how much room there is, which the next slice or call then need not wait for.
+  __device__ bool inspect() const {
+    const Signal label = keeper_.post().label;
+    if (label.at == nullptr) return true;
+    if (!keeper_.sends()) return keeper_.awaitLabel(label);
+    if (keeper_.port().position + 2 > keeper_.port().peerCount + kSlots) keeper_.refresh();
+    return true;
+  }
+
+  __device__ Spot spotIn(int owner, uint32_t row) const { return spotOf<Ll>(row, bytesOf(owner)); }
+
+  __device__ Pack loadInput(int owner, uint32_t row) const {
+    Pack packs[1];
+    Ll::readBuffer<ThePath>(slice_.input(work_, chunkOf(owner)), spotIn(owner, row), packs);
+    return packs[0];
+  }
+  __device__ Pack scaled(Pack pack) const {
+    return scales() ? Arithmetic::scale(pack, scalars_, work_.reduction) : pack;
+  }
+  __device__ void storeOutput(int owner, Spot spot, Pack pack) const {
+    Ll::writeBuffer<ThePath>(slice_.output(work_, chunkOf(owner)), spot, {pack});
+  }
+  __device__ static void send(const Tap& tap, Spot spot, Pack pack) {
+    Ll::writeSlot({tap.data, tap.word}, spot, {pack});
+  }
+
+  __device__ void sendToAll(const Tap* taps, RankRange ranks, Spot spot, Pack pack) const {
+#pragma unroll 1
+    for (int peer = ranks.first; peer < ranks.first + ranks.count; ++peer) {
+      if (peer != context_.rank) send(taps[peer], spot, pack);
+    }
+  }
+
+  // The thread that gives a byte also writes its result, which makes one-shot safe in place.
+  __device__ void giveWhole(Pack pack) const {
+    if (work_.roles.gives.count == 0) return;
+#pragma unroll 1
+    for (uint32_t row = warpFromLast(); row * kRowBytes < slice_.length;) {
+      const Spot spot = spotOf<Ll>(row, slice_.length);
+      row += warpCount();
+      const Pack next = row * kRowBytes < slice_.length ? loadInput(0, row) : Pack{};
+      sendToAll(taps_.gives(), work_.roles.gives, spot, scaled(pack));
+      pack = next;
+    }
+  }
+
+  // Calls visit(ranks, rows) on this warp's rows of the others' chunks, a batch at a time. A rank of -1 is no row.
+  template <class Visit>
+  __device__ bool forEachBatch(RankRange owners, Visit visit) const {
+    if (owners.count == 0) return true;
+    // Counted without this rank, which the range always holds.
+    for (PieceCursor cursor({0, owners.count - 1}); cursor.piece() * kRowBytes < slice_.length;) {
+      int ranks[Batch];
+      uint32_t rows[Batch];
+#pragma unroll
+      for (int i = 0; i < Batch; ++i, cursor.advance()) {
+        ranks[i] = cursor.rank() + (cursor.rank() >= context_.rank ? 1 : 0);
+        rows[i] = cursor.piece();
+        if (rows[i] * kRowBytes >= slice_.length) ranks[i] = -1;
+      }
+      if (!visit(ranks, rows)) return false;
+    }
+    return true;
+  }
+
+  __device__ void giveChunks() const {
+    forEachBatch(work_.roles.gives, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
+      Pack packs[Batch] = {};
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (ranks[i] >= 0) packs[i] = loadInput(ranks[i], rows[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (ranks[i] >= 0) send(taps_.gives()[ranks[i]], spotIn(ranks[i], rows[i]), scaled(packs[i]));
+      }
+      return true;
+    });
+  }
+
+  // Polls the lines of up to a batch of slots together.
+  template <class SpotAt>
+  __device__ bool receive(const Tap* taps, const int (&ranks)[Batch], SpotAt spotAt, Pack (&packs)[Batch]) const {
+    return spinUntil(context_, [&] {
+      Pack lines[Batch][2];
+      uint32_t flags[Batch];
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        const Tap tap = taps[max(ranks[i], 0)];
+        flags[i] = static_cast<uint32_t>(tap.word);
+#pragma unroll
+        for (int line = 0; line < 2; ++line) {
+          const bool isUsed = ranks[i] >= 0 && Ll::isUsed(spotAt(i), line);
+          lines[i][line] =
+              isUsed ? loadLine(tap.data + spotAt(i).inSlot + line * kWarpBytes) : Pack{0, flags[i], 0, flags[i]};
+        }
+      }
+      uint32_t missing = 0;
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        for (const Pack& line : lines[i]) missing |= (line.y ^ flags[i]) | (line.w ^ flags[i]);
+        packs[i] = {lines[i][0].x, lines[i][0].z, lines[i][1].x, lines[i][1].z};
+      }
+      return missing == 0;
+    });
+  }
+
+  __device__ bool combine() const {
+    const RankRange sources = work_.roles.sources;
+    const int self = context_.rank;
+    const uint32_t bytes = sources.count == 0 ? 0 : bytesOf(self);
+#pragma unroll 1
+    for (uint32_t row = warpFromLast(); row * kRowBytes < bytes; row += warpCount()) {
+      const Spot spot = spotOf<Ll>(row, bytes);
+      const Pack own = sources.contains(self) ? loadInput(self, row) : Pack{};
+      typename Arithmetic::Total total{};
+#pragma unroll 1
+      for (int first = sources.first; sources.contains(first); first += Batch) {
+        int ranks[Batch];
+#pragma unroll
+        for (int i = 0; i < Batch; ++i) ranks[i] = first + i != self && sources.contains(first + i) ? first + i : -1;
+        Pack packs[Batch] = {};
+        if (!receive(
+                taps_.sources(), ranks, [&](int) { return spot; }, packs))
+          return false;
+#pragma unroll
+        for (int i = 0; i < (Arithmetic::kAdds ? Batch : 1); ++i) {
+          if (first + i == self && sources.contains(self)) packs[i] = scaled(own);
+          if (i == 0 && first == sources.first) {
+            total = Arithmetic::begin(packs[i], work_.reduction);
+          } else if (sources.contains(first + i)) {
+            Arithmetic::add(total, packs[i], work_.reduction);
+          }
+        }
+      }
+      const Pack result = Arithmetic::end(total, work_.reduction);
+      if (!isOneShot()) sendToAll(taps_.destinations(), work_.roles.destinations, spot, result);
+      if (work_.roles.destinations.contains(self)) storeOutput(self, spot, result);
+    }
+    return true;
+  }
+
+  __device__ bool collect() const {
+    return forEachBatch(work_.roles.collects, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
+      Spot spots[Batch];
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) spots[i] = spotIn(max(ranks[i], 0), rows[i]);
+      Pack packs[Batch] = {};
+      if (!receive(
+              taps_.collects(), ranks, [&](int i) { return spots[i]; }, packs))
+        return false;
+#pragma unroll
+      for (int i = 0; i < Batch; ++i) {
+        if (ranks[i] >= 0) storeOutput(ranks[i], spots[i], packs[i]);
+      }
+      return true;
+    });
+  }
+
+  const KernelContext& context_;
+  const Work& work_;
+  TapTable taps_;
+  Keeper keeper_;
+  Slice slice_;
+  uint64_t scalars_ = 0;
+};
+
+}  // namespace tutti

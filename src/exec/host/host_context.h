@@ -1,0 +1,55 @@
+// What all the lanes of a host executor share. They take turns on one thread.
+#pragma once
+
+#include <cstring>
+#include <vector>
+
+#include "trace/trace_record.h"
+#include "exec/host/host_fifo.h"
+#include "exec/host/reducer.h"
+
+namespace tutti {
+
+// Room for a result, and for sources that have to be gathered or scaled.
+class Spares {
+ public:
+  void prepare(size_t sources, size_t bytes) {
+    stride_ = divideUp(bytes, sizeof(Line));
+    if (lines_.size() < (sources + 1) * stride_) lines_.resize((sources + 1) * stride_);
+  }
+  std::byte* result() { return lines_[0].bytes; }
+  std::byte* source(size_t index) { return lines_[(index + 1) * stride_].bytes; }
+
+ private:
+  struct alignas(64) Line {
+    std::byte bytes[64];
+  };
+
+  std::vector<Line> lines_;
+  size_t stride_ = 0;
+};
+
+// Its lists only grow, so a repeated call allocates nothing.
+struct Workshop {
+  LinkFormat format;
+  LinkFormat directFormat;
+  Reducer reducer;
+  int rank;
+  TraceRings trace;
+
+  std::vector<HostFifo> fifos;
+  std::vector<const std::byte*> sources;
+  std::vector<Greeting> greetings;  // By rank.
+  Spares spares;
+};
+
+// An output that no cache could keep is written past it. In place, the input has brought the lines in already.
+inline bool bypassesCache(const Work& work) { return work.totalBytes >= 16 * kMiB && work.input != work.output; }
+
+inline void copyToOutput(const Work& work, std::byte* to, const std::byte* from, size_t bytes) {
+  if (to == from) return;
+  if (bypassesCache(work)) return copyPastCache(to, from, bytes);
+  std::memmove(to, from, bytes);
+}
+
+}  // namespace tutti

@@ -1,0 +1,60 @@
+// Finds out whether this rank's calls match its peers', at no cost to the calls themselves.
+//
+// Now and then a rank sends a peer its *mark*: the last call of a track, whose digest stands for all before it. The one
+// that is ahead compares. If the digests differ, it sends all that it has of the track, and the other finds the first
+// call that differs. Marks of collectives go to the neighbours in the control tree. Those of transfers, of which there
+// may be one for every rank, go only when asked for or when this rank has nothing better to do.
+#pragma once
+
+#include <map>
+
+#include "bootstrap/control_plane.h"
+#include "health/rank_status.h"
+
+namespace tutti {
+
+struct Mismatch {
+  uint64_t collective;  // Its number, or 0 for a transfer.
+  bool involvesGraphs;  // If so, the two may yet run the same calls, having only captured differently.
+  std::string text;     // As the two ranks see it.
+};
+
+class CallChecker {
+ public:
+  CallChecker(ControlPlane& plane, const FlightRecorder& recorder, uint32_t tag);
+
+  // Compares what was ahead of us, and sends the marks that are new.
+  void exchange(bool withAllTransfers);
+  void hear(int peer, std::string_view letter);
+  void hearLastWords(int peer, const Standing& standing);
+
+  // The first that was found.
+  const std::optional<Mismatch>& mismatch() const { return mismatch_; }
+
+ private:
+  struct Account {
+    RecordedCalls calls;
+    bool isWhole = false;  // Otherwise it is a mark.
+    bool hasCaptured = false;
+  };
+  // What passes between a track of ours and one peer.
+  struct Dialogue {
+    uint64_t told = 0;
+    Account unchecked;
+    bool hasSentWhole = false;
+  };
+  using Key = std::pair<Track, int>;
+
+  void tell(const Key& key, Dialogue& dialogue);
+  void check(const Key& key, Dialogue& dialogue);
+  void findFirstDifference(const Key& key, const Account& theirs);
+  void send(int peer, bool isWhole, const RecordedCalls& calls);
+
+  ControlPlane& plane_;
+  const FlightRecorder& recorder_;
+  uint32_t tag_;
+  std::map<Key, Dialogue> dialogues_;
+  std::optional<Mismatch> mismatch_;
+};
+
+}  // namespace tutti

@@ -1,0 +1,48 @@
+// A rank that has left, and whether a call can end without it.
+//
+// Leaving is no failure. The ranks of a healthy job end at different times, some without a word, and the others may
+// still have its data to read, or business among themselves. So a departure counts only against a call that is stuck.
+#pragma once
+
+#include <algorithm>
+
+#include "health/rank_status.h"
+
+namespace tutti {
+
+// Whether a rank had done its part in all the calls that it had made.
+enum class Finished : uint32_t { no, perhaps, yes };
+
+struct Departure {
+  Parting how = Parting::died;
+  Finished finished = Finished::no;
+  // Its calls on our tracks: the collectives, our Sends and our Recvs. Unknown if it died, or if graphs hide them.
+  std::optional<std::array<uint64_t, 3>> counts;
+  std::chrono::steady_clock::time_point noticed = std::chrono::steady_clock::now();
+
+  bool neverMade(const RecordedCall& call) const {
+    return counts && call.number > counts->at(!call.isTransfer() ? 0 : call.collective == Collective::send ? 1 : 2);
+  }
+
+  // How long `batch` may be stuck before `rank`'s going is taken for the reason, if it can be. An empty batch is one
+  // that we know nothing of.
+  std::optional<std::chrono::milliseconds> graceFor(const RecordedCalls& batch, int rank) const {
+    const auto lacksIt = [&](const RecordedCall& call) {
+      return call.involves(rank) && (finished == Finished::no || neverMade(call));
+    };
+    if (batch.empty() ? finished == Finished::no : std::ranges::any_of(batch, lacksIt)) return kSureGrace;
+    // Had it finished one of these, no slow rank would be left to wait for: none ends them before all have entered.
+    const auto needsNobodyElse = [&](const RecordedCall& call) {
+      return call.involves(rank) && !info(call.collective).rooted;
+    };
+    const bool isInDoubt = finished == Finished::perhaps || !counts;
+    if (isInDoubt && !batch.empty() && std::ranges::all_of(batch, needsNobodyElse)) return kDoubtfulGrace;
+    return std::nullopt;
+  }
+
+  // What a rank had sent before it left arrives within the first, or surely the second.
+  static constexpr std::chrono::milliseconds kSureGrace{500};
+  static constexpr std::chrono::milliseconds kDoubtfulGrace{5000};
+};
+
+}  // namespace tutti

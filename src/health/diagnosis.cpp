@@ -1,0 +1,228 @@
+#include "health/diagnosis.h"
+
+#include <algorithm>
+
+#include "base/data_type.h"
+#include "base/rank_list.h"
+
+namespace tutti {
+namespace {
+
+// The ranks of which the same is said.
+using Camps = std::map<std::string, std::vector<int>>;
+
+constexpr size_t kMostCamps = 6;
+constexpr size_t kMostPlaces = 3;
+
+constexpr std::array kOperatorNames = {"sum", "prod", "max", "min", "avg", "PreMulSum"};
+
+uint64_t countOf(const RecordedCall& call) { return call.blockBytes / kDataTypes[call.type].bytes; }
+
+// A few ranks are named with their hosts.
+std::string nameWithPlaces(const ControlPlane& plane, const std::vector<int>& ranks) {
+  if (ranks.size() > kMostPlaces) return fmt::format("{} (the first is {})", nameRanks(ranks), plane.nameOf(ranks[0]));
+  std::vector<std::string> names;
+  names.reserve(ranks.size());
+  for (const int rank : ranks) names.push_back(plane.nameOf(rank));
+  return fmt::to_string(fmt::join(names, " and "));
+}
+
+std::vector<std::pair<std::string, std::vector<int>>> smallestFirst(const Camps& camps) {
+  std::vector<std::pair<std::string, std::vector<int>>> sorted(camps.begin(), camps.end());
+  std::ranges::sort(sorted, {}, [](const auto& camp) { return std::pair(camp.second.size(), camp.second[0]); });
+  return sorted;
+}
+
+std::string describeTransferMismatch(const ControlPlane& plane, const std::map<int, RecordedCall>& calls) {
+  auto send = calls.begin();
+  auto receive = std::next(send);
+  if (send->second.collective != Collective::send) std::swap(send, receive);
+  if (send->second.blockBytes == receive->second.blockBytes) return {};
+  const auto size = [](const RecordedCall& call) {
+    return fmt::format("{} bytes (count {}, {})", call.blockBytes, countOf(call), kDataTypes[call.type].name);
+  };
+  return fmt::format("Send {} and its Recv differ in size: {} sends {}, but {} receives {}.", send->second.number,
+                     plane.nameOf(send->first), size(send->second), plane.nameOf(receive->first),
+                     size(receive->second));
+}
+
+constexpr std::array kFields = {"kind", "datatype", "count", "op", "root"};
+
+std::string describeField(const RecordedCall& call, size_t field) {
+  const std::array<std::string, kFields.size()> values = {"", kDataTypes[call.type].name, std::to_string(countOf(call)),
+                                                          kOperatorNames.at(call.op), std::to_string(call.root)};
+  const char* name = info(call.collective).name;
+  return field == 0 ? name : fmt::format("{} with {} {}", name, kFields.at(field), values.at(field));
+}
+
+// A graph is replayed without our knowing, so there only a rank's waiting shows that it has entered.
+bool hasEntered(const Standing& other, const RecordedCall& call, int caller) {
+  const Track track = call.trackAtPeer(caller);
+  if (!call.isCaptured) return other.countOn(track) >= call.number;
+  return std::ranges::any_of(other.waiting, [&](const RecordedCall& each) { return each.track() == track; });
+}
+
+// How the ranks that a call involves stand to it.
+struct Attendance {
+  Attendance(const Standings& standings, const RecordedCall& call, int caller) {
+    for (int rank = 0; rank < std::ssize(standings); ++rank) {
+      const std::optional<Standing>& other = standings[rank];
+      if (!call.involves(rank)) continue;
+      (!other ? silent : hasEntered(*other, call, caller) ? entered : missing).push_back(rank);
+    }
+  }
+
+  std::vector<int> entered;
+  std::vector<int> missing;
+  std::vector<int> silent;
+};
+
+// Of the batch in which `rank` waits, the first call that lacks somebody.
+std::optional<RecordedCall> culpritCall(const Standings& standings, int rank) {
+  const std::optional<Standing>& standing = standings[rank];
+  if (!standing || standing->waiting.empty()) return std::nullopt;
+  for (const RecordedCall& call : standing->waiting) {
+    const Attendance attendance(standings, call, rank);
+    if (!attendance.missing.empty() || !attendance.silent.empty()) return call;
+  }
+  return standing->waiting[0];
+}
+
+std::string describeWait(const std::optional<RecordedCall>& call) {
+  return call ? describe(*call) : "a call that the flight recorder no longer holds";
+}
+
+std::string explainSilence(const Standings& standings, int rank) {
+  for (const std::optional<Standing>& witness : standings) {
+    if (!witness) continue;
+    const auto gone = std::ranges::find(witness->absentees, rank, &Absentee::rank);
+    if (gone != witness->absentees.end()) return describe(gone->how);
+  }
+  return "did not answer: stopped, cut off or gone";
+}
+
+std::string describeAttendance(const ControlPlane& plane, const Standings& standings, const RecordedCall& call) {
+  const Attendance attendance(standings, call, plane.rank());
+  std::string text;
+  if (call.isTransfer()) {
+    if (attendance.silent.empty()) {
+      text =
+          fmt::format(" {} has {}called the matching {}.", capitalised(plane.nameOf(call.root)),
+                      attendance.missing.empty() ? "" : "not ", call.collective == Collective::send ? "Recv" : "Send");
+    }
+  } else {
+    text = fmt::format(" {} entered it.", capitalised(nameRanks(attendance.entered)));
+    if (!attendance.missing.empty())
+      text += fmt::format(" {} did not.", capitalised(nameWithPlaces(plane, attendance.missing)));
+  }
+  if (attendance.missing.empty() && attendance.silent.empty())
+    text += " So a data link is cut, or a rank is held up by earlier work.";
+  return text;
+}
+
+// Follows each rank to one that it lacks and that is itself waiting.
+std::string describeCycle(const Standings& standings, int first) {
+  std::vector<int> path;
+  int rank = first;
+  while (std::ranges::count(path, rank) == 0) {
+    path.push_back(rank);
+    const std::optional<RecordedCall> call = culpritCall(standings, rank);
+    if (!call) return {};
+    const std::vector<int> missing = Attendance(standings, *call, rank).missing;
+    const auto next = std::ranges::find_if(missing, [&](int each) { return culpritCall(standings, each).has_value(); });
+    if (next == missing.end()) return {};
+    rank = *next;
+  }
+  path.erase(path.begin(), std::ranges::find(path, rank));
+  return fmt::format(
+      " These ranks wait for each other in a cycle: {} -> {}. Calls that must run together belong in one group.",
+      fmt::join(path, " -> "), rank);
+}
+
+std::string describeStanding(const Standings& standings, int rank) {
+  const std::optional<Standing>& standing = standings[rank];
+  if (!standing) return explainSilence(standings, rank);
+  if (!standing->failure.empty()) return "failed: " + standing->failure;
+  if (standing->isWaiting()) return "waiting in " + describeWait(culpritCall(standings, rank));
+  return standing->recent.empty() ? "no call yet" : "not waiting; last called " + describe(standing->recent.back());
+}
+
+}  // namespace
+
+std::string describe(const RecordedCall& call) {
+  const CollectiveInfo& about = info(call.collective);
+  const char* graph = call.isCaptured ? ", in a graph" : "";
+  if (call.isTransfer()) {
+    return fmt::format("{} {} {} rank {} ({} bytes{})", about.name, call.number,
+                       call.collective == Collective::send ? "to" : "from", call.root, call.blockBytes, graph);
+  }
+  return fmt::format("collective {} ({}, count {}, {}{}{}{})", call.number, about.name, countOf(call),
+                     kDataTypes[call.type].name, about.reduces ? fmt::format(", {}", kOperatorNames.at(call.op)) : "",
+                     about.rooted ? fmt::format(", root {}", call.root) : "", graph);
+}
+
+const char* describe(Parting how) {
+  constexpr std::array kWords = {"died", "has exited", "has destroyed its communicator", "has aborted its communicator",
+                                 "has revoked its communicator"};
+  return kWords.at(static_cast<size_t>(how));
+}
+
+std::string describeMismatch(const ControlPlane& plane, const std::map<int, RecordedCall>& calls) {
+  if (calls.size() < 2) return {};
+  if (calls.begin()->second.isTransfer()) return describeTransferMismatch(plane, calls);
+  for (size_t field = 0; field < kFields.size(); ++field) {
+    Camps camps;
+    for (const auto& [rank, call] : calls) camps[describeField(call, field)].push_back(rank);
+    if (camps.size() == 1) continue;
+    const auto sorted = smallestFirst(camps);
+    std::vector<std::string> clauses;
+    for (const auto& [words, ranks] : sorted) {
+      // The odd ones are named with their hosts.
+      const std::string who = clauses.empty() ? nameWithPlaces(plane, ranks) : nameRanks(ranks);
+      if (clauses.size() < kMostCamps) clauses.push_back(fmt::format("{} called {}", who, words));
+    }
+    return fmt::format("Collective {} differs in its {}: {}{}.", calls.begin()->second.number, kFields.at(field),
+                       fmt::join(clauses, "; "), sorted.size() > kMostCamps ? "; and so on" : "");
+  }
+  return {};
+}
+
+std::string describeStall(const ControlPlane& plane, const Standings& standings) {
+  const std::optional<RecordedCall> subject = culpritCall(standings, plane.rank());
+  const std::string ownWait = describeWait(subject);
+  const auto waited = std::chrono::floor<std::chrono::seconds>(standings[plane.rank()].value_or(Standing()).waited);
+  std::string text = fmt::format("Rank {} of communicator {:#x} has waited {} s in {}.", plane.rank(), plane.id(),
+                                 waited.count(), ownWait);
+  if (subject) text += describeAttendance(plane, standings, *subject);
+  Camps silent;
+  Camps elsewhere;
+  for (int rank = 0; rank < plane.size(); ++rank) {
+    const std::optional<Standing>& standing = standings[rank];
+    if (!standing) silent[explainSilence(standings, rank)].push_back(rank);
+    if (!standing || !standing->isWaiting()) continue;
+    if (const std::string wait = describeWait(culpritCall(standings, rank)); wait != ownWait)
+      elsewhere[wait].push_back(rank);
+  }
+  for (const auto& [why, ranks] : silent)
+    text += fmt::format(" {} {}.", capitalised(nameWithPlaces(plane, ranks)), why);
+  auto others = smallestFirst(elsewhere);
+  others.resize(std::min(others.size(), kMostCamps));
+  for (const auto& [wait, ranks] : others)
+    text += fmt::format(" {} {} in {}.", capitalised(nameRanks(ranks)), ranks.size() == 1 ? "waits" : "wait", wait);
+  return text + describeCycle(standings, plane.rank());
+}
+
+std::string describeStandings(const ControlPlane& plane, const Standings& standings) {
+  Camps camps;
+  for (int rank = 0; rank < plane.size(); ++rank) camps[describeStanding(standings, rank)].push_back(rank);
+  std::string text;
+  for (const auto& [words, ranks] : smallestFirst(camps))
+    text += fmt::format("  {}: {}\n", ranks.size() == 1 ? plane.nameOf(ranks[0]) : nameRanks(ranks), words);
+  const Standing own = standings[plane.rank()].value_or(Standing());
+  if (own.isWaiting() && own.failure.empty()) text += fmt::format("  {}\n", describeStall(plane, standings));
+  if (!own.recent.empty()) text += fmt::format("  Last calls of rank {}:\n", plane.rank());
+  for (const RecordedCall& call : own.recent) text += fmt::format("    {}\n", describe(call));
+  return text;
+}
+
+}  // namespace tutti

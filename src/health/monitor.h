@@ -1,0 +1,113 @@
+// Watches over one rank of a communicator, and turns a wait that cannot end into an error that names the cause.
+//
+// It works on the mailbox's thread, in *ticks* that run only while calls are being made or waited for, and never asks
+// CUDA. A tick compares calls with the peers, and looks at how long this rank has been stuck. To learn where all ranks
+// stand, one of them holds an *inquiry*. Whoever finds a failure sends its *verdict* to all, so they give one reason.
+#pragma once
+
+#include <condition_variable>
+
+#include "health/call_checker.h"
+#include "health/departure.h"
+#include "health/registry.h"
+#include "health/wait_clock.h"
+
+namespace tutti {
+
+class Health {
+ public:
+  // `onVerdict` is called at most once, on any thread, and must not call back.
+  Health(ControlPlane& plane, std::string name, std::function<void(const Error&)> onVerdict);
+
+  FlightRecorder& recorder() { return recorder_; }
+  // Follows each record().
+  void wake() {
+    if (!isAwake_.load(std::memory_order_relaxed)) startTicking();
+  }
+  // The sign is null on the host.
+  void watchKernels(std::shared_ptr<WaitSign> sign);
+
+  // This rank cannot go on. Tells the others, and gives the reason to report, which may be another rank's earlier one.
+  Error settle(const Error& error);
+  // This rank will do no more work. Unless it was only revoked, its connections end too.
+  void depart(Parting how, bool hasDrained = false);
+
+  // For `tutti status`.
+  void beginSurvey();
+  bool isSurveyComplete();
+  std::string endSurvey();
+
+ private:
+  enum class Purpose : uint32_t { survey, stall, timeout, mismatch };
+  struct Question {
+    uint64_t collective;  // The number of one that the answer should include.
+    uint32_t id;
+    Purpose purpose;
+  };
+  struct Inquiry {
+    Question question;
+    Standings answers;
+    int ticksLeft;
+  };
+  // What has been done about the present wait.
+  struct Episode {
+    bool isReported = false;
+    bool isChecked = false;
+    WaitClock::Duration nextSuspicion{};
+  };
+
+  void listen(uint32_t tag, void (Health::*hear)(int, std::string_view));
+  void hearCalls(int peer, std::string_view letter);
+  void hearQuestion(int peer, std::string_view letter);
+  void hearAnswer(int peer, std::string_view letter);
+  void hearVerdict(int peer, std::string_view letter);
+  void hearLastWords(int peer, std::string_view letter);
+  void hearOfLoss(int peer, std::string_view letter);
+
+  void startTicking();
+  void tick();
+  bool maySleep();
+  void blameDepartures();
+  void pursueMismatch();
+  void pursueStall();
+
+  Standing standing(size_t recentCalls) const;
+  Standing answerTo(const Question& question) const;
+  Inquiry ask(Purpose purpose, uint64_t collective = 0);
+  bool isComplete(const Inquiry& inquiry) const;
+  void conclude();
+  void concludeMismatch(const Standings& answers, const Mismatch& mismatch);
+
+  void declare(const Error& error);
+  void accept(const Error& verdict);
+  bool isOver() const { return verdict_ || hasDeparted_; }
+
+  ControlPlane& plane_;
+  const std::string name_;
+  const std::function<void(const Error&)> onVerdict_;
+  FlightRecorder recorder_;
+  std::atomic<bool> isAwake_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable verdictCame_;
+  std::optional<Error> verdict_;
+  bool hasDeparted_ = false;
+  WaitClock clock_{recorder_};
+  Episode episode_;
+  CallChecker checker_;
+  std::map<int, Departure> departures_;
+  std::optional<Inquiry> inquiry_;
+  std::optional<Inquiry> survey_;
+  uint32_t lastQuestion_ = 0;
+  int deferringTicks_ = 0;  // For this long, another rank's inquiry is expected to bring a verdict.
+  int idleTicks_ = 0;
+  uint32_t lastBatch_ = 0;  // At the last tick.
+
+  // Last, so that nothing calls us once the rest has begun to go.
+  Subscription ticker_;
+  Subscription patrol_;
+  std::vector<Subscription> subscriptions_;
+  std::optional<HealthRegistration> registration_;
+};
+
+}  // namespace tutti

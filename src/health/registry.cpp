@@ -1,0 +1,176 @@
+#include "health/registry.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/fork.h"
+#include "base/log.h"
+#include "base/posix.h"
+#include "base/process.h"
+#include "health/monitor.h"
+
+namespace tutti {
+namespace {
+
+constexpr std::chrono::milliseconds kStatusPause(10);
+constexpr int kPausesUntilSilent = 100;
+
+// In the abstract namespace, where anyone may connect. So each end checks who the other is.
+struct StatusAddress {
+  explicit StatusAddress(int pid) {
+    const std::string name = fmt::format("tutti-status-{}-{}", pidNamespace(), pid);
+    size = offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  }
+  const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t size;
+};
+
+bool peerIsOurUser(const FileDescriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+void limitWaits(const FileDescriptor& socket, timeval limit) {
+  for (const int name : {SO_SNDTIMEO, SO_RCVTIMEO}) setsockopt(socket.get(), SOL_SOCKET, name, &limit, sizeof limit);
+}
+
+// It reads nothing: a connection is the question.
+class StatusServer {
+ public:
+  explicit StatusServer(std::function<std::string()> report) : report_(std::move(report)) {
+    const StatusAddress address(getpid());
+    if (!listener_ || !ending_ || bind(listener_.get(), address.data(), address.size) != 0 ||
+        listen(listener_.get(), SOMAXCONN) != 0)
+      throw systemError("listen for tutti status");
+    thread_ = std::jthread([this] { serve(); });
+  }
+  ~StatusServer() { eventfd_write(ending_.get(), 1); }
+
+ private:
+  void serve() {
+    beginLibraryThread("tutti-status");
+    std::array<pollfd, 2> events{{{ending_.get(), POLLIN}, {listener_.get(), POLLIN}}};
+    while (poll(events.data(), events.size(), -1) < 0 || events[0].revents == 0) {
+      const FileDescriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (!caller) std::this_thread::sleep_for(kStatusPause);
+      if (!caller || !peerIsOurUser(caller)) continue;
+      try {
+        const std::string text = report_();
+        limitWaits(caller, {.tv_usec = 200'000});
+        send(caller.get(), text.data(), text.size(), MSG_NOSIGNAL);
+      } catch (...) {
+        logWarning(fmt::format("tutti status got no answer. {}", currentError().what()));
+      }
+    }
+  }
+
+  std::function<std::string()> report_;
+  FileDescriptor listener_{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  ClosedInChildren guard_{listener_.get()};
+  FileDescriptor ending_{eventfd(0, EFD_CLOEXEC)};
+  std::jthread thread_;
+};
+
+class HealthRegistry {
+ public:
+  // A forked child starts afresh, since its parent's registry has lost its threads and may be locked.
+  static HealthRegistry& ofThisProcess() {
+    auto& current = processWide<std::atomic<HealthRegistry*>>();
+    HealthRegistry* known = current;
+    if (known != nullptr && known->generation_ == forkGeneration()) return *known;
+    auto fresh = std::make_unique<HealthRegistry>();
+    return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+  }
+
+  void add(Health& health) {
+    const std::scoped_lock lock(serverMutex_, mutex_);
+    all_.push_back(&health);
+    try {
+      if (!server_) server_.emplace([this] { return survey(); });
+    } catch (...) {
+      logInfo(Subsystem::init, "{}", currentError().what());
+    }
+  }
+
+  void remove(Health& health) {
+    const std::scoped_lock serverLock(serverMutex_);
+    std::unique_lock lock(mutex_);
+    std::erase(all_, &health);
+    if (!all_.empty()) return;
+    lock.unlock();
+    server_.reset();
+  }
+
+  template <class Action>
+  void forEach(Action action) {
+    const std::scoped_lock lock(mutex_);
+    for (Health* health : all_) action(*health);
+  }
+
+ private:
+  // No lock is held while it waits, so that a communicator can be aborted meanwhile.
+  std::string survey() {
+    forEach([](Health& health) { health.beginSurvey(); });
+    bool isComplete = false;
+    for (int pause = 0; pause < kPausesUntilSilent && !std::exchange(isComplete, true); ++pause) {
+      std::this_thread::sleep_for(kStatusPause);
+      forEach([&](Health& health) { isComplete &= health.isSurveyComplete(); });
+    }
+    std::string text;
+    forEach([&](Health& health) { text += health.endSurvey(); });
+    return text;
+  }
+
+  const uint32_t generation_ = forkGeneration();
+  std::mutex serverMutex_;
+  std::optional<StatusServer> server_;
+  std::mutex mutex_;
+  std::vector<Health*> all_;
+};
+
+// Many programs never destroy their communicators. Their peers must be able to tell that from a death. This runs after
+// the application's exit handlers, which may still make calls.
+[[gnu::destructor]] void departAtExit() {
+  if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
+  HealthRegistry::ofThisProcess().forEach([](Health& health) { health.depart(Parting::exited); });
+}
+
+}  // namespace
+
+HealthRegistration::HealthRegistration(Health& health) : health_(health) {
+  HealthRegistry::ofThisProcess().add(health);
+}
+
+HealthRegistration::~HealthRegistration() { HealthRegistry::ofThisProcess().remove(health_); }
+
+std::string askForStatus(int pid) {
+  if (kill(pid, 0) != 0 && errno == ESRCH)
+    throw Error(ncclInvalidArgument, fmt::format("There is no process {}.", pid));
+  const FileDescriptor server(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const StatusAddress address(pid);
+  limitWaits(server, {.tv_sec = 5});
+  if (connect(server.get(), address.data(), address.size) != 0) {
+    if (errno != ECONNREFUSED) throw systemError(fmt::format("reach process {}", pid));
+    throw Error(ncclInvalidArgument,
+                fmt::format("Process {} has no communicator of Tutti's, or is in another container.", pid));
+  }
+  if (!peerIsOurUser(server))
+    throw Error(ncclInvalidArgument, fmt::format("Process {} answers only the user who owns it.", pid));
+  std::string text;
+  std::array<char, 4096> piece{};
+  ssize_t got = 0;
+  while ((got = read(server.get(), piece.data(), piece.size())) > 0) text.append(piece.data(), got);
+  if (got < 0 || text.empty())
+    throw Error(ncclRemoteError, fmt::format("Process {} does not answer. It is stopped, or is ending.", pid));
+  return text;
+}
+
+}  // namespace tutti

@@ -1,0 +1,96 @@
+#include "plan/peer_table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/rank_list.h"
+#include "exec/work.h"
+
+namespace tutti {
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, backend, ordinal, uuid, busId, multiprocessors, reachable)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, hostName, hostId, pidNamespace, pid, device, p2pDisabled, shmDisabled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChannelBounds, least, most)
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace {
+
+using Json = nlohmann::json;
+using SharedValues = std::map<std::string, std::string>;
+
+std::string ranksHave(const std::vector<int>& ranks) {
+  return nameRanks(ranks) + (ranks.size() == 1 ? " has" : " have");
+}
+
+// Names every value that differs, and who has what.
+Error disagreement(const ControlPlane& plane) {
+  std::map<std::string, std::map<std::string, std::vector<int>>> ranksByNameAndValue;
+  for (int rank = 0; rank < plane.size(); ++rank) {
+    const SharedValues values = Json::from_cbor(plane.card(rank)).at("shared");
+    for (const auto& [name, value] : values)
+      ranksByNameAndValue[name][value.empty() ? "no value" : value].push_back(rank);
+  }
+  std::vector<std::string> sentences;
+  for (const auto& [name, ranksByValue] : ranksByNameAndValue) {
+    if (ranksByValue.size() == 1) continue;
+    std::vector<std::string> camps;
+    for (const auto& [value, ranks] : ranksByValue) camps.push_back(fmt::format("{} {}", ranksHave(ranks), value));
+    sentences.push_back(fmt::format("All ranks must have the same {}, but {}.", name, fmt::join(camps, " and ")));
+  }
+  if (sentences.empty()) return {ncclInvalidUsage, "The ranks know different settings. Give them one build of Tutti."};
+  return {ncclInvalidUsage, fmt::to_string(fmt::join(sentences, " "))};
+}
+
+}  // namespace
+
+Bytes makeCard(const Device& device, ChannelBounds channelBounds, const Settings& settings) {
+  const Backend backend = device.info().backend;
+  SharedValues shared = settings.jobValues();
+  shared["version of Tutti"] = TUTTI_VERSION;
+  shared["back end (TUTTI_BACKEND)"] = nameOf(backend);
+  Bytes card;
+  Json::to_cbor(
+      {{"shared", shared}, {"site", Site::here(device, settings)}, {"channels", channelBounds}}, card);
+  return card;
+}
+
+Roster::Roster(const ControlPlane& plane) : channelBounds{kMaxChannels, kMaxChannels} {
+  const Json shared = Json::from_cbor(plane.card(0)).at("shared");
+  std::map<std::string, size_t> nodeOfHost;
+  for (int rank = 0; rank < plane.size(); ++rank) {
+    const Json card = Json::from_cbor(plane.card(rank));
+    if (card.at("shared") != shared) throw disagreement(plane);
+    sites.push_back(card.at("site"));
+    const ChannelBounds bounds = card.at("channels");
+    channelBounds = {std::min(channelBounds.least, bounds.least), std::min(channelBounds.most, bounds.most)};
+    const size_t node = nodeOfHost.try_emplace(sites.back().hostId, nodes.size()).first->second;
+    nodes.resize(nodeOfHost.size());
+    nodes[node].push_back(rank);
+  }
+}
+
+bool Roster::mayNeedNetwork() const {
+  return nodes.size() > 1 ||
+         (sites.size() > 1 && std::ranges::any_of(sites, [&](const Site& site) { return !site.allowsShm(sites[0]); }));
+}
+
+int Roster::channelsThatFit() const {
+  int channels = kMaxChannels;
+  std::map<std::string, int> sharers;
+  for (const Site& site : sites) {
+    if (site.device.backend != Backend::cuda) continue;
+    channels = std::min(channels, site.device.multiprocessors / ++sharers[site.device.uuid]);
+    if (channels == 0) {
+      throw Error(ncclInvalidUsage, fmt::format("More ranks share GPU {} of {} than its {} multiprocessors can hold.",
+                                                site.device.ordinal, site.hostName, site.device.multiprocessors));
+    }
+  }
+  return channels;
+}
+
+}  // namespace tutti

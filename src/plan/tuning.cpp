@@ -1,0 +1,147 @@
+#include "plan/tuning.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+
+namespace tutti {
+namespace {
+
+constexpr char kTuningFormat[] = "tutti-tuning";
+constexpr int kTuningVersion = 1;
+constexpr size_t kFingerprintLength = 16;
+constexpr size_t kMostTuningBytes = 16 << 20;
+
+template <class... Args>
+void demand(bool holds, fmt::format_string<Args...> flaw, Args&&... args) {
+  if (!holds) throw std::invalid_argument(fmt::format(flaw, std::forward<Args>(args)...));
+}
+
+Tuning::Table tuningTableOf(const nlohmann::json& rows, const std::string& collective) {
+  demand(rows.is_array(), "{} is not a list of sizes", collective);
+  Tuning::Table table;
+  for (const nlohmann::json& row : rows) {
+    demand(row.at("block_bytes").is_number_unsigned(), "a block_bytes of {} is not a whole number", collective);
+    const size_t bytes = row.at("block_bytes");
+    demand(!table.contains(bytes), "{} has {} bytes twice", collective, bytes);
+    auto& times = table[bytes];
+    for (const auto& [name, time] : row.at("time_us").get<std::map<std::string, double>>()) {
+      const std::optional<Tuning::Way> way = wayNamed(name);
+      demand(way.has_value(), "{:?} is not an algorithm and a protocol", name);
+      demand(time > 0, "the time of {} for {} of {} bytes is not above 0", name, collective, bytes);
+      // Any other would be written back as zero or infinity.
+      demand(time > 1e-6 && time < 1e15, "the time of {} for {} of {} bytes cannot be true", name, collective, bytes);
+      if (way) times[*way] = time;
+    }
+  }
+  return table;
+}
+
+void parseTuning(const std::string& text, Tuning& tuning) {
+  const auto document = nlohmann::json::parse(text);
+  demand(document.contains("format") && document["format"] == kTuningFormat, "its \"format\" is not \"{}\"",
+         kTuningFormat);
+  demand(document.at("version") == kTuningVersion, "this Tutti reads only version {}", kTuningVersion);
+  tuning.devices = document.at("devices").get<std::set<std::string>>();
+  demand(document.at("jobs").is_object(), "\"jobs\" is not an object");
+  for (const auto& [job, tables] : document["jobs"].items()) {
+    demand(tables.is_object(), "the job {:?} is not an object", job);
+    for (const auto& [name, rows] : tables.items()) {
+      const std::optional<Collective> collective = collectiveNamed(name);
+      // A table for Send or Recv could make the two ends of a transfer choose different protocols.
+      demand(collective && (!info(*collective).pairwise || collective == Collective::allToAll),
+             "{:?} is not a collective that has a choice of algorithm", name);
+      if (collective) tuning.jobs[job][*collective] = tuningTableOf(rows, name);
+    }
+  }
+}
+
+}  // namespace
+
+Tuning Tuning::read(const std::string& path) {
+  Tuning tuning{path};
+  if (path.empty()) return tuning;
+  try {
+    parseTuning(readFile(path, kMostTuningBytes), tuning);
+  } catch (const std::exception& error) {
+    throw Error(ncclInvalidUsage, fmt::format("{} cannot serve as a tuning file: {:.300}. `tutti tune` writes one.",
+                                              path, asClause(error.what())));
+  }
+  return tuning;
+}
+
+std::string Tuning::toJson() const {
+  using Ordered = nlohmann::ordered_json;
+  Ordered document = {
+      {"format", kTuningFormat}, {"version", kTuningVersion}, {"devices", devices}, {"jobs", Ordered::object()}};
+  for (const auto& [job, tables] : jobs) {
+    for (const auto& [collective, table] : tables) {
+      for (const auto& [bytes, times] : table) {
+        Ordered named = Ordered::object();
+        for (const auto& [way, time] : times) named[nameOf(way)] = std::ceil(time * 1000 - 1e-6) / 1000;
+        document["jobs"][job][info(collective).name].push_back({{"block_bytes", bytes}, {"time_us", named}});
+      }
+    }
+  }
+  return document.dump(1, ' ', false, Ordered::error_handler_t::replace) + "\n";
+}
+
+std::string Tuning::fingerprint() const {
+  std::string text;
+  for (const auto& [job, tables] : jobs) {
+    for (const auto& [collective, table] : tables) {
+      for (const auto& [bytes, times] : table) {
+        text += fmt::format("{} {} {}", job, info(collective).name, bytes);
+        for (const auto& [way, time] : times) text += fmt::format("{} {}", nameOf(way), time);
+      }
+    }
+  }
+  return fmt::format("{:0{}x}", std::hash<std::string>()(text), kFingerprintLength);
+}
+
+void Tuning::requireDevice(const std::string& model) const {
+  if (path.empty() || devices.contains(model)) return;
+  throw Error(ncclInvalidUsage, fmt::format("The tuning file {} is from other hardware: it was measured on {:?}, and "
+                                            "this is {:?}. Write another with `tutti tune` here.",
+                                            path, fmt::to_string(fmt::join(devices, ", ")), model));
+}
+
+void takeOneTuning(std::vector<std::string>& texts) {
+  const std::string first = texts[0].substr(0, kFingerprintLength);
+  for (size_t rank = 0; rank < texts.size(); ++rank) {
+    if (!texts[rank].starts_with(first)) {
+      throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
+                                                "but ranks 0 and {} differ.",
+                                                rank));
+    }
+    texts[rank].erase(0, kFingerprintLength);
+  }
+}
+
+std::string nameOf(Tuning::Way way) { return fmt::format("{} {}", wordOf(way.first), nameOf(way.second)); }
+
+std::optional<Tuning::Way> wayNamed(std::string_view name) {
+  for (const Algorithm algorithm : kAlgorithms) {
+    for (const Protocol protocol : kProtocols) {
+      if (name == nameOf(Tuning::Way{algorithm, protocol})) return Tuning::Way{algorithm, protocol};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<double> interpolate(const Tuning::Table& table, Tuning::Way way, size_t blockBytes) {
+  const auto above = table.lower_bound(blockBytes);
+  if (above == table.end() || !above->second.contains(way)) return std::nullopt;
+  if (above->first == blockBytes) return above->second.at(way);
+  if (above == table.begin() || !std::prev(above)->second.contains(way)) return std::nullopt;
+  const auto& [lowBytes, lowTimes] = *std::prev(above);
+  const double share = static_cast<double>(blockBytes - lowBytes) / static_cast<double>(above->first - lowBytes);
+  return std::lerp(lowTimes.at(way), above->second.at(way), share);
+}
+
+}  // namespace tutti

@@ -1,0 +1,45 @@
+// The file that `tutti tune` writes and TUTTI_TUNING_FILE names: measured times, which replace the cost model's.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "algo/registry.h"
+
+namespace tutti {
+
+// tests/tools/sample_tuning.json shows the format and holds it still.
+struct Tuning {
+  using Way = std::pair<Algorithm, Protocol>;
+  // The microseconds of each way, by the bytes of a block.
+  using Table = std::map<size_t, std::map<Way, double>>;
+  using Tables = std::map<Collective, Table>;
+
+  std::string path;                    // Empty if there is no file.
+  std::set<std::string> devices;       // The models that it was measured on.
+  std::map<std::string, Tables> jobs;  // By JobMap::describe.
+
+  // Throws if the file is damaged. An empty path gives no measurements.
+  static Tuning read(const std::string& path);
+  std::string toJson() const;
+  // Equal for equal times, whatever the path. All have one length.
+  std::string fingerprint() const;
+  // Throws if it was measured on other hardware.
+  void requireDevice(const std::string& model) const;
+};
+
+// Takes each rank's fingerprint off the front of its text, and throws unless they are all equal.
+void takeOneTuning(std::vector<std::string>& texts);
+
+// Such as "TwoShot Simple".
+std::string nameOf(Tuning::Way way);
+std::optional<Tuning::Way> wayNamed(std::string_view name);
+
+// Between two sizes the time is taken to be linear, as a latency and a bandwidth make it. Nothing outside the measured
+// sizes, or if a neighbouring size lacks the way.
+std::optional<double> interpolate(const Tuning::Table& table, Tuning::Way way, size_t blockBytes);
+
+}  // namespace tutti

@@ -1,0 +1,172 @@
+#include "topo/node_topology.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/log.h"
+#include "topo/discovery.h"
+#include "topo/graph_file.h"
+#include "topo/search.h"
+#include "topo/study.h"
+#include "topo/topology_file.h"
+
+namespace tutti::topo {
+namespace {
+
+// Where NVIDIA's daemon describes a virtual machine.
+constexpr const char* kDefaultTopologyFile = "/var/run/nvidia-topologyd/virtualTopology.xml";
+
+constexpr double kNominalSpeed = 24;
+
+// As in NCCL, a file that is not there is no error: one environment often serves several kinds of machine.
+bool canUse(const std::string& path, const char* variable) {
+  if (path.empty()) return false;
+  if (access(path.c_str(), R_OK) == 0) return true;
+  logWarning(fmt::format("{}, so {} is ignored.", systemError("read " + path).what(), variable));
+  return false;
+}
+
+NodeSurvey trivialSurvey(const SurveyRequest& request) {
+  const NodeSurvey::Reach local{PathType::loc, kNominalSpeed, request.options.levels.p2p != PathType::loc};
+  NodeSurvey::Rank rank{.peers = std::vector(request.ranks.size(), local),
+                        .nics = std::vector(request.nics.size(), NodeSurvey::Reach{PathType::phb, kNominalSpeed}),
+                        .nearestNics = std::vector<int>(request.nics.size())};
+  std::iota(rank.nearestNics.begin(), rank.nearestNics.end(), 0);
+  const int nic = request.multiNode && !request.nics.empty() ? 0 : kNone;
+  Channel channel{nic, std::vector<int>(request.ranks.size()), nic};
+  std::iota(channel.order.begin(), channel.order.end(), 0);
+  return {.trivial = true,
+          .nics = request.nics,
+          .ranks = std::vector(request.ranks.size(), rank),
+          .ring = {Shape::ring, {channel}, kNominalSpeed, kNominalSpeed},
+          .tree = {Shape::tree, {channel}, kNominalSpeed, kNominalSpeed}};
+}
+
+// A node with just the job's devices, and the GPU of each rank.
+struct Seating {
+  Node node;
+  std::vector<int> gpuOf;
+};
+
+Seating seatStandIns(const SurveyRequest& request) {
+  if (!canUse(request.options.topologyFile, "NCCL_TOPO_FILE")) return {};
+  Seating seating{usablePart(readTopologyFile(request.options.topologyFile))};
+  std::vector<Gpu>& gpus = seating.node.gpus;
+  gpus.resize(std::min(gpus.size(), request.ranks.size()));
+  for (size_t rank = 0; !gpus.empty() && rank < request.ranks.size(); ++rank)
+    seating.gpuOf.push_back(rank % gpus.size());
+  return seating;
+}
+
+Seating seatOnMachine(const SurveyRequest& request, const std::vector<BusId>& busIds) {
+  if (busIds.size() > kMaxGpus)
+    throw Error(ncclInvalidUsage, fmt::format("A node may have at most {} GPUs.", kMaxGpus));
+  Seating seating{loadMachine(request.options)};
+  keepGpus(seating.node, busIds);
+  if (request.nics.empty()) {
+    std::erase_if(seating.node.nics, [](const Nic& nic) { return nic.idle; });
+  } else {
+    keepNics(seating.node, request.nics);
+  }
+  for (const BusId id : request.ranks) seating.gpuOf.push_back(seating.node.findGpu(id));
+  return seating;
+}
+
+NodeSurvey::Rank describeRank(const Seating& seating, const Paths& paths, int gpu) {
+  const auto reachOf = [](const Path& path) {
+    return NodeSurvey::Reach{path.shortest.type, path.used.bandwidth, path.direct};
+  };
+  const Gpu& device = seating.node.gpus[gpu];
+  const Cpu& cpu = seating.node.cpus[seating.node.cpuOf(device)];
+  NodeSurvey::Rank rank{
+      .gpu = device.dev, .sm = device.sm, .numa = cpu.numa, .cores = cpu.cores, .nearestNics = paths.nearestNics(gpu)};
+  for (const int peer : seating.gpuOf) rank.peers.push_back(reachOf(paths.gpuToGpu[gpu][peer]));
+  for (const Path& path : paths.gpuToNic[gpu]) rank.nics.push_back(reachOf(path));
+  return rank;
+}
+
+Graph inRanks(Graph graph, const std::vector<int>& gpuOf) {
+  for (Channel& channel : graph.channels) {
+    std::vector<int> ranks;
+    for (const int gpu : channel.order) {
+      for (int rank = 0; rank < std::ssize(gpuOf); ++rank) {
+        if (gpuOf[rank] == gpu) ranks.push_back(rank);
+      }
+    }
+    channel.order = std::move(ranks);
+  }
+  return graph;
+}
+
+NodeSurvey describe(const Seating& seating, const Paths& paths, const Graphs& graphs) {
+  NodeSurvey survey{.ring = inRanks(graphs.ring, seating.gpuOf), .tree = inRanks(graphs.tree, seating.gpuOf)};
+  for (const Nic& nic : seating.node.nics) survey.nics.push_back(labelOf(seating.node, nic));
+  for (const int gpu : seating.gpuOf) survey.ranks.push_back(describeRank(seating, paths, gpu));
+  return survey;
+}
+
+void addXml(NodeSurvey& survey, Seating seating, const Graphs& graphs) {
+  for (Gpu& gpu : seating.node.gpus) gpu.rank = kNone;
+  for (int rank = std::ssize(seating.gpuOf) - 1; rank >= 0; --rank) seating.node.gpus[seating.gpuOf[rank]].rank = rank;
+  seating.node.dropUnusedBranches();
+  survey.topologyXml = toNcclXml(seating.node);
+  survey.graphXml = toGraphXml(graphs, seating.node);
+}
+
+}  // namespace
+
+Node loadMachine(const SurveyOptions& options) {
+  const bool named = canUse(options.topologyFile, "NCCL_TOPO_FILE");
+  if (!named && access(kDefaultTopologyFile, R_OK) != 0) return thisMachine();
+  return complete(readTopologyFile(named ? options.topologyFile : kDefaultTopologyFile), thisMachine());
+}
+
+Node usablePart(Node node) {
+  std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
+  std::erase_if(node.nics, [](const Nic& nic) { return nic.idle; });
+  return node;
+}
+
+Graphs findGraphs(const Node& node, const Paths& paths, bool multiNode, const SurveyOptions& options) {
+  const bool given = canUse(options.graphFile, "NCCL_GRAPH_FILE");
+  return searchGraphs(paths, multiNode, options.search,
+                      given ? readGraphFile(options.graphFile, node, multiNode) : Graphs());
+}
+
+std::string labelOf(const Node& node, const Nic& nic) {
+  return std::ranges::count(node.nics, nic.name, &Nic::name) > 1 ? fmt::format("{}:{}", nic.name, nic.port) : nic.name;
+}
+
+NodeSurvey surveyNode(const SurveyRequest& request) {
+  const SurveyOptions& options = request.options;
+  std::vector<BusId> busIds;
+  for (const BusId id : request.ranks) {
+    if (id != kHostRank && std::ranges::count(busIds, id) == 0) busIds.push_back(id);
+  }
+  const bool onHost = busIds.empty();
+  const bool loneGpu = busIds.size() == 1 && !request.multiNode;
+  if (loneGpu && !options.wantsXml && options.topologyFile.empty() && options.graphFile.empty()) {
+    return trivialSurvey(request);
+  }
+
+  const Seating seating = onHost ? seatStandIns(request) : seatOnMachine(request, busIds);
+  if (seating.gpuOf.empty()) {
+    NodeSurvey survey = trivialSurvey(request);
+    if (options.wantsXml) addXml(survey, {usablePart(thisMachine())}, {});
+    return survey;
+  }
+  const Paths paths(seating.node, options.levels);
+  const Graphs graphs = findGraphs(seating.node, paths, request.multiNode, options);
+  // Asking for a dump must not change how a job runs.
+  NodeSurvey survey = loneGpu ? trivialSurvey(request) : describe(seating, paths, graphs);
+  survey.standIns = onHost;
+  if (!onHost && !request.nics.empty()) survey.nics = request.nics;
+  if (options.wantsXml) addXml(survey, seating, graphs);
+  return survey;
+}
+
+int countGpus(const std::string& topologyFile) { return static_cast<int>(readTopologyFile(topologyFile).gpus.size()); }
+
+}  // namespace tutti::topo

@@ -1,0 +1,38 @@
+#include "trace/profiler_range.h"
+
+#if TUTTI_WITH_CUDA
+#include <nvtx3/nvToolsExt.h>
+
+#include <string_view>
+
+namespace tutti {
+namespace {
+
+// Null if no profiler is listening.
+nvtxDomainHandle_t domain() {
+  static auto* const handle = nvtxDomainCreateA("Tutti");
+  return handle;
+}
+
+}  // namespace
+
+ProfilerRange::ProfilerRange(const char* function) noexcept {
+  // That one is called in loops, which would bury the rest.
+  if (domain() == nullptr || std::string_view(function) == "pncclCommGetAsyncError") return;
+  isOpen_ = true;
+  nvtxEventAttributes_t range{.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE};
+  range.messageType = NVTX_MESSAGE_TYPE_ASCII;
+  // The function is pncclX, and the program called ncclX.
+  range.message.ascii = function[0] == 'p' ? function + 1 : function;
+  nvtxDomainRangePushEx(domain(), &range);
+}
+
+ProfilerRange::~ProfilerRange() {
+  if (isOpen_) nvtxDomainRangePop(domain());
+}
+
+}  // namespace tutti
+#else
+tutti::ProfilerRange::ProfilerRange(const char* /*function*/) noexcept {}
+tutti::ProfilerRange::~ProfilerRange() = default;
+#endif

@@ -1,0 +1,125 @@
+#include "transport/net/ib/discovery.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/process.h"
+#include "transport/net/ib/port_list.h"
+
+namespace tutti::ib {
+namespace {
+
+constexpr size_t kMaxNics = 32;
+
+// Whoever writes the whole name of one card seldom means the cards whose names begin with it.
+void logAccidents(const PortList& list, const std::vector<Nic>& all) {
+  for (const PortList::Entry& entry : list.entries) {
+    if (std::ranges::none_of(all, [&](const Nic& nic) { return nic.card->name() == entry.name; })) continue;
+    for (const Nic& nic : all) {
+      if (!list.matches(entry, nic.card->name(), nic.port) || list.spellsOut(nic.card->name())) continue;
+      logIb("{} in NCCL_IB_HCA is a prefix, so it also {} {}. Begin the list with {} to match whole names.", entry.name,
+            list.excludes ? "excludes" : "selects", nic.name(), list.excludes ? "^=" : "=");
+    }
+  }
+}
+
+struct Survey {
+  std::string describe() const {
+    std::string list;
+    for (const Nic& nic : ports) {
+      list += fmt::format("{}{} ({})", list.empty() ? "" : ", ", nic.name(), stateOf(nic.attributes));
+    }
+    return fmt::format("It has: {}.{}", list.empty() ? "no port" : list, troubles);
+  }
+
+  std::vector<Nic> ports;
+  std::string troubles;  // A sentence for each device that cannot be used at all.
+};
+
+// The kernel may have devices that libibverbs does not show, which is the usual state of a container.
+void requireNoHiddenDevice() {
+  std::error_code ignored;
+  const std::filesystem::directory_iterator first("/sys/class/infiniband", ignored);
+  if (first == end(first)) return;
+  const std::string& unusable = verbs().whyUnusable;
+  throw Error(ncclSystemError,
+              fmt::format("{} has the RDMA device {}, but {}. Install libibverbs1 and ibverbs-providers (rdma-core 32 "
+                          "or later), and give a container /dev/infiniband.",
+                          shortHostName(), first->path().filename().string(),
+                          unusable.empty() ? "libibverbs lists none" : unusable));
+}
+
+void addPorts(Survey& survey, ibv_device* device) {
+  if (device->transport_type != IBV_TRANSPORT_IB) {
+    throw Error(ncclSystemError, fmt::format("{} is neither InfiniBand nor RoCE.", device->name));
+  }
+  const auto card = std::make_shared<Card>(device);
+  for (int port = 1, count = card->portCount(); port <= count; ++port) {
+    survey.ports.push_back({card, static_cast<uint8_t>(port), card->queryPort(port)});
+  }
+}
+
+std::optional<Survey> surveyDevices() {
+  int count = 0;
+  const Owned<ibv_device*> devices(verbs().whyUnusable.empty() ? verbs().getDeviceList(&count) : nullptr);
+  if (!devices || count == 0) {
+    requireNoHiddenDevice();
+    return std::nullopt;
+  }
+  Survey survey;
+  for (ibv_device* device : std::span(devices.get(), count)) {
+    try {
+      addPorts(survey, device);
+    } catch (const Error& error) {
+      logIb("{}", error.what());
+      survey.troubles += fmt::format(" {}", error.what());
+    }
+  }
+  return survey;
+}
+
+}  // namespace
+
+std::vector<Nic> findNics(const std::string& hcaList) {
+  const std::optional<Survey> survey = surveyDevices();
+  if (!survey) return {};
+  const PortList list(hcaList);
+  logAccidents(list, survey->ports);
+
+  std::vector<Nic> nics = survey->ports;
+  std::erase_if(nics, [&](const Nic& nic) { return !list.selects(nic.card->name(), nic.port); });
+  if (nics.empty() && !survey->ports.empty()) {
+    throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_HCA={} matches no RDMA port on {}. {} Name one of those, or "
+                                              "unset the variable.",
+                                              hcaList, shortHostName(), survey->describe()));
+  }
+
+  const auto isIdle = [](const Nic& nic) { return nic.attributes.state != IBV_PORT_ACTIVE; };
+  const char* remedy = "Check the cable, and the subnet manager (InfiniBand) or that the interface is up (RoCE).";
+  if (std::ranges::all_of(nics, isIdle)) {
+    throw Error(ncclSystemError, fmt::format("No RDMA port{} is active on {}. {} {}",
+                                             hcaList.empty() ? "" : " of NCCL_IB_HCA=" + hcaList, shortHostName(),
+                                             survey->describe(), remedy));
+  }
+  for (const Nic& nic : nics) {
+    if (!isIdle(nic)) continue;
+    const std::string news = fmt::format("{} is {}, so it is left out.", nic.name(), stateOf(nic.attributes));
+    list.spellsOut(nic.card->name()) ? logWarning(fmt::format("NET/IB : {} {}", news, remedy)) : logIb("{}", news);
+  }
+  std::erase_if(nics, isIdle);
+  nics.resize(std::min(nics.size(), kMaxNics));
+  return nics;
+}
+
+void configure(Nic& nic, const Options& options) {
+  const std::string port = fmt::format("{} on {}", nic.name(), shortHostName());
+  const GidTable table = nic.card->queryGids(nic.port);
+  nic.gid = nic.isRoce() ? chooseRoceGid(table, options.gid, port) : chooseInfinibandGid(table, port);
+  if (options.pkeyIndex >= nic.attributes.pkey_tbl_len) {
+    throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_PKEY={} is beyond the table of {}, whose last entry is {}. Give "
+                                              "the index of the partition key, not the key itself.",
+                                              options.pkeyIndex, port, nic.attributes.pkey_tbl_len - 1));
+  }
+}
+
+}  // namespace tutti::ib

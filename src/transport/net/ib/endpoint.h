@@ -1,0 +1,81 @@
+// What both ends of a connection have: queue pairs to the peer, one completion queue, and the first failure.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "transport/net/ib/queue_pair.h"
+#include "transport/net/network.h"
+
+namespace tutti::ib {
+
+// Nothing that moves data throws here. A failure is kept, so that what completed before it can be reported first.
+class Endpoint : public Connection {
+ public:
+  // `nic` and `options` outlive it.
+  Endpoint(const Nic& nic, const Options& options, std::string peerName, std::shared_ptr<ibv_mr> slots, bool loopback);
+
+  std::string handle() const final;
+  void connect(const std::string& peerHandle, const std::stop_token& stop) final;
+  void finish(const std::stop_token& /*stop*/) final {}
+
+  // Those that lead to the peer.
+  const std::vector<QueuePair>& queuePairs() const { return pairs_; }
+
+ protected:
+  // A message goes as one piece on the next queue pair in turn, or as a piece on each of them.
+  int piecesPerMessage() const { return options_.splitsData ? options_.queuePairs : 1; }
+  const QueuePair& pairFor(uint64_t message, int piece) const { return pairs_[(message + piece) % pairs_.size()]; }
+  const std::optional<QueuePair>& loopback() const { return loopback_; }
+
+  const ibv_mr& slots() const { return *slots_; }
+  ibv_sge inSlots(std::span<std::byte> memory) const;
+
+  // A page of registered host memory for the connection's own small messages.
+  std::byte* notes() const { return notes_.data(); }
+  ibv_sge inNotes(size_t offset, uint32_t bytes) const;
+
+  void postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local);
+  void postReceive(const QueuePair& pair, ibv_sge local = {});
+
+  // Empties the completion queue into onCompletion, which sees only successes.
+  void collect();
+  virtual void onCompletion(const ibv_wc& completion) = 0;
+
+  // `what` continues "The connection between <port> and <peer> failed: ".
+  void fail(ncclResult_t code, const std::string& what);
+  bool hasFailed() const { return failure_.has_value(); }
+  bool hasLoopbackFailed() const { return loopbackFailed_; }
+  void throwIfFailed() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void failByRefusal(const QueuePair& pair, int number);
+  void noteFailureOf(uint32_t pairNumber) { loopbackFailed_ |= loopback_ && loopback_->number() == pairNumber; }
+  void failByStatus(const ibv_wc& completion);
+  void checkDeadline();
+  std::string explainSilence() const;
+
+  const Nic& nic_;
+  const Options& options_;
+  std::string peerName_;
+  PortAddress peer_{};
+
+  // In this order, so that the queue pairs have stopped before anything that they use goes.
+  std::shared_ptr<ibv_mr> slots_;
+  Mapping notes_;
+  Owned<ibv_mr> notesRegion_;
+  Owned<ibv_cq> completions_;
+  std::vector<QueuePair> pairs_;
+  std::optional<QueuePair> loopback_;
+
+  int unacknowledged_ = 0;
+  std::optional<Clock::time_point> silentSince_;
+  std::optional<Error> failure_;
+  bool loopbackFailed_ = false;
+};
+
+}  // namespace tutti::ib

@@ -1,0 +1,48 @@
+// What CUDA can tell of a GPU's part in GPUDirect RDMA.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include "base/arithmetic.h"
+#include "device/cuda.h"
+#include "transport/net/ib/gpu_direct.h"
+
+namespace tutti::ib {
+namespace {
+
+constexpr int kHopper = 9;
+
+int attributeOf(int ordinal, cudaDeviceAttr which) {
+  int value = 0;
+  checkCuda(cudaDeviceGetAttribute(&value, which, ordinal), "read a GPU's properties");
+  return value;
+}
+
+FileDescriptor exportDmaBuf(int ordinal, std::span<std::byte> memory) {
+  static const auto exportRange = reinterpret_cast<decltype(&cuMemGetHandleForAddressRange)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetHandleForAddressRange"));
+  if (exportRange == nullptr) throw Error(ncclSystemError, "The CUDA driver is too old to export a DMA-BUF.");
+
+  const SetupScope scope(ordinal);
+  // The driver needs a current context, which a thread that has not used CUDA lacks even on its default device.
+  checkCuda(cudaSetDevice(ordinal), "select the communicator's CUDA device");
+  int file = -1;
+  const CUresult status = exportRange(&file, reinterpret_cast<CUdeviceptr>(memory.data()),
+                                      roundUp(memory.size(), getpagesize()), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+  if (status == CUDA_SUCCESS) return FileDescriptor(file);
+  throw Error(ncclUnhandledCudaError,
+              fmt::format("The driver exports no DMA-BUF of GPU {} (CUDA error {}).", ordinal, int{status}));
+}
+
+}  // namespace
+
+Gpu describeGpu(int ordinal) {
+  const int generation = attributeOf(ordinal, cudaDevAttrComputeCapabilityMajor);
+  const int ordering = attributeOf(ordinal, cudaDevAttrGPUDirectRDMAWritesOrdering);
+  // On a coherent host, such as Grace, the data and the word that announces it may reach the GPU by different paths.
+  const bool coherent = attributeOf(ordinal, cudaDevAttrPageableMemoryAccessUsesHostPageTables) != 0;
+  return {.generation = generation,
+          .ordersWrites = generation >= kHopper && ordering >= cudaGPUDirectRDMAWritesOrderingOwner && !coherent,
+          .exportDmaBuf = [ordinal](std::span<std::byte> memory) { return exportDmaBuf(ordinal, memory); }};
+}
+
+}  // namespace tutti::ib

@@ -1,0 +1,76 @@
+#include "transport/net/ib/gpu_direct.h"
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+namespace tutti::ib {
+namespace {
+
+constexpr int kAmpere = 8;
+constexpr size_t kTrialBytes = 64 * kKiB;
+
+// LOC allows no path at all. For the other levels, each link's route says whether its NIC is near enough.
+bool isWithinLevel(const std::string& level) { return !equalsIgnoringCase(level, "LOC") && parseInteger(level) != 0; }
+
+// The setting that rules GPUDirect RDMA out, if one does.
+std::string findVeto(const Settings& settings) {
+  if (!settings.enabled("NCCL_IB_CUDA_SUPPORT")) return "NCCL_IB_CUDA_SUPPORT=0";
+  const std::string level = settings.text("NCCL_NET_GDR_LEVEL");
+  return isWithinLevel(level) ? "" : "NCCL_NET_GDR_LEVEL=" + level;
+}
+
+}  // namespace
+
+GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const std::vector<Nic>& nics,
+                     const Settings& settings, const Options& options)
+    : access_(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
+      flushes_(settings.enabled("NCCL_NET_FORCE_FLUSH") || (gpu && !gpu->ordersWrites)) {
+  // Writes to the slots may pass one another, since only their completion, which passes none, announces them.
+  if (options.relaxesOrdering) access_ |= IBV_ACCESS_RELAXED_ORDERING;
+  if (!gpu) return;
+  if (const std::string veto = findVeto(settings); !veto.empty()) {
+    logIb("GPUDirect RDMA is off, so data is staged in host memory: {} forbids it.", veto);
+    return;
+  }
+  if (settings.enabled("NCCL_DMABUF_ENABLE")) exportDmaBuf_ = gpu->exportDmaBuf;
+
+  // Support depends on the GPU, its driver, the kernel and the card together, so the one sure test is to try.
+  const char* means = nullptr;
+  try {
+    const Memory trial = device.allocate(kTrialBytes);
+    for (const Nic& nic : nics) means = registerGpuMemory(*nic.card, {trial.get(), kTrialBytes}).means;
+  } catch (const Error& error) {
+    logIb("GPUDirect RDMA is off, so data is staged in host memory. {}", error.what());
+    return;
+  }
+  receives_ = true;
+  const std::optional<int64_t> reads = settings.integer("NCCL_NET_GDR_READ");
+  sends_ = reads ? *reads != 0 : gpu->generation >= kAmpere;
+  logIb("GPUDirect RDMA is on, by {}, with {} flush after a receive.", means, flushes_ ? "a" : "no");
+  if (sends_) return;
+  logIb("Data to send is staged in host memory: {}.",
+        reads ? "NCCL_NET_GDR_READ=0 asks for that" : "before Ampere that is faster. NCCL_NET_GDR_READ=1 overrides it");
+}
+
+std::shared_ptr<ibv_mr> GpuDirect::registerSlots(Card& card, std::span<std::byte> slots, bool onGpu) const {
+  return card.shareRegistration(
+      slots, [&] { return onGpu ? registerGpuMemory(card, slots).region : card.registerMemory(slots, access_); });
+}
+
+GpuDirect::Registration GpuDirect::registerGpuMemory(const Card& card, std::span<std::byte> memory) const {
+  std::string dmaBufFailure = "NCCL_DMABUF_ENABLE=0 forbids it.";
+  try {
+    if (exportDmaBuf_) return {card.registerDmaBuf(memory, access_, exportDmaBuf_), "DMA-BUF"};
+  } catch (const Error& error) {
+    dmaBufFailure = error.what();
+  }
+  try {
+    return {card.registerMemory(memory, access_), "nvidia-peermem"};
+  } catch (const Error& error) {
+    throw Error(ncclSystemError, fmt::format("GPU memory cannot be registered. By DMA-BUF: {} By nvidia-peermem: {} "
+                                             "Use NVIDIA's open kernel modules, or run `modprobe nvidia-peermem`.",
+                                             dmaBufFailure, error.what()));
+  }
+}
+
+}  // namespace tutti::ib

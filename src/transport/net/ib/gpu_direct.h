@@ -1,0 +1,52 @@
+// Decides whether the NICs read and write GPU memory themselves (GPUDirect RDMA), and registers slots for them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "device/device.h"
+#include "transport/net/ib/hca.h"
+#include "transport/net/ib/options.h"
+
+namespace tutti::ib {
+
+// What matters here of a GPU.
+struct Gpu {
+  int generation;     // The major compute capability: 8 is Ampere and 9 is Hopper.
+  bool ordersWrites;  // Whether a kernel that is told of a completion always sees the data.
+  DmaBufExporter exportDmaBuf;
+};
+
+// Defined only in a build with CUDA.
+Gpu describeGpu(int ordinal);
+
+class GpuDirect {
+ public:
+  // Logs what it decides, and why. `gpu` is empty on the host back end.
+  GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const std::vector<Nic>& nics, const Settings& settings,
+            const Options& options);
+
+  bool reaches(bool sends) const { return sends ? sends_ : receives_; }
+
+  // Whether a receive into GPU memory must be followed by a read before it counts as complete.
+  bool flushes() const { return flushes_; }
+
+  // Slots of either kind, through the card's cache.
+  std::shared_ptr<ibv_mr> registerSlots(Card& card, std::span<std::byte> slots, bool onGpu) const;
+
+ private:
+  struct Registration {
+    Owned<ibv_mr> region;
+    const char* means;
+  };
+
+  Registration registerGpuMemory(const Card& card, std::span<std::byte> memory) const;
+
+  unsigned access_;
+  DmaBufExporter exportDmaBuf_;  // Empty if it is forbidden.
+  bool receives_ = false;
+  bool sends_ = false;
+  bool flushes_;
+};
+
+}  // namespace tutti::ib

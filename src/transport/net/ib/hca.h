@@ -1,0 +1,64 @@
+// One open RDMA device: its ports, the memory that is registered with it, and its events.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include "base/posix.h"
+#include "transport/net/ib/gid.h"
+#include "transport/net/ib/verbs.h"
+
+namespace tutti::ib {
+
+// Gives a DMA-BUF for some GPU memory, or throws.
+using DmaBufExporter = std::function<FileDescriptor(std::span<std::byte>)>;
+
+// "active", "down" and so on.
+const char* stateOf(const ibv_port_attr& port);
+
+class Card {
+ public:
+  explicit Card(ibv_device* device);
+
+  const std::string& name() const { return name_; }
+  ibv_context* context() const { return context_.get(); }
+  ibv_pd* domain() const { return domain_.get(); }
+
+  // Ports are numbered from 1.
+  int portCount() const;
+  ibv_port_attr queryPort(int port) const;
+  GidTable queryGids(int port) const;
+
+  // The first takes host memory, and GPU memory too where nvidia-peermem is loaded.
+  Owned<ibv_mr> registerMemory(std::span<std::byte> memory, unsigned access) const;
+  Owned<ibv_mr> registerDmaBuf(std::span<std::byte> memory, unsigned access, const DmaBufExporter& exporter) const;
+
+  // The cache of registrations: calls `make` only if nobody holds one of `memory`. An entry ends with its last
+  // holder, and so never outlives the memory to be mistaken for a later allocation at the same address.
+  std::shared_ptr<ibv_mr> shareRegistration(std::span<std::byte> memory, const std::function<Owned<ibv_mr>()>& make);
+
+  // The events since the last call, already acknowledged.
+  std::vector<ibv_async_event> takeEvents() const;
+
+ private:
+  std::string name_;
+  Owned<ibv_context> context_;
+  Owned<ibv_pd> domain_;
+  std::mutex mutex_;
+  std::map<std::pair<std::byte*, size_t>, std::weak_ptr<ibv_mr>> registrations_;
+};
+
+// One port that the network uses.
+struct Nic {
+  bool isRoce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
+  std::string name() const { return fmt::format("{}:{}", card->name(), port); }
+
+  std::shared_ptr<Card> card;
+  uint8_t port;
+  ibv_port_attr attributes;
+  ibv_gid_entry gid;
+};
+
+}  // namespace tutti::ib

@@ -1,0 +1,178 @@
+#include "transport/net/ib/ib_connection.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "transport/link.h"
+
+namespace tutti::ib {
+namespace {
+
+struct Offer {
+  uint64_t address;
+  uint32_t bytes;
+  uint32_t key;
+};
+
+// The notes hold a ring of offers, and then the byte that a flush reads into.
+constexpr size_t offerOffset(uint64_t message) { return message % kSlots * sizeof(Offer); }
+constexpr size_t kFlushOffset = kSlots * sizeof(Offer);
+
+// The posts that are not yet complete. Queue pairs keep no order among themselves, so their pieces are counted.
+class Posts {
+ public:
+  void add(std::span<std::byte> memory, int pieces) { ring_[posted_++ % kSlots] = {memory, pieces}; }
+
+  void finishPiece(uint64_t message) {
+    --ring_[message % kSlots].piecesLeft;
+    while (whole_ < posted_ && ring_[whole_ % kSlots].piecesLeft == 0) ++whole_;
+  }
+
+  std::span<std::byte> memoryOf(uint64_t message) const { return ring_[message % kSlots].memory; }
+  uint64_t posted() const { return posted_; }
+  uint64_t whole() const { return whole_; }
+
+ private:
+  struct Post {
+    std::span<std::byte> memory;
+    int piecesLeft;
+  };
+
+  std::array<Post, kSlots> ring_{};
+  uint64_t posted_ = 0;
+  uint64_t whole_ = 0;
+};
+
+class Sender final : public Endpoint {
+ public:
+  Sender(const Nic& nic, const Options& options, const std::string& peerName, std::shared_ptr<ibv_mr> region)
+      : Endpoint(nic, options, peerName, std::move(region), false) {
+    for (int message = 0; message < kSlots; ++message) awaitOffer(message);
+  }
+
+  void post(std::span<std::byte> memory) override {
+    posts_.add(memory, piecesPerMessage());
+    writeWhatHasRoom();
+  }
+
+  uint64_t poll() override {
+    collect();
+    writeWhatHasRoom();
+    if (posts_.whole() == reported_) throwIfFailed();
+    return reported_ = posts_.whole();
+  }
+
+ private:
+  void onCompletion(const ibv_wc& completion) override {
+    if (completion.opcode == IBV_WC_RECV) {
+      ++offers_;
+    } else {
+      posts_.finishPiece(completion.wr_id);  // The peer's card has acknowledged it.
+    }
+  }
+
+  void awaitOffer(uint64_t message) { postReceive(queuePairs().front(), inNotes(offerOffset(message), sizeof(Offer))); }
+
+  void writeWhatHasRoom() {
+    for (; written_ < std::min(posts_.posted(), offers_) && !hasFailed(); ++written_) {
+      Offer offer{};
+      std::memcpy(&offer, notes() + offerOffset(written_), sizeof offer);
+      // Before the write, since its arrival is what lets the receiver make that offer.
+      awaitOffer(written_ + kSlots);
+      write(written_, offer);
+    }
+  }
+
+  void write(uint64_t message, const Offer& offer) {
+    const std::span<std::byte> data = posts_.memoryOf(message);
+    if (data.size() > offer.bytes) {
+      return fail(ncclInternalError, fmt::format("a message of {} bytes met room for {}.", data.size(), offer.bytes));
+    }
+    // No cut falls within an LL128 line. A piece that is left with nothing still goes, for the receiver to count.
+    const size_t share = roundUp(divideUp(data.size(), piecesPerMessage()), kLl128LineBytes);
+    for (int piece = 0; piece < piecesPerMessage(); ++piece) {
+      const size_t start = std::min(piece * share, data.size());
+      const size_t bytes = std::min(share, data.size() - start);
+      ibv_send_wr request{.wr_id = message, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+      request.imm_data = htonl(static_cast<uint32_t>(message));
+      request.wr.rdma = {offer.address + (bytes > 0 ? start : 0), offer.key};
+      postSend(pairFor(message, piece), request, inSlots(data.subspan(start, bytes)));
+    }
+  }
+
+  Posts posts_;
+  uint64_t offers_ = 0;
+  uint64_t written_ = 0;
+  uint64_t reported_ = 0;
+};
+
+class Receiver final : public Endpoint {
+ public:
+  using Endpoint::Endpoint;
+
+  void post(std::span<std::byte> memory) override {
+    posts_.add(memory, piecesPerMessage());
+    offerRoom();
+  }
+
+  uint64_t poll() override {
+    collect();
+    offerRoom();
+    // The loopback does not need the peer, so what a sender wrote before it exited is still flushed and reported.
+    const bool flushDue = loopback() && !hasLoopbackFailed() && flushed_ < posts_.whole();
+    if (flushDue && !flushing_) flush();
+    const uint64_t complete = loopback() ? flushed_ : posts_.whole();
+    if (complete == reported_ && !flushDue) throwIfFailed();
+    return reported_ = complete;
+  }
+
+ private:
+  void onCompletion(const ibv_wc& completion) override {
+    if (completion.opcode == IBV_WC_SEND) {
+      ++offersAcknowledged_;
+    } else if (completion.opcode == IBV_WC_RDMA_READ) {
+      flushed_ = completion.wr_id;
+      flushing_ = false;
+    } else {
+      posts_.finishPiece(ntohl(completion.imm_data));
+    }
+  }
+
+  // A message can overtake the acknowledgement of its offer, which holds a place in the send queue until it comes.
+  void offerRoom() {
+    for (; offered_ < std::min(posts_.posted(), offersAcknowledged_ + kSlots) && !hasFailed(); ++offered_) {
+      for (int piece = 0; piece < piecesPerMessage(); ++piece) postReceive(pairFor(offered_, piece));
+      const ibv_sge room = inSlots(posts_.memoryOf(offered_));
+      const Offer offer{room.addr, room.length, slots().rkey};
+      std::memcpy(notes() + offerOffset(offered_), &offer, sizeof offer);
+      postSend(queuePairs().front(), {.opcode = IBV_WR_SEND}, inNotes(offerOffset(offered_), sizeof offer));
+    }
+  }
+
+  // One read covers every message that has arrived so far.
+  void flush() {
+    ibv_send_wr request{.wr_id = posts_.whole(), .opcode = IBV_WR_RDMA_READ};
+    request.wr.rdma = {inSlots(posts_.memoryOf(posts_.whole() - 1)).addr, slots().rkey};
+    postSend(*loopback(), request, inNotes(kFlushOffset, 1));
+    flushing_ = true;
+  }
+
+  Posts posts_;
+  uint64_t offered_ = 0;
+  uint64_t offersAcknowledged_ = 0;
+  uint64_t flushed_ = 0;
+  uint64_t reported_ = 0;
+  bool flushing_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Endpoint> openConnection(const Nic& nic, const Options& options, const ConnectionRequest& request,
+                                         std::shared_ptr<ibv_mr> slots, bool flushes) {
+  if (request.sends) return std::make_unique<Sender>(nic, options, request.peerName, std::move(slots));
+  return std::make_unique<Receiver>(nic, options, request.peerName, std::move(slots), flushes && request.slotsAreOnGpu);
+}
+
+}  // namespace tutti::ib

@@ -1,0 +1,43 @@
+// A reliable-connected queue pair, taken from reset to ready-to-send with the user's options.
+#pragma once
+
+#include "transport/net/ib/hca.h"
+#include "transport/net/ib/options.h"
+
+namespace tutti::ib {
+
+// What a queue pair must know of the port at its other end. It travels as plain bytes.
+struct PortAddress {
+  static PortAddress of(const Nic& nic);
+  std::string text() const;
+
+  ibv_gid gid;
+  uint16_t lid;
+  uint8_t mtu;
+  bool isRoce;
+  bool needsGlobalRoute;
+};
+
+// Holds up to kSlots requests in each direction. `nic` and `options` outlive it.
+class QueuePair {
+ public:
+  QueuePair(const Nic& nic, const Options& options, ibv_cq* completions);
+
+  ibv_qp* get() const { return pair_.get(); }
+  uint32_t number() const { return pair_->qp_num; }
+
+  // `peerName` is for messages.
+  void connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName);
+
+ private:
+  ibv_ah_attr routeTo(const PortAddress& peer) const;
+
+  const Nic& nic_;
+  const Options& options_;
+  Owned<ibv_qp> pair_;
+};
+
+// What to check when packets do not arrive.
+const char* adviceOnReaching(const Nic& nic);
+
+}  // namespace tutti::ib

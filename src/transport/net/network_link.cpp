@@ -1,0 +1,119 @@
+#include "transport/net/network_link.h"
+
+#include "base/log.h"
+#include "bootstrap/encoding.h"
+
+namespace tutti {
+
+class NetworkLinks::Link final : public PeerLink {
+ public:
+  Link(NetworkLinks& owner, const Bank& bank, bool pooled, const LinkKey& key, ChannelSet channels,
+       const LinkRoute& route, const std::string& peerName)
+      : owner_(owner), bank_(bank), pooled_(pooled), key_(key), channels_(channels) {
+    for (const int channel : channels.list()) {
+      // Ranks that stand in for a file's GPUs name its NICs, of which this machine may have fewer.
+      const int nic = route.nics[channels.indexOf(channel)] % owner.network_->nicCount();
+      auto connection = owner.network_->open({key.sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
+      const int fifo = pooled ? channel : channels.indexOf(channel);
+      const auto paused = owner.proxy_.pause();
+      strands_.push_back({std::move(connection), channel, nic, fifo, bank.fifos[fifo]->reserveRoute()});
+    }
+  }
+
+  std::string ticket() const override {
+    std::string handles;
+    for (size_t index = 0; index < strands_.size(); ++index)
+      handles += toEntry(static_cast<int>(index), strands_[index].connection->handle());
+    return handles;
+  }
+
+  void open(const std::string& peerTicket, const std::stop_token& stop) override {
+    const std::vector<std::string> handles = fromEntries(peerTicket, strands_.size());
+    for (size_t index = 0; index < strands_.size(); ++index) strands_[index].connection->connect(handles[index], stop);
+  }
+
+  void confirm(const std::stop_token& stop) override {
+    for (const Strand& strand : strands_) {
+      strand.connection->finish(stop);
+      const auto paused = owner_.proxy_.pause();
+      bank_.fifos[strand.fifo]->openRoute(strand.route, *strand.connection, strand.channel);
+    }
+  }
+
+  LinkEnd end(int channel, Protocol /*protocol*/) const override {
+    const Strand& strand = strands_[channels_.indexOf(channel)];
+    ProxyCounters& counters = reinterpret_cast<ProxyCounters*>(bank_.counters.get())[strand.fifo];
+    std::byte* const slots = bank_.slots.get() + owner_.supply_.formatOf(key_.traffic).fifoBytes() * strand.fifo;
+    return {slots,          &counters.fromProxy, &counters.fromExecutor, bank_.positions + strand.fifo,
+            counters.notes, strand.route};
+  }
+
+  void log(const std::string& ends) const override {
+    if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::net)) return;
+    for (const Strand& strand : strands_) {
+      writeInfo(fmt::format("Channel {:02}/{} : {} [{}] via NET/{}/{}{}{}", strand.channel, key_.connectionIndex(),
+                            ends, key_.sends ? "send" : "receive", owner_.network_->name(), strand.nic,
+                            bank_.hostSlots ? "" : "/GDRDMA", pooled_ ? "/Shared" : ""));
+    }
+  }
+
+ private:
+  // The link on one channel.
+  struct Strand {
+    std::unique_ptr<Connection> connection;
+    int channel;
+    int nic;
+    int fifo;
+    uint32_t route;
+  };
+
+  NetworkLinks& owner_;
+  const Bank& bank_;
+  bool pooled_;
+  LinkKey key_;
+  ChannelSet channels_;
+  std::vector<Strand> strands_;
+};
+
+NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, LinkSupply& supply, int channels, bool pools)
+    : supply_(supply), channels_(channels), pools_(pools), network_(std::move(network)), proxy_(*network_) {}
+
+std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkKey& key, ChannelSet channels, const LinkRoute& route,
+                                                 const std::string& peerName) {
+  const bool pooled = pools_ && key.isPairwise();
+  const Bank*& pool = poolBanks_[key.sends ? 1 : 0];
+  if (pooled && pool == nullptr) pool = &addBank(channels_, key, true, route.allowsGpuDirect);
+  const Bank& bank = pooled ? *pool : addBank(channels.size(), key, false, route.allowsGpuDirect);
+  return std::make_unique<Link>(*this, bank, pooled, key, channels, route, peerName);
+}
+
+const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkKey& key, bool pooled, bool allowsGpuDirect) {
+  const bool sends = key.sends;
+  const LinkFormat& format = supply_.formatOf(key.traffic);
+  const size_t fifoBytes = format.fifoBytes();
+  const size_t bytes = roundUp(channels * fifoBytes, kSlots * kSlotUnit);  // Whole pages, for the NIC.
+  Bank& bank = banks_.emplace_back();
+  if (!allowsGpuDirect && network_->reachesGpuMemory(sends)) {
+    logInfo(Subsystem::init,
+            "Data is staged in host memory, because the NIC is farther from the GPU than NCCL_NET_GDR_LEVEL allows");
+  }
+  if (!allowsGpuDirect || !network_->reachesGpuMemory(sends)) {
+    bank.hostSlots = allocateHostMemory(bytes);
+    supply_.placement.prefer(bank.hostSlots.get(), bytes);
+  }
+  bank.slots = bank.hostSlots ? supply_.device.pin(bank.hostSlots, bytes) : supply_.device.allocate(bytes);
+  bank.slotsForNetwork = {(bank.hostSlots ? bank.hostSlots : bank.slots).get(), bytes};
+  const Memory hostCounters = allocateHostMemory(channels * sizeof(ProxyCounters));
+  bank.counters = supply_.device.pin(hostCounters, channels * sizeof(ProxyCounters));
+  bank.positions = reinterpret_cast<uint64_t*>(supply_.arena.take(channels * sizeof(uint64_t)));
+  for (int channel = 0; channel < channels; ++channel) {
+    ProxyCounters& counters = reinterpret_cast<ProxyCounters*>(hostCounters.get())[channel];
+    bank.fifos.push_back(
+        &proxy_.add({counters, &bank.slotsForNetwork[channel * fifoBytes], format.slotStride(), sends, pooled}));
+  }
+  logInfo(Subsystem::alloc, "Network slots for {}: {} bytes{}", sends ? "sending" : "receiving", bytes,
+          pooled ? ", shared by all peers" : "");
+  return bank;
+}
+
+}  // namespace tutti

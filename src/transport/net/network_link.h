@@ -1,0 +1,49 @@
+// Links that cross a network: their FIFOs, their connections, and the proxy between the two.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+
+#include "transport/peer_link.h"
+#include "transport/net/proxy.h"
+
+namespace tutti {
+
+// One rank's use of one network. It must outlive the links that it makes.
+class NetworkLinks {
+ public:
+  // The FIFOs of one direction, one a channel.
+  struct Bank {
+    Memory hostSlots;  // Null if the slots are in GPU memory.
+    Memory slots;      // As the executor sees them.
+    Memory counters;   // Likewise.
+    std::span<std::byte> slotsForNetwork;
+    uint64_t* positions;
+    std::vector<ProxiedFifo*> fifos;
+  };
+
+  NetworkLinks(std::unique_ptr<Network> network, LinkSupply& supply, int channels, bool pools);
+
+  Proxy& proxy() { return proxy_; }
+  bool usesGpuDirect() const {
+    return std::ranges::any_of(banks_, [](const Bank& bank) { return !bank.hostSlots; });
+  }
+
+  std::unique_ptr<PeerLink> makeLink(const LinkKey& key, ChannelSet channels, const LinkRoute& route,
+                                     const std::string& peerName);
+
+ private:
+  class Link;
+
+  const Bank& addBank(int channels, const LinkKey& key, bool pooled, bool allowsGpuDirect);
+
+  LinkSupply& supply_;
+  int channels_;
+  bool pools_;
+  std::deque<Bank> banks_;
+  std::array<const Bank*, 2> poolBanks_{};  // For receiving and for sending.
+  std::unique_ptr<Network> network_;        // After the banks, so that it lets go of their memory before they do.
+  Proxy proxy_;
+};
+
+}  // namespace tutti

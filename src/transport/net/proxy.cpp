@@ -1,0 +1,108 @@
+#include "transport/net/proxy.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "trace/trace.h"
+
+namespace tutti {
+
+uint32_t ProxiedFifo::reserveRoute() {
+  routes_.emplace_back();
+  return static_cast<uint32_t>(routes_.size() - 1);
+}
+
+// Acquire: the network reads a slot after the note that says that it is full.
+Note ProxiedFifo::noteOf(uint64_t count) const {
+  return {std::atomic_ref(counters_.notes[count % kSlots]).load(std::memory_order_acquire)};
+}
+
+bool ProxiedFifo::progress(const TraceRings& trace) {
+  const uint64_t begin = Trace::now();
+  const uint64_t posted = posted_;
+  const uint64_t completed = completed_;
+  if (!progress()) return false;
+  trace.add(channel_, {begin, Trace::now(), 0, sends_ ? Activity::send : Activity::receive, 0,
+                       static_cast<uint16_t>(posted_ - posted), static_cast<uint16_t>(completed_ - completed)});
+  return true;
+}
+
+bool ProxiedFifo::ship() {
+  const uint64_t before = posted_;
+  for (Note note{}; (note = noteOf(posted_ + 1)).saysFilled(posted_ + 1);) post(note.route(), note.bytes());
+  const bool completed = collect();
+  return completed || posted_ != before;
+}
+
+bool ProxiedFifo::fetch() {
+  const Note want = noteOf(0);
+  if (want.route() >= routes_.size() || routes_[want.route()].connection == nullptr) return false;
+  const uint64_t wanted = want.wantedCount(completed_);
+  // Acquire: the network overwrites a slot after the executor has read it.
+  const uint64_t room = std::atomic_ref(counters_.fromExecutor).load(std::memory_order_acquire) + kSlots;
+  const uint64_t before = posted_;
+  Route& route = routes_[want.route()];
+  bool arrived = false;
+  if (!route.failure) {
+    try {
+      while (posted_ < (pooled_ ? std::min(room, wanted) : room)) post(want.route(), slotBytes_);
+      // A poll can be a system call, so a link that nobody is waiting on is left alone.
+      if (wanted > completed_ || posted_ != before) arrived = collect();
+    } catch (const Error& error) {
+      route.failure = error;
+    }
+  }
+  // A sender that has sent all that we will ever want is free to leave.
+  if (route.failure && wanted > completed_) throw Error(*route.failure);
+  return arrived || posted_ != before;
+}
+
+void ProxiedFifo::post(uint32_t route, uint32_t bytes) {
+  const size_t slot = (posted_ + 1) % kSlots;
+  routes_[route].connection->post({slots_ + slot * slotBytes_, bytes});
+  flights_[slot] = {route, ++routes_[route].posted};
+  ++posted_;
+}
+
+bool ProxiedFifo::collect() {
+  // Every route in flight is polled, and not only the oldest, so that a slow peer does not hold up the others' data.
+  const Route* polled = nullptr;
+  for (uint64_t count = completed_ + 1; count <= posted_; ++count) {
+    const Flight& flight = flights_[count % kSlots];
+    Route& route = routes_[flight.route];
+    if (&route != polled && route.completed < flight.number) route.completed = route.connection->poll();
+    polled = &route;
+  }
+  const uint64_t before = completed_;
+  for (; completed_ < posted_; ++completed_) {
+    const Flight& flight = flights_[(completed_ + 1) % kSlots];
+    if (routes_[flight.route].completed < flight.number) break;
+  }
+  if (completed_ == before) return false;
+  // Release: the network has finished with these slots before the executor hears of it.
+  std::atomic_ref(counters_.fromProxy).store(completed_, std::memory_order_release);
+  return true;
+}
+
+ProxiedFifo& Proxy::add(const ProxiedFifo& fifo) {
+  const std::scoped_lock lock(mutex_);
+  return fifos_.emplace_back(fifo);
+}
+
+bool Proxy::progress() {
+  const std::scoped_lock lock(mutex_);
+  bool moved = false;
+  for (ProxiedFifo& fifo : fifos_) moved |= trace_ ? fifo.progress(trace_) : fifo.progress();
+  if (const auto now = std::chrono::steady_clock::now(); now >= nextEventCheck_) {
+    nextEventCheck_ = now + std::chrono::milliseconds(10);
+    network_.checkEvents();
+  }
+  return moved;
+}
+
+bool Proxy::hasUnsent() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(fifos_, &ProxiedFifo::hasUnsent);
+}
+
+}  // namespace tutti

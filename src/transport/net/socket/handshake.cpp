@@ -1,0 +1,160 @@
+#include "transport/net/socket/handshake.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <deque>
+#include <span>
+
+#include "base/log.h"
+#include "base/process.h"
+#include "bootstrap/keepalive.h"
+
+namespace tutti {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kStopCheckMilliseconds = 10;
+// Silent strangers must not use up the process's descriptors.
+constexpr size_t kMaxCallers = 128;
+constexpr const char* kRemedy =
+    "Set NCCL_SOCKET_IFNAME on each machine to interfaces that the others can reach, and let TCP between them through "
+    "any firewall.";
+
+// The first bytes on each socket.
+struct Introduction {
+  uint64_t token;
+  uint64_t socket;
+};
+
+// Someone who has connected, and has yet to say who they are.
+struct Caller {
+  FileDescriptor socket;
+  Introduction greeting{};
+  size_t heard = 0;
+
+  // Reads no further than the greeting, and hangs up on a caller who has.
+  void listen() {
+    const ssize_t got = recv(socket.get(), reinterpret_cast<char*>(&greeting) + heard, sizeof greeting - heard, 0);
+    if (got > 0) {
+      heard += got;
+    } else if (got == 0 || errno != EAGAIN) {
+      socket = FileDescriptor();
+    }
+  }
+};
+
+// Accepted sockets inherit TCP_NODELAY.
+FileDescriptor openTcpSocket(const Address& address) {
+  FileDescriptor tcp(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (!tcp || setsockopt(tcp.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) {
+    throw systemError("open a socket");
+  }
+  keepAlive(tcp.get());
+  return tcp;
+}
+
+// False once the deadline has passed.
+bool awaitAny(std::span<pollfd> sockets, Clock::time_point deadline, const std::stop_token& stop) {
+  while (Clock::now() < deadline) {
+    if (stop.stop_requested()) throw abortedError();
+    if (poll(sockets.data(), sockets.size(), kStopCheckMilliseconds) > 0) return true;
+  }
+  return false;
+}
+
+// Gives 0, or the errno of the failure.
+int connectAndGreet(int socket, const Address& to, const Introduction& greeting, Clock::time_point deadline,
+                    const std::stop_token& stop) {
+  if (connect(socket, to.data(), to.size()) != 0 && errno != EINPROGRESS) return errno;
+  pollfd writable{socket, POLLOUT};
+  if (!awaitAny({&writable, 1}, deadline, stop)) return ETIMEDOUT;
+  // This reports a failure to connect. Otherwise the socket's buffer is empty, and takes the greeting whole.
+  return send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+Error unreachable(const Address& address, const SocketRoute& route, int number) {
+  const bool refused = number == ECONNREFUSED || number == ECONNRESET;
+  const Error failure = systemError(fmt::format("connect to {} at {} from {}:{} on {}", route.peerName, address.text(),
+                                                route.local.name, route.local.address.host(), shortHostName()),
+                                    number);
+  return {refused ? ncclRemoteError : ncclSystemError,
+          fmt::format("{} {}{}", failure.what(),
+                      refused ? "That rank has gone, or the address leads elsewhere from here. " : "", kRemedy)};
+}
+
+void admitCaller(int listener, std::deque<Caller>& callers) {
+  FileDescriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) {
+    if (errno == EMFILE || errno == ENFILE) throw systemError("accept a socket");
+    return;  // Nobody is there, or the caller has already failed.
+  }
+  if (callers.size() == kMaxCallers) callers.pop_front();
+  callers.push_back({std::move(socket)});
+}
+
+}  // namespace
+
+std::vector<FileDescriptor> dial(const SocketInvitation& invitation, const SocketRoute& route,
+                                 const std::stop_token& stop) {
+  // The socket is not bound: the routing table knows best which of our interfaces leads to the peer's.
+  const Address address = invitation.address.seenFrom(route.local.address);
+  const Clock::time_point deadline = Clock::now() + route.patience;
+  std::vector<FileDescriptor> sockets;
+  for (uint32_t index = 0; index < invitation.sockets; ++index) {
+    const int socket = sockets.emplace_back(openTcpSocket(address)).get();
+    if (const int number = connectAndGreet(socket, address, {invitation.token, index}, deadline, stop)) {
+      throw unreachable(address, route, number);
+    }
+  }
+  return sockets;
+}
+
+SocketListener::SocketListener(const Address& local, uint32_t sockets) : socket_(openTcpSocket(local)) {
+  sockaddr_storage storage{};
+  auto* bound = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  if (bind(socket_.get(), local.data(), local.size()) != 0 || listen(socket_.get(), SOMAXCONN) != 0 ||
+      getsockname(socket_.get(), bound, &size) != 0) {
+    const int number = errno;
+    throw systemError("listen on " + local.host(), number);
+  }
+  invitation_ = {Address(bound), randomToken(), sockets};
+}
+
+// A forked child may hold the descriptor too. Shutting down ends the listening for both.
+SocketListener::~SocketListener() { shutdown(socket_.get(), SHUT_RDWR); }
+
+std::vector<FileDescriptor> SocketListener::accept(const SocketRoute& route, const std::stop_token& stop) const {
+  const Clock::time_point deadline = Clock::now() + route.patience;
+  std::vector<FileDescriptor> sockets(invitation_.sockets);
+  std::deque<Caller> callers;
+  while (!std::ranges::all_of(sockets, &FileDescriptor::operator bool)) {
+    std::vector<pollfd> readable = {{socket_.get(), POLLIN}};
+    for (const Caller& caller : callers) readable.push_back({caller.socket.get(), POLLIN});
+    if (!awaitAny(readable, deadline, stop)) {
+      throw Error(ncclSystemError, fmt::format("The connection of {} did not arrive at {}:{} on {} within {} s. {}",
+                                               route.peerName, route.local.name, invitation_.address.text(),
+                                               shortHostName(), route.patience.count(), kRemedy));
+    }
+    admitCaller(socket_.get(), callers);
+    for (Caller& caller : callers) {
+      caller.listen();
+      if (caller.heard < sizeof(Introduction)) continue;
+      if (caller.greeting.token == invitation_.token && caller.greeting.socket < sockets.size()) {
+        sockets[caller.greeting.socket] = std::move(caller.socket);
+      } else {
+        logInfo(Subsystem::net, "NET/Socket : Dropped a caller at {} with the wrong token", invitation_.address.text());
+        caller.socket = FileDescriptor();
+      }
+    }
+    std::erase_if(callers, [](const Caller& caller) { return !caller.socket; });
+  }
+  return sockets;
+}
+
+}  // namespace tutti

@@ -1,0 +1,134 @@
+// The Socket network. A connection is one or more TCP streams, which take its messages in turn.
+#include <algorithm>
+#include <deque>
+
+#include "base/log.h"
+#include "bootstrap/encoding.h"
+#include "transport/net/network.h"
+#include "transport/net/socket/handshake.h"
+#include "transport/net/socket/stream_thread.h"
+
+namespace tutti {
+namespace {
+
+constexpr int64_t kMaxThreads = 16;
+constexpr int64_t kMaxSockets = 64;
+// The peer is known to be running, so only a lost packet or a wrong route makes setting up slow.
+constexpr int64_t kMaxPatienceSeconds = 30;
+
+class SocketConnection final : public Connection {
+ public:
+  SocketConnection(bool sends, SocketRoute route, uint32_t sockets, std::deque<StreamThread>& threads)
+      : route_(std::move(route)), threads_(threads) {
+    if (!sends) listener_.emplace(route_.local.address, sockets);
+  }
+
+  ~SocketConnection() override {
+    if (threads_.empty()) return;
+    for (size_t index = 0; index < streams_.size(); ++index) threadOf(index).forget(streams_[index]);
+  }
+
+  std::string handle() const override { return listener_ ? toBytes(listener_->invitation()) : std::string(); }
+
+  void connect(const std::string& peerHandle, const std::stop_token& stop) override {
+    if (!listener_) start(dial(fromBytes<SocketInvitation>(peerHandle), route_, stop), true);
+  }
+
+  void finish(const std::stop_token& stop) override {
+    if (listener_) start(listener_->accept(route_, stop), false);
+    listener_.reset();
+  }
+
+  void post(std::span<std::byte> memory) override {
+    const size_t index = posted_++ % streams_.size();
+    streams_[index].post(memory);
+    if (!threads_.empty()) threadOf(index).wake(streams_[index]);
+  }
+
+  uint64_t poll() override {
+    if (threads_.empty()) {
+      for (SocketStream& stream : streams_) stream.advance();
+    }
+    for (const uint64_t reported = completed_; completed_ < posted_; ++completed_) {
+      const SocketStream& stream = streams_[completed_ % streams_.size()];
+      const Error* failure = stream.failure();  // Before the count, which is then final.
+      if (stream.completed() > completed_ / streams_.size()) continue;
+      if (failure != nullptr && completed_ == reported) throw Error(*failure);
+      break;
+    }
+    return completed_;
+  }
+
+ private:
+  StreamThread& threadOf(size_t stream) { return threads_[stream % threads_.size()]; }
+
+  void start(std::vector<FileDescriptor> sockets, bool sends) {
+    for (size_t index = 0; index < sockets.size(); ++index) {
+      SocketStream& stream = streams_.emplace_back(std::move(sockets[index]), sends, route_.peerName);
+      if (!threads_.empty()) threadOf(index).adopt(stream);
+    }
+  }
+
+  SocketRoute route_;
+  std::deque<StreamThread>& threads_;
+  std::optional<SocketListener> listener_;  // At the receiver, until finish().
+  std::deque<SocketStream> streams_;
+  uint64_t posted_ = 0;
+  uint64_t completed_ = 0;
+};
+
+int64_t limited(const char* name, int64_t value, int64_t least, int64_t most) {
+  const int64_t used = std::clamp(value, least, most);
+  if (used != value) {
+    logWarning(
+        fmt::format("NET/Socket : {}={} is not from {} to {}, so {} is used. There are at most {} threads, and {} "
+                    "sockets a connection.",
+                    name, value, least, most, used, kMaxThreads, kMaxSockets));
+  }
+  return used;
+}
+
+class SocketNetwork final : public Network {
+ public:
+  explicit SocketNetwork(const Settings& settings)
+      : interfaces_(chooseInterfaces(listInterfaces(), InterfaceWish::from(settings))),
+        patience_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxPatienceSeconds)) {
+    std::string list;
+    for (size_t nic = 0; nic < interfaces_.size(); ++nic) {
+      list += fmt::format(" [{}]{}:{}", nic, interfaces_[nic].name, interfaces_[nic].address.text());
+    }
+    logInfo(Subsystem::init, "NET/Socket : Using{}", list);
+
+    const int64_t threads = limited("NCCL_SOCKET_NTHREADS", *settings.integer("NCCL_SOCKET_NTHREADS"), 0, kMaxThreads);
+    if (threads == 0) return;
+    const int64_t each =
+        limited("NCCL_NSOCKS_PERTHREAD", *settings.integer("NCCL_NSOCKS_PERTHREAD"), 1, kMaxSockets / threads);
+    logInfo(Subsystem::init, "NET/Socket: Using {} threads and {} sockets per thread", threads, each);
+    sockets_ = threads * each;
+    threads_.resize(threads);
+  }
+
+  const char* name() const override { return "Socket"; }
+  bool isRdma() const override { return false; }
+  std::string nicName(int nic) const override { return interfaces_.at(nic).name; }
+  int nicCount() const override { return static_cast<int>(interfaces_.size()); }
+
+  std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
+    return std::make_unique<SocketConnection>(
+        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, patience_}, sockets_, threads_);
+  }
+
+ private:
+  std::vector<Interface> interfaces_;
+  std::chrono::seconds patience_;
+  uint32_t sockets_ = 1;
+  std::deque<StreamThread> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> openSocketNetwork(const Settings& settings) {
+  return std::make_unique<SocketNetwork>(settings);
+}
+
+}  // namespace tutti

@@ -1,0 +1,158 @@
+#include "transport/net/socket/stream.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+#include <system_error>
+
+namespace tutti {
+namespace {
+
+// Copying this much costs less than a second system call.
+constexpr size_t kStashBytes = 16 * kKiB;
+
+// Linux acknowledges every message of a socket that never replies, and inside the receiver's system call. This makes
+// it every second one. The kernel forgets the wish after a pause, so it is renewed from time to time.
+constexpr uint32_t kReadsPerRenewal = 64;
+
+void delayAcknowledgements(int socket) {
+  const int off = 0;
+  setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &off, sizeof off);
+}
+
+}  // namespace
+
+void SocketStream::Pieces::add(std::span<std::byte> piece) {
+  if (piece.empty()) return;
+  list[count++] = {piece.data(), piece.size()};
+  bytes += piece.size();
+}
+
+SocketStream::SocketStream(FileDescriptor socket, bool sends, std::string peerName)
+    : socket_(std::move(socket)), sends_(sends), peerName_(std::move(peerName)), stash_(sends ? 0 : kStashBytes) {}
+
+// A child that has yet to exec may hold the descriptor too, and the peer must learn of the end all the same.
+SocketStream::~SocketStream() { shutdown(socket_.get(), SHUT_RDWR); }
+
+void SocketStream::post(std::span<std::byte> memory) {
+  const uint64_t count = posted_.load(std::memory_order_relaxed);
+  posts_[count % kSlots] = memory;
+  posted_.store(count + 1, std::memory_order_release);
+}
+
+bool SocketStream::advance() {
+  if (failure_) return false;
+  try {
+    return sends_ ? send() : receive();
+  } catch (...) {
+    failure_ = currentError();
+    failed_.store(true, std::memory_order_release);
+    return false;
+  }
+}
+
+bool SocketStream::send() {
+  bool moved = false;
+  while (completed_ < posted_) {
+    if (completed_ == frameEnd_) {
+      header_ = {};
+      const uint64_t end = posted_;
+      for (uint64_t each = frameEnd_; each < end; ++each) header_[each - frameEnd_] = posts_[each % kSlots].size();
+      beginFrame();
+    }
+    Pieces pieces = restOfFrame();
+    const size_t sent = transfer(pieces);
+    passOver(sent);
+    moved |= sent > 0;
+    if (sent < pieces.bytes) break;
+  }
+  return moved;
+}
+
+bool SocketStream::receive() {
+  bool moved = false;
+  bool drained = false;
+  while (completed_ < posted_) {
+    if (!stashed_.empty()) {
+      unstashOnePiece();
+      continue;
+    }
+    if (drained) break;
+    Pieces pieces = completed_ < frameEnd_ ? restOfFrame() : Pieces();
+    const size_t placed = pieces.bytes;
+    pieces.add(stash_);
+    const size_t got = transfer(pieces);
+    passOver(std::min(got, placed));
+    stashed_ = std::span(stash_).first(got - std::min(got, placed));
+    moved |= got > 0;
+    drained = got < pieces.bytes;
+  }
+  if (moved && reads_++ % kReadsPerRenewal == 0) delayAcknowledgements(socket_.get());
+  return moved;
+}
+
+void SocketStream::unstashOnePiece() {
+  const iovec place = restOfFrame().list[0];
+  const size_t bytes = std::min(place.iov_len, stashed_.size());
+  std::memcpy(place.iov_base, stashed_.data(), bytes);
+  stashed_ = stashed_.subspan(bytes);
+  passOver(bytes);
+  if (completed_ == frameEnd_ && headerPassed_ == sizeof header_) beginFrame();
+}
+
+void SocketStream::beginFrame() {
+  if (header_[0] == 0) throw Error(ncclRemoteError, fmt::format("What {} sent is not a frame.", peerName_));
+  frameBegin_ = frameEnd_;
+  frameEnd_ += std::ranges::find(header_, 0) - header_.begin();
+}
+
+// As far as there are posts for it.
+SocketStream::Pieces SocketStream::restOfFrame() {
+  Pieces pieces;
+  pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerPassed_));
+  const uint64_t first = completed_;
+  const uint64_t end = std::min<uint64_t>(frameEnd_, posted_);
+  for (uint64_t message = first; message < end; ++message) {
+    const std::span<std::byte> room = posts_[message % kSlots];
+    if (sizeOf(message) > room.size()) {
+      if (message > first) break;  // Those before it complete first.
+      throw Error(
+          ncclInvalidUsage,
+          fmt::format("A message of {} bytes from {} does not fit the {} bytes that wait for it. Check that the "
+                      "ranks make matching calls.",
+                      sizeOf(message), peerName_, room.size()));
+    }
+    pieces.add(room.first(sizeOf(message)).subspan(message == first ? messagePassed_ : 0));
+  }
+  return pieces;
+}
+
+// Notes that the first `bytes` of restOfFrame() have been moved.
+void SocketStream::passOver(size_t bytes) {
+  const size_t ofHeader = std::min(bytes, sizeof header_ - headerPassed_);
+  headerPassed_ += ofHeader;
+  messagePassed_ += bytes - ofHeader;
+  uint64_t message = completed_;
+  while (message < frameEnd_ && messagePassed_ >= sizeOf(message)) {
+    messagePassed_ -= sizeOf(message);
+    if (++message == frameEnd_) headerPassed_ = 0;
+    completed_.store(message, std::memory_order_release);
+  }
+}
+
+// One system call. Gives 0 if the socket is not ready.
+size_t SocketStream::transfer(Pieces& pieces) {
+  msghdr message{.msg_iov = pieces.list.data(), .msg_iovlen = pieces.count};
+  const ssize_t bytes = sends_ ? sendmsg(socket_.get(), &message, MSG_NOSIGNAL) : recvmsg(socket_.get(), &message, 0);
+  if (bytes > 0) return bytes;
+  if (bytes < 0 && errno == EAGAIN) return 0;
+  const std::string reason = bytes == 0 ? "Closed by peer" : std::generic_category().message(errno);
+  throw Error(ncclRemoteError, fmt::format("The connection {} {} has ended ({}). That rank has exited, aborted or been "
+                                           "cut off: look in its log for the first error.",
+                                           sends_ ? "to" : "from", peerName_, reason));
+}
+
+}  // namespace tutti

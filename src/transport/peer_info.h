@@ -1,0 +1,45 @@
+// Where a rank runs, and so which transport can join it to another.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "device/device.h"
+#include "base/settings/settings.h"
+
+namespace tutti {
+
+struct Site {
+  std::string hostName;
+  std::string hostId;
+  uint64_t pidNamespace = 0;
+  int pid = 0;
+  DeviceInfo device;
+  bool p2pDisabled = false;
+  bool shmDisabled = false;
+
+  static Site here(const Device& device, const Settings& settings);
+
+  // A segment is opened by the id of the process that made it.
+  bool allowsShm(const Site& other) const {
+    return !shmDisabled && !other.shmDisabled && pidNamespace == other.pidNamespace;
+  }
+  bool sharesProcess(const Site& other) const {
+    return hostId == other.hostId && pidNamespace == other.pidNamespace && pid == other.pid;
+  }
+  bool sharesGpu(const Site& other) const {
+    return device.backend == Backend::cuda && device.uuid == other.device.uuid;
+  }
+};
+
+enum class Transport {
+  p2pDirect,  // The peer's own memory, by a pointer within one process.
+  p2pIpc,     // The peer's GPU memory, mapped by CUDA IPC.
+  shm,        // Host memory that both map.
+  network,    // A proxy at each end.
+};
+
+// The first of the above that can join two ranks of one node. `withinP2pLevel` is the topology's verdict on their path.
+Transport transportInNode(const Site& a, const Site& b, bool withinP2pLevel);
+
+}  // namespace tutti

@@ -1,9 +1,0 @@
-# What variables and nccl.conf files do to the library, and what `tutti env` says of them.
-
-add_executable(settings_tests ../api/main.cpp settings_test.cpp)
-target_link_libraries(settings_tests PRIVATE test_support tutti_base)
-target_compile_options(settings_tests PRIVATE -O0)
-add_test(NAME settings.effects COMMAND settings_tests)
-set_tests_properties(settings.effects PROPERTIES LABELS settings TIMEOUT 600)
-
-tutti_python_tests(settings env)

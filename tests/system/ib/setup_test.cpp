@@ -1,0 +1,182 @@
+// Finding ports and GIDs, and what is said of bad settings.
+#include <filesystem>
+
+#include "rig.h"
+#include "transport/net/ib/gid.h"
+#include "transport/net/network.h"
+
+namespace test {
+namespace {
+
+using namespace tutti;
+using verbs_double::gidEntry;
+using verbs_double::Port;
+
+std::unique_ptr<Network> openNetwork(std::optional<int> trafficClass = {}) {
+  return openIbNetwork(*openDevice(Backend::host, 0), Settings::fromEnvironment(), trafficClass);
+}
+
+// As an mlx5 card lists them: each address once for each version, with a gap where one was removed.
+ib::GidTable mixedTable() {
+  return {gidEntry(0, "fe80::1", IBV_GID_TYPE_ROCE_V1),         gidEntry(1, "fe80::1", IBV_GID_TYPE_ROCE_V2),
+          gidEntry(2, "::ffff:10.1.2.3", IBV_GID_TYPE_ROCE_V1), gidEntry(3, "::ffff:10.1.2.3", IBV_GID_TYPE_ROCE_V2),
+          gidEntry(6, "fd00:0:0:7::3", IBV_GID_TYPE_ROCE_V1),   gidEntry(7, "fd00:0:0:7::3", IBV_GID_TYPE_ROCE_V2),
+          gidEntry(8, "::ffff:10.9.0.3", IBV_GID_TYPE_ROCE_V1), gidEntry(9, "::ffff:10.9.0.3", IBV_GID_TYPE_ROCE_V2)};
+}
+
+uint32_t indexFor(const ib::GidWish& wish) { return ib::chooseRoceGid(mixedTable(), wish, "port").gid_index; }
+
+TEST(Gid, IsTheFirstOfTheWantedVersionFamilyAndRange) {
+  EXPECT_EQ(indexFor({}), 3);
+  EXPECT_EQ(indexFor({.roceVersion = 1}), 2);
+  EXPECT_EQ(indexFor({.family = AF_INET6}), 7);
+  EXPECT_EQ(indexFor({.range = ib::Subnet::parse("10.8.0.0/15")}), 9);
+  EXPECT_EQ(indexFor({.family = AF_INET6, .roceVersion = 1, .range = ib::Subnet::parse("fd00::/61")}), 6);
+  EXPECT_EQ(indexFor({.index = 1}), 1);
+}
+
+TEST(Gid, IsTheFirstEntryWithAWarningWhenNoneIsInRange) {
+  const InternalLog log("WARN");
+  EXPECT_EQ(indexFor({.range = ib::Subnet::parse("10.8.0.0/16")}), 0);
+  expectLine(log.text(), R"(no RoCE v2 GID for IPv4 in NCCL_IB_ADDR_RANGE=10.8.0.0/16.*\[9\] ::ffff:10.9.0.3.*GID 0)");
+  expectThrow(ncclSystemError, "it has no GID.*NCCL_IB_HCA", [] { ib::chooseRoceGid({}, {}, "port"); });
+}
+
+TEST(Gid, OnInfinibandIsTheSecondOnlyIfThatIsRoutable) {
+  const ibv_gid_entry first = gidEntry(0, "fe80::1", IBV_GID_TYPE_IB);
+  EXPECT_EQ(ib::chooseInfinibandGid({first, gidEntry(1, "fe80::2", IBV_GID_TYPE_IB)}, "port").gid_index, 0);
+  EXPECT_EQ(ib::chooseInfinibandGid({first, gidEntry(1, "fec0::2", IBV_GID_TYPE_IB)}, "port").gid_index, 1);
+}
+
+class Discovery : public OnRig {
+ protected:
+  // The list in the "Using" line.
+  static std::string portsUsedWith(const char* hca) {
+    const Variable list("NCCL_IB_HCA", hca);
+    const InternalLog log;
+    openNetwork();
+    const std::string text = log.text();
+    const size_t start = text.find("NET/IB : Using ") + 15;
+    return text.substr(start, text.find(" [RO]") - start);
+  }
+
+  static void useMixedCards() {
+    editScene([](Scene& now) {
+      now.cards = {{"mlx5_0", {Port::infiniband(4), Port::infiniband(5)}},
+                   {"mlx5_1", {Port::roce(1)}},
+                   {"mlx5_10", {Port::roce(2)}}};
+    });
+  }
+};
+
+TEST_F(Discovery, LogsEveryActivePort) {
+  const InternalLog log;
+  const auto network = openNetwork();
+  EXPECT_STREQ(network->name(), "IB");
+  EXPECT_EQ(network->nicCount(), 2);
+  EXPECT_FALSE(network->reachesGpuMemory(true) || network->reachesGpuMemory(false));
+  expectLine(log.text(),
+             R"(NCCL INFO NET/IB : Using \[0\][a-z]+1+:1/RoCE \[1\][a-z]+1+:1/RoCE \[RO\]; OOB lo:127.0.0.1<0>$)");
+
+  set("NCCL_IB_PCI_RELAXED_ORDERING", "0");
+  openNetwork();
+  expectLine(log.text(), "/RoCE ; OOB lo:");
+}
+
+TEST_F(Discovery, FindsNothingOnAMachineWithoutDevices) {
+  NEEDS_THE_DOUBLE();
+  std::error_code absent;
+  const bool kernelHasSome = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
+  editScene([](Scene& now) { now.cards.clear(); });
+  if (kernelHasSome)
+    return expectThrow(ncclSystemError, "libibverbs lists none.*/dev/infiniband", [] { openNetwork(); });
+  const InternalLog log;
+  EXPECT_EQ(openNetwork(), nullptr);
+  expectLine(log.text(), R"(NCCL INFO NET/IB : No device found\.$)");
+}
+
+TEST_F(Discovery, FollowsTheGrammarOfHcaLists) {
+  NEEDS_THE_DOUBLE();
+  useMixedCards();
+  EXPECT_EQ(portsUsedWith("mlx5"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB [2]mlx5_1:1/RoCE [3]mlx5_10:1/RoCE");
+  EXPECT_EQ(portsUsedWith("mlx5_1"), "[0]mlx5_1:1/RoCE [1]mlx5_10:1/RoCE");
+  EXPECT_EQ(portsUsedWith("=mlx5_1,mlx5_0:2"), "[0]mlx5_0:2/IB [1]mlx5_1:1/RoCE");
+  EXPECT_EQ(portsUsedWith("^mlx5_1"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB");
+  EXPECT_EQ(portsUsedWith("^=mlx5_1,mlx5_0:1"), "[0]mlx5_0:2/IB [1]mlx5_10:1/RoCE");
+}
+
+TEST_F(Discovery, LogsAPrefixThatAlsoSelectsAnotherCard) {
+  const InternalLog log;
+  for (const std::string& harmless : {"=" + cardName(0), cardName(0) + "," + cardName(1), cardName(0).substr(0, 2)}) {
+    set("NCCL_IB_HCA", harmless);
+    openNetwork();
+  }
+  EXPECT_EQ(countLines(log.text(), "prefix"), 0);
+  set("NCCL_IB_HCA", cardName(0));
+  EXPECT_EQ(openNetwork()->nicCount(), 2);
+  expectLine(log.text(), concat(cardName(0), " in NCCL_IB_HCA is a prefix, so it also selects ", cardName(1), ":1.*="));
+}
+
+TEST_F(Discovery, ListsThePortsWhenTheHcaListMatchesNone) {
+  for (const std::string& list : {std::string("mlx4_0"), cardName(0) + ":2"}) {
+    set("NCCL_IB_HCA", list);
+    expectThrow(ncclInvalidUsage,
+                concat("NCCL_IB_HCA=", list, " matches no .*", cardName(1), R"(:1 \(active\).*unset)"),
+                [] { openNetwork(); });
+  }
+}
+
+TEST_F(Discovery, ListsTheGidsWhenTheIndexIsEmpty) {
+  set("NCCL_IB_HCA", cardName(1));
+  set("NCCL_IB_GID_INDEX", "9");
+  expectThrow(ncclInvalidUsage,
+              concat("NCCL_IB_GID_INDEX=9 is an empty entry of ", cardName(1),
+                     R"(:1 .*\[1\] ::ffff:10.77.0.2 \(RoCE v2\).*unset)"),
+              [] { openNetwork(); });
+}
+
+TEST_F(Discovery, SaysSoWhenEveryPortIsDown) {
+  setLinks(false);
+  expectThrow(ncclSystemError, concat("No RDMA port is active.*", cardName(0), R"(:1 \(down\).*cable)"),
+              [] { openNetwork(); });
+  setLinks(true);
+}
+
+TEST_F(Discovery, LeavesAnIdlePortOutAndWarnsIfItWasAskedFor) {
+  NEEDS_THE_DOUBLE();
+  useMixedCards();
+  editScene([](Scene& now) { now.cards[0].ports[1].state = IBV_PORT_INIT; });
+  const InternalLog log("WARN");
+  EXPECT_EQ(openNetwork()->nicCount(), 3);
+  EXPECT_EQ(countLines(log.text(), "WARN"), 0);
+  set("NCCL_IB_HCA", "mlx5_0");
+  EXPECT_EQ(openNetwork()->nicCount(), 1);
+  expectLine(log.text(), "WARN NET/IB : mlx5_0:2 is waiting for a subnet manager, so it is left out");
+}
+
+TEST_F(Discovery, RefusesValuesThatAQueuePairCannotHold) {
+  struct Case {
+    const char* name;
+    const char* value;
+    const char* remedy;
+  };
+  for (const Case& bad : std::initializer_list<Case>{{"NCCL_IB_TC", "256", "0 to 255"},
+                                                     {"NCCL_IB_SL", "16", "0 to 15"},
+                                                     {"NCCL_IB_TIMEOUT", "32", "0 to 31"},
+                                                     {"NCCL_IB_RETRY_CNT", "-1", "0 to 7"},
+                                                     {"NCCL_IB_QPS_PER_CONNECTION", "0", "1 to 128"},
+                                                     {"NCCL_IB_GID_INDEX", "256", "-1 to 255"},
+                                                     {"NCCL_IB_ROCE_VERSION_NUM", "3", "1 to 2"},
+                                                     {"NCCL_IB_PCI_RELAXED_ORDERING", "3", "0 to 2"},
+                                                     {"NCCL_IB_PKEY", "32769", "not the key itself"},
+                                                     {"NCCL_IB_ADDR_FAMILY", "IPv4", "AF_INET or AF_INET6"},
+                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0", "10.1.0.0/16"},
+                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0/33", "10.1.0.0/16"}}) {
+    const Variable variable(bad.name, bad.value);
+    expectThrow(ncclInvalidUsage, concat(bad.name, '=', bad.value, " .*", bad.remedy), [] { openNetwork(); });
+  }
+  expectThrow(ncclInvalidUsage, "trafficClass=300 .*0 to 255", [] { openNetwork(300); });
+}
+
+}  // namespace
+}  // namespace test

@@ -23,7 +23,7 @@ std::vector<int> peersIn(RankRange range, int ranks, int rank) {
 
 }  // namespace
 
-DirectRoles directRoles(Shots shots, Collective collective, int ranks, int rank, int root) {
+AllPairsRoles directRoles(Shots shots, Collective collective, int ranks, int rank, int root) {
   const RankRange none;
   const RankRange all{0, ranks};
   const RankRange self{rank, 1};
@@ -31,12 +31,12 @@ DirectRoles directRoles(Shots shots, Collective collective, int ranks, int rank,
   const RankRange allAtRoot = rank == root ? all : none;
   const bool once = shots == Shots::one;
   switch (collective) {
-    case Collective::allReduce: return once ? DirectRoles{all, all, self, none} : DirectRoles{all, all, all, all};
+    case Collective::allReduce: return once ? AllPairsRoles{all, all, self, none} : AllPairsRoles{all, all, all, all};
     case Collective::broadcast:
-      return once ? DirectRoles{allAtRoot, theRoot, self, none} : DirectRoles{allAtRoot, theRoot, all, all};
+      return once ? AllPairsRoles{allAtRoot, theRoot, self, none} : AllPairsRoles{allAtRoot, theRoot, all, all};
     case Collective::reduce:
-      return once ? DirectRoles{theRoot, allAtRoot, rank == root ? self : none, none}
-                  : DirectRoles{all, all, theRoot, allAtRoot};
+      return once ? AllPairsRoles{theRoot, allAtRoot, rank == root ? self : none, none}
+                  : AllPairsRoles{all, all, theRoot, allAtRoot};
     case Collective::reduceScatter: return {all, all, self, none};
     case Collective::allGather: return {none, self, all, all};
     case Collective::allToAll: return {all, self, self, all};
@@ -45,10 +45,10 @@ DirectRoles directRoles(Shots shots, Collective collective, int ranks, int rank,
 }
 
 Schedule directSchedule(Shots shots, Collective collective, int ranks, int rank, int root) {
-  const DirectRoles roles = directRoles(shots, collective, ranks, rank, root);
+  const AllPairsRoles roles = directRoles(shots, collective, ranks, rank, root);
   const auto chunkOf = [&](int owner) { return shots == Shots::one ? 0 : owner; };
   Lane lane;
-  for (const int owner : peersIn(roles.gives, ranks, rank)) {
+  for (const int owner : peersIn(roles.scatters, ranks, rank)) {
     if (shots == Shots::two || lane.steps.empty()) lane.step(chunkOf(owner)).from(input);
     lane.steps.back().to(peer(owner));
   }
@@ -57,7 +57,7 @@ Schedule directSchedule(Shots shots, Collective collective, int ranks, int rank,
     step.from(placesOf(roles.sources, rank, input)).to(placesOf(roles.destinations, rank, output));
     if (info(collective).reduces) step.complete();
   }
-  for (const int owner : peersIn(roles.collects, ranks, rank)) lane.step(owner).from(peer(owner)).to(output);
+  for (const int owner : peersIn(roles.gathers, ranks, rank)) lane.step(owner).from(peer(owner)).to(output);
   return {shots == Shots::one ? 1 : ranks, {lane}};
 }
 

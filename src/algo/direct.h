@@ -28,18 +28,20 @@ struct RankRange {
 
 // The ranks that one rank deals with in each phase. As a source it stands for its own input, and as a destination for
 // its own output. It neither gives to itself nor collects from itself.
-struct DirectRoles {
-  RankRange gives;
+struct AllPairsRoles {
+  RankRange scatters;
   RankRange sources;
   RankRange destinations;
-  RankRange collects;
+  RankRange gathers;
 
-  TUTTI_HOST_DEVICE bool isAllToAll() const { return gives.count > 1 && sources.count == 1 && destinations.count == 1; }
+  TUTTI_HOST_DEVICE bool isAllToAll() const {
+    return scatters.count > 1 && sources.count == 1 && destinations.count == 1;
+  }
 };
 
 enum class Shots : uint8_t { none, one, two };
 
-DirectRoles directRoles(Shots shots, Collective collective, int ranks, int rank, int root);
+AllPairsRoles directRoles(Shots shots, Collective collective, int ranks, int rank, int root);
 Schedule directSchedule(Shots shots, Collective collective, int ranks, int rank, int root);
 
 }  // namespace tutti

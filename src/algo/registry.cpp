@@ -15,32 +15,32 @@ bool serves(Algorithm algorithm, Collective collective, int ranks) {
   return algorithm == Algorithm::ring || algorithm == Algorithm::twoShot || !about.chunksAreBlocks();
 }
 
-Layout::Layout(std::vector<Nodes> rings, std::vector<Nodes> trees)
+ChannelGraphs::ChannelGraphs(std::vector<Nodes> rings, std::vector<Nodes> trees)
     : rings_(std::move(rings)), trees_(std::move(trees)) {
   for (const std::vector<int>& node : rings_[0]) ranks_ += static_cast<int>(node.size());
 }
 
-int Layout::arrangement(Algorithm algorithm, int channel) const {
+int ChannelGraphs::arrangement(Algorithm algorithm, int channel) const {
   return channel % static_cast<int>((algorithm == Algorithm::tree ? trees_ : rings_).size());
 }
 
-std::vector<int> Layout::ring(int channel) const {
+std::vector<int> ChannelGraphs::ring(int channel) const {
   std::vector<int> order;
   for (const std::vector<int>& node : rings_[arrangement(Algorithm::ring, channel)])
     order.insert(order.end(), node.begin(), node.end());
   return order;
 }
 
-Tree Layout::tree(int channel) const {
+Tree ChannelGraphs::tree(int channel) const {
   return {trees_[arrangement(Algorithm::tree, channel)], channel / static_cast<int>(trees_.size()) % 2};
 }
 
-int Layout::variants(Algorithm algorithm) const {
+int ChannelGraphs::variants(Algorithm algorithm) const {
   if (algorithm == Algorithm::tree) return static_cast<int>(trees_.size()) * (treeNodes() > 1 ? 2 : 1);
   return algorithm == Algorithm::ring ? static_cast<int>(rings_.size()) : 1;
 }
 
-Schedule Layout::schedule(Algorithm algorithm, Collective collective, int root, int rank, int channel) const {
+Schedule ChannelGraphs::schedule(Algorithm algorithm, Collective collective, int root, int rank, int channel) const {
   switch (algorithm) {
     case Algorithm::ring: return ringSchedule(collective, ring(channel), rank, root);
     case Algorithm::tree: return treeSchedule(collective, tree(channel), rank, root);

@@ -40,16 +40,16 @@ constexpr bool runsUnder(Algorithm algorithm, Protocol protocol) {
 }
 
 // Zero copy is safe in place only where each byte is read and written by one rank, its owner.
-constexpr bool mayLendBuffers(Algorithm algorithm, Protocol protocol) {
+constexpr bool mayUseZeroCopy(Algorithm algorithm, Protocol protocol) {
   return algorithm == Algorithm::twoShot && protocol == Protocol::simple;
 }
 
 // Each channel has an *arrangement*: the nodes in order, and the ranks of each in order. A ring runs through the whole
 // list, so it crosses between nodes as seldom as it can. The channels take the arrangements in turn.
-class Layout {
+class ChannelGraphs {
  public:
-  Layout(std::vector<Nodes> rings, std::vector<Nodes> trees);
-  explicit Layout(const Nodes& nodes) : Layout({nodes}, {nodes}) {}
+  ChannelGraphs(std::vector<Nodes> rings, std::vector<Nodes> trees);
+  explicit ChannelGraphs(const Nodes& nodes) : ChannelGraphs({nodes}, {nodes}) {}
 
   int ranks() const { return ranks_; }
   int ringNodes() const { return static_cast<int>(rings_[0].size()); }

@@ -122,7 +122,7 @@ class SymbolicRun {
         if (place.isPeer() != peers) continue;
         const SymbolicValue value = peers ? receive(runner, place.rank) : read(runner, place);
         if (value.completed && (step.sources.size() > 1 || step.completesReduction)) {
-          throw Flaw("{} adds to or completes a reduction that was already completed.", runner.where());
+          throw VerifyError("{} adds to or completes a reduction that was already completed.", runner.where());
         }
         const auto middle = result.sum.insert(result.sum.end(), value.sum.begin(), value.sum.end());
         std::inplace_merge(result.sum.begin(), middle, result.sum.end());
@@ -131,8 +131,8 @@ class SymbolicRun {
     }
     // A sum that is added to itself doubles, and a few such steps would fill any memory.
     if (result.sum.size() > 2 * memories_.size()) {
-      throw Flaw("{} makes a sum of {} contributions, which is more than there are ranks.", runner.where(),
-                 result.sum.size());
+      throw VerifyError("{} makes a sum of {} contributions, which is more than there are ranks.", runner.where(),
+                        result.sum.size());
     }
     runner.clock[indexOf(runner)] = runner.next + 1;
     for (const Place& place : step.destinations) {
@@ -155,8 +155,8 @@ class SymbolicRun {
     // Chunks of one block differ in length, and each end works the length out from its own step.
     const int chunk = runner.steps[runner.next].chunk;
     if (!about_.chunksAreBlocks() && message.chunk != chunk) {
-      throw Flaw("{} expects chunk {} from rank {}, which sent chunk {}.", runner.where(), chunk, sender,
-                 message.chunk);
+      throw VerifyError("{} expects chunk {} from rank {}, which sent chunk {}.", runner.where(), chunk, sender,
+                        message.chunk);
     }
     std::ranges::transform(runner.clock, message.clock, runner.clock.begin(), std::ranges::max);
     return std::move(message.value);
@@ -164,20 +164,21 @@ class SymbolicRun {
 
   SymbolicValue read(const Runner& runner, Place place) {
     const Cell& cell = touch(runner, place, false);
-    if (cell.value.sum.empty()) throw Flaw("{} reads output that nothing has written.", runner.where());
+    if (cell.value.sum.empty()) throw VerifyError("{} reads output that nothing has written.", runner.where());
     // Executors scale whatever is read as input, so a sum that has replaced the input must not be read that way.
-    if (place == input && !cell.isUntouchedInput) throw Flaw("{} reads input that was overwritten.", runner.where());
+    if (place == input && !cell.isUntouchedInput)
+      throw VerifyError("{} reads input that was overwritten.", runner.where());
     return cell.value;
   }
 
   Cell& touch(const Runner& runner, Place place, bool writes) {
     const std::vector<Cell*>& buffer = place == input ? memories_[runner.rank].input : memories_[runner.rank].output;
-    if (buffer.empty()) throw Flaw("{} uses a buffer that only the root has.", runner.where());
+    if (buffer.empty()) throw VerifyError("{} uses a buffer that only the root has.", runner.where());
     Cell& cell = *buffer[buffer.size() == 1 ? 0 : runner.steps[runner.next].chunk];
     for (const Access& earlier : cell.accesses) {
       if ((writes || earlier.writes) && runner.clock[earlier.runner] <= earlier.step) {
-        throw Flaw("{} races with lane {} step {} for one chunk of memory.", runner.where(),
-                   runners_[earlier.runner].lane, earlier.step);
+        throw VerifyError("{} races with lane {} step {} for one chunk of memory.", runner.where(),
+                          runners_[earlier.runner].lane, earlier.step);
       }
     }
     // Whatever follows this access also follows those that it makes redundant.
@@ -198,9 +199,9 @@ class SymbolicRun {
                                     wait->second ? "for data from" : "for room at", wait->first));
       }
     }
-    if (!waits.empty()) throw Flaw("Deadlock. {}", fmt::join(waits, " "));
+    if (!waits.empty()) throw VerifyError("Deadlock. {}", fmt::join(waits, " "));
     for (const auto& [ends, queue] : fifos_) {
-      if (!queue.empty()) throw Flaw("Rank {} never reads a message from rank {}.", ends.second, ends.first);
+      if (!queue.empty()) throw VerifyError("Rank {} never reads a message from rank {}.", ends.second, ends.first);
     }
   }
 

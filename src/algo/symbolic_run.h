@@ -14,9 +14,9 @@
 
 namespace tutti {
 
-struct Flaw : std::runtime_error {
+struct VerifyError : std::runtime_error {
   template <class... Args>
-  explicit Flaw(fmt::format_string<Args...> format, Args&&... args)
+  explicit VerifyError(fmt::format_string<Args...> format, Args&&... args)
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
@@ -38,7 +38,7 @@ using SymbolicResult = std::vector<std::vector<SymbolicValue>>;
 // Hears of each step as it runs, with the value that it writes.
 using StepObserver = std::function<void(int rank, int lane, int step, const SymbolicValue& value)>;
 
-// The schedules must be well formed. Throws a Flaw on a deadlock, a race or a misuse of a value.
+// The schedules must be well formed. Throws a VerifyError on a deadlock, a race or a misuse of a value.
 SymbolicResult runSymbolically(Collective collective, int root, const std::vector<Schedule>& schedules,
                                int fifoCapacity, bool inPlace, const StepObserver& observer = {});
 

@@ -11,14 +11,15 @@ namespace {
 
 void checkStep(const Step& step, const Schedule& schedule, int ranks, int rank, const std::string& where) {
   if (step.chunk < 0 || step.chunk >= schedule.chunks)
-    throw Flaw("{} names chunk {}, which does not exist.", where, step.chunk);
-  if (step.sources.empty() || step.destinations.empty()) throw Flaw("{} needs a source and a destination.", where);
-  if (std::ranges::count(step.destinations, input) != 0) throw Flaw("{} writes to the input.", where);
+    throw VerifyError("{} names chunk {}, which does not exist.", where, step.chunk);
+  if (step.sources.empty() || step.destinations.empty())
+    throw VerifyError("{} needs a source and a destination.", where);
+  if (std::ranges::count(step.destinations, input) != 0) throw VerifyError("{} writes to the input.", where);
   for (const std::vector<Place>* places : {&step.sources, &step.destinations}) {
     for (const Place& place : *places) {
-      if (std::ranges::count(*places, place) != 1) throw Flaw("{} lists a place twice.", where);
+      if (std::ranges::count(*places, place) != 1) throw VerifyError("{} lists a place twice.", where);
       if (place.isPeer() && (place.rank < 0 || place.rank >= ranks || place.rank == rank)) {
-        throw Flaw("{} names rank {}, which is not a peer.", where, place.rank);
+        throw VerifyError("{} names rank {}, which is not a peer.", where, place.rank);
       }
     }
   }
@@ -34,7 +35,8 @@ void checkForm(const Schedule& schedule, int ranks, int rank) {
       for (const bool sends : {false, true}) {
         for (const Place& place : sends ? steps[index].destinations : steps[index].sources) {
           if (place.isPeer() && laneOfFifo.try_emplace({place.rank, sends}, lane).first->second != lane) {
-            throw Flaw("Two lanes of rank {} share the FIFO {} rank {}.", rank, sends ? "to" : "from", place.rank);
+            throw VerifyError("Two lanes of rank {} share the FIFO {} rank {}.", rank, sends ? "to" : "from",
+                              place.rank);
           }
         }
       }
@@ -70,11 +72,11 @@ void checkOutputs(Collective collective, int ranks, int root, const SymbolicResu
       const SymbolicValue& value = outputs[rank][chunk];
       const Sum expected = expectedSum(collective, ranks, root, rank, chunk);
       if (value.sum != expected) {
-        throw Flaw("Output chunk {} of rank {} holds {}, not {}.", chunk, rank, describe(value.sum),
-                   describe(expected));
+        throw VerifyError("Output chunk {} of rank {} holds {}, not {}.", chunk, rank, describe(value.sum),
+                          describe(expected));
       }
       if (info(collective).reduces && !value.completed) {
-        throw Flaw("No step completes the reduction in output chunk {} of rank {}.", chunk, rank);
+        throw VerifyError("No step completes the reduction in output chunk {} of rank {}.", chunk, rank);
       }
     }
   }
@@ -82,18 +84,18 @@ void checkOutputs(Collective collective, int ranks, int root, const SymbolicResu
 
 }  // namespace
 
-std::optional<std::string> findFlaw(Collective collective, int root, const std::vector<Schedule>& schedules,
-                                    int fifoCapacity, const StepObserver& observer) {
+std::optional<std::string> findError(Collective collective, int root, const std::vector<Schedule>& schedules,
+                                     int fifoCapacity, const StepObserver& observer) {
   const int ranks = static_cast<int>(schedules.size());
   bool inPlace = false;
   try {
-    if (ranks == 0) throw Flaw("There are no ranks.");
+    if (ranks == 0) throw VerifyError("There are no ranks.");
     const int chunks = info(collective).chunksAreBlocks() ? ranks : std::max(schedules[0].chunks, 1);
     for (int rank = 0; rank < ranks; ++rank) {
       if (schedules[rank].chunks != chunks)
-        throw Flaw("Rank {} has {} chunks, not {}.", rank, schedules[rank].chunks, chunks);
+        throw VerifyError("Rank {} has {} chunks, not {}.", rank, schedules[rank].chunks, chunks);
       if (schedules[rank].lanes.size() != schedules[0].lanes.size())
-        throw Flaw("Ranks 0 and {} differ in lanes.", rank);
+        throw VerifyError("Ranks 0 and {} differ in lanes.", rank);
       checkForm(schedules[rank], ranks, rank);
     }
     checkOutputs(collective, ranks, root,
@@ -102,7 +104,7 @@ std::optional<std::string> findFlaw(Collective collective, int root, const std::
     inPlace = true;
     checkOutputs(collective, ranks, root, runSymbolically(collective, root, schedules, fifoCapacity, inPlace));
     return std::nullopt;
-  } catch (const Flaw& flaw) {
+  } catch (const VerifyError& flaw) {
     return fmt::format("{}{}", inPlace ? "In place: " : "", flaw.what());
   }
 }

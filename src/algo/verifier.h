@@ -18,7 +18,7 @@ namespace tutti {
 //  - no two lanes touch a chunk in an order that timing could change.
 // Each FIFO has one writer and one reader that block, so one run stands for every interleaving.
 // Returns the first flaw found, as a sentence. `observer` follows the run out of place.
-std::optional<std::string> findFlaw(Collective collective, int root, const std::vector<Schedule>& schedules,
-                                    int fifoCapacity = kMessagesPerFifo, const StepObserver& observer = {});
+std::optional<std::string> findError(Collective collective, int root, const std::vector<Schedule>& schedules,
+                                     int fifoCapacity = kMessagesPerFifo, const StepObserver& observer = {});
 
 }  // namespace tutti

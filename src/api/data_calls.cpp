@@ -43,7 +43,7 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
             given.type,
             std::min(given.op, ncclNumOps)};
   checkRank(given.root, ranks, call.isTransfer() ? "peer" : "root");
-  if (about.reduces) call.reduction = communicator->belongings().reductionFor(given.op, given.type, ranks);
+  if (about.reduces) call.reduction = communicator->redOps().reductionFor(given.op, given.type, ranks);
   logInfo(Subsystem::coll,
           "{}: sendbuff {} recvbuff {} count {} datatype {} op {} root {} comm {} [nranks={}] stream {}", about.name,
           given.send, given.recv, given.count, static_cast<int>(given.type), static_cast<int>(given.op), given.root,

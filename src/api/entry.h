@@ -5,8 +5,8 @@
 
 #include <type_traits>
 
-#include "trace/profiler_range.h"
 #include "base/error.h"
+#include "trace/profiler_range.h"
 
 // Follows the definition of pncclX, and makes ncclX a weak alias of it, so that a profiler can come in between.
 #define TUTTI_EXPORT(name) extern "C" __attribute__((weak, alias("p" #name))) decltype(name) name  // NOLINT

@@ -86,7 +86,7 @@ ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
     const Settings settings = Settings::fromEnvironment();
     const std::vector<int> devices = checkedDevices(ndev, devlist, settings);
     const ncclUniqueId id = makeUniqueId(settings);
-    std::vector<Job> jobs;
+    std::vector<AsyncJob> jobs;
     jobs.reserve(ndev);
     for (int rank = 0; rank < ndev; ++rank) {
       jobs.push_back(initJob(&comms[rank], {"ncclCommInitAll", ndev, rank, {&id, 1}, nullptr, devices[rank], true}));

@@ -2,9 +2,9 @@
 #include <tutti.h>
 
 #include "api/entry.h"
-#include "device/device_model.h"
 #include "base/log.h"
 #include "comm/handles.h"
+#include "device/device_model.h"
 
 using namespace tutti;
 
@@ -116,7 +116,7 @@ ncclResult_t tuttiCommDescribe(ncclComm_t comm, tuttiDescription_t* description)
     const Communicator::Use use(findInitialised(comm));
     const Engine& engine = use.engine();
     *notNull(description, "description") = {};
-    modelOf(engine.map.roster().sites[engine.rank].device).copy(description->device, sizeof description->device - 1);
+    modelOf(engine.map.peerTable().peers[engine.rank].device).copy(description->device, sizeof description->device - 1);
     engine.map.describe().copy(description->job, sizeof description->job - 1);
   });
 }

@@ -15,17 +15,17 @@ void* addRegistration(ncclComm_t comm, RegistrationKind kind, void* buffer, size
   const std::string fault = communicator->checksPointers() ? communicator->device()->findFault(buffer, size) : "";
   if (!fault.empty()) throw Error(ncclInvalidArgument, fmt::format("buffer {} {}.", buffer, fault));
   const Communicator::Use use(communicator);
-  void* const handle = communicator->belongings().addRegistration(kind);
-  use.engine().lender.lend(handle, buffer, size);
+  void* const handle = communicator->redOps().addRegistration(kind);
+  use.engine().registrations.add(handle, buffer, size);
   return handle;
 }
 
 void removeRegistration(ncclComm_t comm, RegistrationKind kind, void* handle) {
   const CommunicatorPtr communicator = findCommunicator(comm);
   if (handle == nullptr) return;
-  communicator->belongings().removeRegistration(kind, handle);
+  communicator->redOps().removeRegistration(kind, handle);
   const Communicator::Use use(communicator);
-  use.engine().lender.recall(handle, *use.engine().executor);
+  use.engine().registrations.remove(handle, *use.engine().executor);
 }
 
 }  // namespace
@@ -85,12 +85,12 @@ ncclResult_t pncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTy
                   fmt::format("residence is {}, but must be ncclScalarDevice or ncclScalarHostImmediate.",
                               static_cast<int>(residence)));
     }
-    *op = communicator->belongings().addPreMulSum(type, notNull(scalar, "scalar"), residence);
+    *op = communicator->redOps().addPreMulSum(type, notNull(scalar, "scalar"), residence);
   });
 }
 TUTTI_EXPORT(ncclRedOpCreatePreMulSum);
 
 ncclResult_t pncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
-  return entry([&] { findCommunicator(comm)->belongings().removeOperator(op); });
+  return entry([&] { findCommunicator(comm)->redOps().removeOperator(op); });
 }
 TUTTI_EXPORT(ncclRedOpDestroy);

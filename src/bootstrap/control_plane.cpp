@@ -30,12 +30,12 @@ bool succeeded(const Bytes& outcome) { return fromBytes<int>(outcome) == ncclSuc
 
 }  // namespace
 
-Member Member::here(const Mailbox& mailbox, const Bytes& card) {
-  return {mailbox.contact(), shortHostName(), getpid(), card};
+Member Member::here(const Mailbox& mailbox, const Bytes& peerInfo) {
+  return {mailbox.contact(), shortHostName(), getpid(), peerInfo};
 }
 
 Bytes Member::encode() const {
-  return toBytes(contact.token) + toBytes(contact.address) + toCounted(hostName) + toBytes(pid) + card;
+  return toBytes(contact.token) + toBytes(contact.address) + toCounted(hostName) + toBytes(pid) + peerInfo;
 }
 
 Member Member::decode(std::string_view bytes) {
@@ -78,34 +78,34 @@ std::optional<int> ControlPlane::rankWith(uint64_t token) const {
 // Half of the hash is dropped, so that an id in a log does not give the token away.
 uint64_t ControlPlane::id() const { return std::hash<Bytes>()(toBytes(members_[0].contact.token)) >> 32; }
 
-void ControlPlane::send(int peer, uint32_t tag, const Bytes& body, const Patience& patience) {
-  if (const auto error = mailbox_->send(members_[peer].contact, {rank_, tag, body}, patience))
+void ControlPlane::send(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit) {
+  if (const auto error = mailbox_->send(members_[peer].contact, {rank_, tag, body}, limit))
     throw failure("reach", peer, error);
 }
 
-void ControlPlane::offer(int peer, uint32_t tag, const Bytes& body, const Patience& patience) {
-  const auto error = mailbox_->send(members_[peer].contact, {rank_, tag, body}, patience);
+void ControlPlane::offer(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit) {
+  const auto error = mailbox_->send(members_[peer].contact, {rank_, tag, body}, limit);
   if (error && !meansGone(error)) throw failure("reach", peer, error);
 }
 
-Bytes ControlPlane::receive(int peer, uint32_t tag, const Patience& patience) {
-  Letter letter{};
-  if (const auto error = mailbox_->receive({peer, tag, members_[peer].contact}, letter, patience))
+Bytes ControlPlane::receive(int peer, uint32_t tag, const WaitLimit& limit) {
+  Message message{};
+  if (const auto error = mailbox_->receive({peer, tag, members_[peer].contact}, message, limit))
     throw failure("hear from", peer, error);
-  return std::move(letter.body);
+  return std::move(message.body);
 }
 
-void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, Tie tie) {
-  mailbox_->post(members_[peer].contact, {rank_, tag, body}, tie);
+void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, Persistence persistence) {
+  mailbox_->post(members_[peer].contact, {rank_, tag, body}, persistence);
 }
 
 void ControlPlane::postToAll(uint32_t tag, const Bytes& body) {
   for (int peer = 0; peer < size(); ++peer) {
-    if (peer != rank_) post(peer, tag, body, Tie::none);
+    if (peer != rank_) post(peer, tag, body, Persistence::none);
   }
 }
 
-// A gather that timed out leaves letters behind, which a later one must not take. So each has its own tags: this for
+// A gather that timed out leaves messages behind, which a later one must not take. So each has its own tags: this for
 // the way up, and the next for the way down.
 uint32_t ControlPlane::nextGatherTag(Occasion occasion, const std::vector<int>& among) {
   Bytes kind = toBytes(occasion);
@@ -116,24 +116,24 @@ uint32_t ControlPlane::nextGatherTag(Occasion occasion, const std::vector<int>& 
 
 // Entries go up a tree and come down again. A failure takes their place, so that it too reaches every rank.
 std::vector<Bytes> ControlPlane::allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
-                                           const Patience& patience) {
+                                           const WaitLimit& limit) {
   const uint32_t tag = nextGatherTag(occasion, among);
-  const auto limit = occasion == Occasion::init ? limits_.init : limits_.call;
-  const Bytes outcome = gatherOutcome(tag, among, mine, {patience.stop, steady_clock::now() + limit});
+  const auto seconds = occasion == Occasion::init ? limits_.init : limits_.call;
+  const Bytes outcome = gatherOutcome(tag, among, mine, {limit.stop, steady_clock::now() + seconds});
   for (const int child : childrenInTree(positionIn(among), static_cast<int>(among.size()))) {
-    offer(among[child], tag + 1, outcome, patience);
+    offer(among[child], tag + 1, outcome, limit);
   }
   return fromEntries(payloadOf(outcome), among.size());
 }
 
 Bytes ControlPlane::gatherOutcome(uint32_t tag, const std::vector<int>& among, const Bytes& mine,
-                                  const Patience& patience) {
+                                  const WaitLimit& limit) {
   const int position = positionIn(among);
   // Each step of the way up and down has a little longer, so that the rank next to the culprit is the one to name it.
   const auto levels = static_cast<int>(std::bit_width(among.size()));
   const auto level = static_cast<int>(std::bit_width(position + 1U));
   const auto after = [&](int steps) {
-    return Patience{patience.stop, *patience.deadline + steps * std::chrono::milliseconds(200)};
+    return WaitLimit{limit.stop, *limit.deadline + steps * std::chrono::milliseconds(200)};
   };
   Bytes outcome = toBytes(ncclSuccess) + toEntry(position, mine);
   for (const int child : childrenInTree(position, static_cast<int>(among.size()))) {
@@ -152,23 +152,23 @@ Bytes ControlPlane::gatherOutcome(uint32_t tag, const std::vector<int>& among, c
   return receiveOutcome(parent, tag + 1, after(levels + level), position == 1);
 }
 
-Bytes ControlPlane::receiveOutcome(int peer, uint32_t tag, const Patience& patience, bool warns) {
+Bytes ControlPlane::receiveOutcome(int peer, uint32_t tag, const WaitLimit& limit, bool warns) {
   const Mailbox::Wanted wanted{peer, tag, members_[peer].contact};
   const Deadline warning = steady_clock::now() + limits_.warning;
-  warns = warns && warning < patience.deadline;
-  Letter letter{};
-  std::error_code error = mailbox_->receive(wanted, letter, {patience.stop, warns ? warning : patience.deadline});
+  warns = warns && warning < limit.deadline;
+  Message message{};
+  std::error_code error = mailbox_->receive(wanted, message, {limit.stop, warns ? warning : limit.deadline});
   if (warns && error == std::errc::timed_out && steady_clock::now() >= warning) {
     logWarning(
         fmt::format("Rank {} has waited {} s in an init, split or shrink for {}, which is late, stopped, cut off "
                     "or itself waiting.",
                     rank_, limits_.warning.count(), nameOf(peer)));
-    error = mailbox_->receive(wanted, letter, patience);
+    error = mailbox_->receive(wanted, message, limit);
   }
-  return error ? toOutcome(failure("hear from", peer, error)) : std::move(letter.body);
+  return error ? toOutcome(failure("hear from", peer, error)) : std::move(message.body);
 }
 
-std::vector<Bytes> ControlPlane::allOrNone(const Patience& patience, const std::function<Bytes()>& step) {
+std::vector<Bytes> ControlPlane::allOrNone(const WaitLimit& limit, const std::function<Bytes()>& step) {
   std::optional<Error> failure;
   Bytes own;
   try {
@@ -177,7 +177,7 @@ std::vector<Bytes> ControlPlane::allOrNone(const Patience& patience, const std::
     failure = currentError();
     own = toOutcome(*failure);
   }
-  std::vector<Bytes> outcomes = allGather(Occasion::init, everyone(), own, patience);
+  std::vector<Bytes> outcomes = allGather(Occasion::init, everyone(), own, limit);
   if (failure) throw Error(*failure);
   for (size_t rank = 0; rank < outcomes.size(); ++rank) {
     if (!succeeded(outcomes[rank])) {
@@ -189,18 +189,18 @@ std::vector<Bytes> ControlPlane::allOrNone(const Patience& patience, const std::
   return outcomes;
 }
 
-std::unique_ptr<ControlPlane> ControlPlane::branch(const std::vector<int>& among, const Bytes& card,
-                                                   const TimeLimits& limits, const Patience& patience) {
+std::unique_ptr<ControlPlane> ControlPlane::branch(const std::vector<int>& among, const Bytes& peerInfo,
+                                                   const TimeLimits& limits, const WaitLimit& limit) {
   std::unique_ptr<Mailbox> mailbox;
   Bytes own;
   try {
     mailbox = std::make_unique<Mailbox>(mailbox_->contact().address.withAnyPort(), randomToken());
-    own = toBytes(ncclSuccess) + Member::here(*mailbox, card).encode();
+    own = toBytes(ncclSuccess) + Member::here(*mailbox, peerInfo).encode();
   } catch (...) {
     const Error error = currentError();
     own = toOutcome(Error(error.code(), fmt::format("Rank {} failed. {}", rank_, error.what())));
   }
-  std::vector<Bytes> members = allGather(Occasion::branch, among, own, patience);
+  std::vector<Bytes> members = allGather(Occasion::branch, among, own, limit);
   std::ranges::transform(members, members.begin(), payloadOf);
   return std::make_unique<ControlPlane>(std::move(mailbox), positionIn(among), members, limits);
 }

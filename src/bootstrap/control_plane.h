@@ -19,7 +19,7 @@ inline constexpr uint32_t kCheckIn = 1;
 inline constexpr uint32_t kAnswer = 2;
 inline constexpr uint32_t kCheckOut = 5;
 inline constexpr uint32_t kHostRank = 6;
-inline constexpr uint32_t kLoan = 7;
+inline constexpr uint32_t kRegistration = 7;
 inline constexpr uint32_t kFirstHealthTag = 8;  // The health monitor numbers its own from here,
 inline constexpr uint32_t kFirstLinkTag = 16;   // and the transports theirs from here.
 inline constexpr uint32_t kFirstGatherTag = 1 << 30;
@@ -29,10 +29,10 @@ struct Member {
   Contact contact;
   std::string hostName;
   int pid;
-  Bytes card;
+  Bytes peerInfo;
 
   // The rank of this process that has `mailbox`.
-  static Member here(const Mailbox& mailbox, const Bytes& card);
+  static Member here(const Mailbox& mailbox, const Bytes& peerInfo);
   Bytes encode() const;
   static Member decode(std::string_view bytes);
 
@@ -60,7 +60,7 @@ class ControlPlane {
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
   std::vector<int> everyone() const;
-  const Bytes& card(int rank) const { return members_[rank].card; }
+  const Bytes& peerInfo(int rank) const { return members_[rank].peerInfo; }
   const Member& member(int rank) const { return members_[rank]; }
   // "rank 3 on gpu07 (process 4711)".
   std::string nameOf(int rank) const;
@@ -73,32 +73,32 @@ class ControlPlane {
   uint64_t id() const;
 
   // Both throw if the peer is gone.
-  void send(int peer, uint32_t tag, const Bytes& body, const Patience& patience);
-  Bytes receive(int peer, uint32_t tag, const Patience& patience);
+  void send(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
+  Bytes receive(int peer, uint32_t tag, const WaitLimit& limit);
 
   // A send() that overlooks the peer's death, for passing news on to the living. Whoever next needs that peer notices.
-  void offer(int peer, uint32_t tag, const Bytes& body, const Patience& patience);
+  void offer(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
 
-  // For work in the background. These never wait, and drop a letter to a peer that is gone.
-  void post(int peer, uint32_t tag, const Bytes& body, Tie tie = Tie::kept);
+  // For work in the background. These never wait, and drop a message to a peer that is gone.
+  void post(int peer, uint32_t tag, const Bytes& body, Persistence persistence = Persistence::kept);
   void postToAll(uint32_t tag, const Bytes& body);
 
   // Each rank of `among` calls these with the same list, and only they do. If one is gone, they throw on all.
   // A long wait is reported, and ends after TUTTI_INIT_TIMEOUT in an init, and otherwise after TUTTI_TIMEOUT.
   enum class Occasion : uint8_t { init, split, branch };
   std::vector<Bytes> allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
-                               const Patience& patience);
+                               const WaitLimit& limit);
   // Every rank runs its `step`, and gets what they all gave. If a step throws on any rank, this throws on all.
-  std::vector<Bytes> allOrNone(const Patience& patience, const std::function<Bytes()>& step);
+  std::vector<Bytes> allOrNone(const WaitLimit& limit, const std::function<Bytes()>& step);
   // The control plane of a new communicator, in which rank i is this one's among[i].
-  std::unique_ptr<ControlPlane> branch(const std::vector<int>& among, const Bytes& card, const TimeLimits& limits,
-                                       const Patience& patience);
+  std::unique_ptr<ControlPlane> branch(const std::vector<int>& among, const Bytes& peerInfo, const TimeLimits& limits,
+                                       const WaitLimit& limit);
 
  private:
   int positionIn(const std::vector<int>& among) const;
   uint32_t nextGatherTag(Occasion occasion, const std::vector<int>& among);
-  Bytes gatherOutcome(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const Patience& patience);
-  Bytes receiveOutcome(int peer, uint32_t tag, const Patience& patience, bool warns);
+  Bytes gatherOutcome(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit);
+  Bytes receiveOutcome(int peer, uint32_t tag, const WaitLimit& limit, bool warns);
   Error failure(const char* action, int peer, std::error_code error) const;
 
   int rank_;

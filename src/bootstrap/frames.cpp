@@ -9,7 +9,7 @@ namespace {
 
 constexpr uint64_t kMagic = 0x32'69'74'74'75'54;  // "Tutti2"
 
-struct Greeting {
+struct Handshake {
   uint64_t magic;
   uint64_t recipientToken;
   uint64_t senderToken;
@@ -23,35 +23,37 @@ struct Envelope {
 
 }  // namespace
 
-Bytes encodeGreeting(uint64_t recipientToken, uint64_t senderToken) {
-  return toBytes(Greeting{kMagic, recipientToken, senderToken});
+Bytes encodeHandshake(uint64_t recipientToken, uint64_t senderToken) {
+  return toBytes(Handshake{kMagic, recipientToken, senderToken});
 }
 
-Bytes encodeLetter(const Letter& letter) {
-  return toBytes(Envelope{letter.sender, letter.tag, letter.body.size()}) + letter.body;
+Bytes encodeMessage(const Message& message) {
+  return toBytes(Envelope{message.sender, message.tag, message.body.size()}) + message.body;
 }
 
-FrameReader::FrameReader(uint64_t ownToken) : ownToken_(ownToken), buffer_(sizeof(Greeting), '\0') {}
+FrameReader::FrameReader(uint64_t ownToken) : ownToken_(ownToken), buffer_(sizeof(Handshake), '\0') {}
 
 FrameReader::Event FrameReader::filled() {
-  if (part_ == Part::greeting) {
-    const auto greeting = fromBytes<Greeting>(buffer_);
-    if (greeting.magic != kMagic || greeting.recipientToken != ownToken_) return Event::junk;
-    letter_.origin = greeting.senderToken;
-    return expect(Part::envelope, sizeof(Envelope), Event::greeting);
+  if (part_ == Part::handshake) {
+    const auto handshake = fromBytes<Handshake>(buffer_);
+    if (handshake.magic != kMagic || handshake.recipientToken != ownToken_) return Event::junk;
+    message_.origin = handshake.senderToken;
+    return expect(Part::envelope, sizeof(Envelope), Event::handshake);
   }
   if (part_ == Part::envelope) {
     const auto envelope = fromBytes<Envelope>(buffer_);
-    if (envelope.bytes > kMaxLetterBytes) return Event::junk;
-    letter_.sender = envelope.sender;
-    letter_.tag = envelope.tag;
+    if (envelope.bytes > kMaxMessageBytes) return Event::junk;
+    message_.sender = envelope.sender;
+    message_.tag = envelope.tag;
     return expect(Part::body, envelope.bytes, Event::none);
   }
-  letter_.body = std::exchange(buffer_, {});
-  return expect(Part::envelope, sizeof(Envelope), Event::letter);
+  message_.body = std::exchange(buffer_, {});
+  return expect(Part::envelope, sizeof(Envelope), Event::message);
 }
 
-Letter FrameReader::takeLetter() { return {letter_.sender, letter_.tag, std::move(letter_.body), letter_.origin}; }
+Message FrameReader::takeMessage() {
+  return {message_.sender, message_.tag, std::move(message_.body), message_.origin};
+}
 
 FrameReader::Event FrameReader::expect(Part part, size_t bytes, Event event) {
   part_ = part;

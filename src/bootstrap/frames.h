@@ -1,4 +1,4 @@
-// What travels on a control connection: a greeting, and then letters, each behind an envelope.
+// What travels on a control connection: a handshake, and then messages, each behind an envelope.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +9,9 @@ namespace tutti {
 
 using Bytes = std::string;
 
-inline constexpr size_t kMaxLetterBytes = 64 << 20;
+inline constexpr size_t kMaxMessageBytes = 64 << 20;
 
-struct Letter {
+struct Message {
   int sender;
   uint32_t tag;
   Bytes body;
@@ -19,13 +19,13 @@ struct Letter {
 };
 
 // The sender proves that it knows the recipient's token. With a token of its own, it asks to be answered.
-Bytes encodeGreeting(uint64_t recipientToken, uint64_t senderToken);
-Bytes encodeLetter(const Letter& letter);
+Bytes encodeHandshake(uint64_t recipientToken, uint64_t senderToken);
+Bytes encodeMessage(const Message& message);
 
-// Reads one direction of a connection. It asks for no byte beyond the greeting until that has shown the token.
+// Reads one direction of a connection. It asks for no byte beyond the handshake until that has shown the token.
 class FrameReader {
  public:
-  enum class Event { none, greeting, letter, junk };
+  enum class Event { none, handshake, message, junk };
 
   explicit FrameReader(uint64_t ownToken);
 
@@ -33,18 +33,18 @@ class FrameReader {
   std::span<char> room() { return buffer_; }
   Event filled();
 
-  uint64_t peerToken() const { return letter_.origin; }
-  Letter takeLetter();
+  uint64_t peerToken() const { return message_.origin; }
+  Message takeMessage();
 
  private:
-  enum class Part { greeting, envelope, body };
+  enum class Part { handshake, envelope, body };
 
   Event expect(Part part, size_t bytes, Event event);
 
   uint64_t ownToken_;
-  Part part_ = Part::greeting;
+  Part part_ = Part::handshake;
   Bytes buffer_;
-  Letter letter_{};
+  Message message_{};
 };
 
 }  // namespace tutti

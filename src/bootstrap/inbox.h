@@ -1,4 +1,4 @@
-// Where a mailbox's thread leaves what other threads wait for: letters, the outcomes of sends, and who has gone.
+// Where a mailbox's thread leaves what other threads wait for: messages, the outcomes of sends, and who has gone.
 #pragma once
 
 #include <chrono>
@@ -18,7 +18,7 @@ namespace tutti {
 using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 // What may end a wait early. A stop throws abortedError(); a deadline gives std::errc::timed_out.
-struct Patience {
+struct WaitLimit {
   std::stop_token stop;
   Deadline deadline;
 };
@@ -32,17 +32,17 @@ struct Inbox {
   }
 
   template <class Ready>
-  std::error_code wait(std::unique_lock<std::mutex>& lock, const Patience& patience, Ready ready) {
-    if (patience.deadline ? changed.wait_until(lock, patience.stop, *patience.deadline, ready)
-                          : changed.wait(lock, patience.stop, ready))
+  std::error_code wait(std::unique_lock<std::mutex>& lock, const WaitLimit& limit, Ready ready) {
+    if (limit.deadline ? changed.wait_until(lock, limit.stop, *limit.deadline, ready)
+                       : changed.wait(lock, limit.stop, ready))
       return {};
-    if (patience.stop.stop_requested()) throw abortedError();
+    if (limit.stop.stop_requested()) throw abortedError();
     return std::make_error_code(std::errc::timed_out);
   }
 
   std::mutex mutex;
   std::condition_variable_any changed;
-  std::deque<Letter> letters;
+  std::deque<Message> messages;
   std::map<uint64_t, std::error_code> gone;  // By token, the mailboxes that we cannot reach, and why.
   std::error_code deafness;                  // Why callers cannot be let in, if that has gone on for a while.
 };

@@ -24,18 +24,19 @@ std::vector<Interface> bestAddressesFirst(std::vector<Interface> interfaces, int
   return interfaces;
 }
 
-bool leadsToCommId(const Interface& interface, const InterfaceWish& wish) {
-  return wish.commId && interface.address.sharesSubnet(*wish.commId, interface.netmask);
+bool leadsToCommId(const Interface& interface, const InterfaceOptions& options) {
+  return options.commId && interface.address.sharesSubnet(*options.commId, interface.netmask);
 }
 
-Error nothingMatches(const std::vector<Interface>& interfaces, const InterfaceWish& wish) {
+Error nothingMatches(const std::vector<Interface>& interfaces, const InterfaceOptions& options) {
   std::vector<std::string> found;
   found.reserve(interfaces.size());
   for (const Interface& interface : interfaces) found.push_back(interface.name + " " + interface.address.host());
-  const std::string family = wish.family == AF_UNSPEC ? ""
-                                                      : fmt::format(" with NCCL_SOCKET_FAMILY={}",
-                                                                    wish.family == AF_INET ? "AF_INET" : "AF_INET6");
-  const std::string subject = wish.names.empty() ? "There is" : "NCCL_SOCKET_IFNAME=" + wish.names + " matches";
+  const std::string family =
+      options.family == AF_UNSPEC
+          ? ""
+          : fmt::format(" with NCCL_SOCKET_FAMILY={}", options.family == AF_INET ? "AF_INET" : "AF_INET6");
+  const std::string subject = options.names.empty() ? "There is" : "NCCL_SOCKET_IFNAME=" + options.names + " matches";
   return {ncclInvalidUsage, fmt::format("{} no interface{} on {}. It has: {}.", subject, family, shortHostName(),
                                         found.empty() ? "none running" : fmt::to_string(fmt::join(found, ", ")))};
 }
@@ -55,22 +56,23 @@ std::vector<Interface> listInterfaces() {
   return interfaces;
 }
 
-InterfaceWish InterfaceWish::from(const Settings& settings) {
-  InterfaceWish wish{settings.text("NCCL_SOCKET_IFNAME")};
-  if (wish.names.size() == 1) wish.names.clear();  // As in NCCL.
+InterfaceOptions InterfaceOptions::from(const Settings& settings) {
+  InterfaceOptions options{settings.text("NCCL_SOCKET_IFNAME")};
+  if (options.names.size() == 1) options.names.clear();  // As in NCCL.
   if (const std::string family = settings.text("NCCL_SOCKET_FAMILY"); !family.empty()) {
     if (!equalsIgnoringCase(family, "AF_INET") && !equalsIgnoringCase(family, "AF_INET6")) {
       throw Error(ncclInvalidUsage,
                   fmt::format("NCCL_SOCKET_FAMILY={} is not a family. Use AF_INET or AF_INET6.", family));
     }
-    wish.family = family.ends_with('6') ? AF_INET6 : AF_INET;
+    options.family = family.ends_with('6') ? AF_INET6 : AF_INET;
   }
-  if (const std::string id = settings.text("NCCL_COMM_ID"); !id.empty()) wish.commId = Address::parse(id, wish.family);
-  return wish;
+  if (const std::string id = settings.text("NCCL_COMM_ID"); !id.empty())
+    options.commId = Address::parse(id, options.family);
+  return options;
 }
 
-std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces, const InterfaceWish& wish) {
-  const std::vector<Interface> usable = bestAddressesFirst(interfaces, wish.family);
+std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces, const InterfaceOptions& options) {
+  const std::vector<Interface> usable = bestAddressesFirst(interfaces, options.family);
   std::vector<Interface> chosen;
   const auto orElse = [&](const auto& selects) {
     if (!chosen.empty()) return;
@@ -82,23 +84,23 @@ std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces
   const auto named = [](std::string_view names) {
     return [list = NameList(names)](const Interface& each) { return list.selects(each.name); };
   };
-  if (!wish.names.empty()) {
-    orElse(named(wish.names));
+  if (!options.names.empty()) {
+    orElse(named(options.names));
   } else {
     // InfiniBand, then what leads to rank 0, then anything real, and only then what exists on this machine alone.
     orElse(named("ib"));
-    orElse([&](const Interface& each) { return leadsToCommId(each, wish); });
+    orElse([&](const Interface& each) { return leadsToCommId(each, options); });
     for (const char* names : {"^docker,lo,virbr", "docker", "lo", "virbr"}) orElse(named(names));
   }
-  if (chosen.empty()) throw nothingMatches(interfaces, wish);
+  if (chosen.empty()) throw nothingMatches(interfaces, options);
   return chosen;
 }
 
-Interface chooseInterface(const std::vector<Interface>& interfaces, const InterfaceWish& wish) {
-  for (const Interface& each : bestAddressesFirst(interfaces, wish.family)) {
-    if (leadsToCommId(each, wish)) return each;
+Interface chooseInterface(const std::vector<Interface>& interfaces, const InterfaceOptions& options) {
+  for (const Interface& each : bestAddressesFirst(interfaces, options.family)) {
+    if (leadsToCommId(each, options)) return each;
   }
-  return chooseInterfaces(interfaces, wish).front();
+  return chooseInterfaces(interfaces, options).front();
 }
 
 }  // namespace tutti

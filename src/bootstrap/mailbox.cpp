@@ -33,18 +33,18 @@ using namespace std::chrono_literals;
 
 // Callers that have yet to show the token must not use up the process's descriptors. Beyond this many, the others
 // stay in the backlog until one has spoken or has been dropped.
-constexpr size_t kMaxStrangers = 64;
-constexpr auto kGreetingTimeout = 10s;
-constexpr auto kGreetingTimeoutInACrowd = 250ms;
+constexpr size_t kMaxUnauthenticated = 64;
+constexpr auto kHandshakeTimeout = 10s;
+constexpr auto kHandshakeTimeoutInACrowd = 250ms;
 constexpr auto kAcceptRetry = 10ms;
 constexpr int kAcceptRetriesUntilDeaf = 100;
 
-// An *errand* is a connection for one posted letter. A rank may post to thousands, so they take turns.
-constexpr size_t kMaxErrands = 64;
-constexpr auto kErrandTimeout = 3s;
+// An *errand* is a connection for one posted message. A rank may post to thousands, so they take turns.
+constexpr size_t kMaxOneShots = 64;
+constexpr auto kOneShotTimeout = 3s;
 
-// A peer that has gone may have left a letter on a connection that we have yet to accept.
-constexpr auto kLastLetterGrace = 100ms;
+// A peer that has gone may have left a message on a connection that we have yet to accept.
+constexpr auto kLastMessageGrace = 100ms;
 constexpr auto kFarewellTimeout = 200ms;
 constexpr auto kOwnThreadTimeout = 10s;
 
@@ -79,13 +79,13 @@ std::error_code plain(const AsioError& error) {
   return {error == asio::error::eof ? ECONNRESET : error.value(), std::generic_category()};
 }
 
-struct Parcel {
+struct PendingSend {
   Bytes bytes;
   std::optional<std::error_code> outcome;  // Under the inbox's mutex.
 };
-using ParcelPtr = std::shared_ptr<Parcel>;
+using PendingSendPtr = std::shared_ptr<PendingSend>;
 
-ParcelPtr parcelOf(Bytes bytes) { return std::make_shared<Parcel>(Parcel{std::move(bytes)}); }
+PendingSendPtr pendingSendOf(Bytes bytes) { return std::make_shared<PendingSend>(PendingSend{std::move(bytes)}); }
 
 struct Connection {
   Connection(asio::io_context& io, uint64_t ownToken) : socket(io), timer(io), reader(ownToken) {}
@@ -94,12 +94,12 @@ struct Connection {
   std::optional<ClosedInChildren> guard;
   asio::steady_timer timer;
   FrameReader reader;
-  std::deque<ParcelPtr> queue;
+  std::deque<PendingSendPtr> queue;
   Clock::time_point opened = Clock::now();
   uint64_t peer = 0;  // Its token, if the connection is kept.
   bool isUp = false;
   bool isWriting = false;
-  bool isGreeted = false;
+  bool isAuthenticated = false;
   bool endsWhenWritten = false;
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
@@ -108,7 +108,7 @@ using ConnectionPtr = std::shared_ptr<Connection>;
 struct Peer {
   std::vector<ConnectionPtr> connections;
   std::optional<Bytes> lastWords;
-  bool hasGreeted = false;
+  bool hasSentHandshake = false;
 };
 
 }  // namespace
@@ -134,35 +134,35 @@ class Mailbox::Impl {
 
   // The functions from here on run on the I/O thread.
 
-  void enqueue(const Contact& to, const ParcelPtr& parcel, Tie tie) {
+  void enqueue(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
     if (const auto known = peers_.find(to.token); known != peers_.end())
-      return write(known->second.connections[0], parcel);
-    dial(to, parcel, tie);
+      return write(known->second.connections[0], pending);
+    dial(to, pending, persistence);
   }
 
-  void post(const Contact& to, const ParcelPtr& parcel, Tie tie) {
+  void post(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
     if (parted_.contains(to.token)) return;
-    if (tie == Tie::kept || peers_.contains(to.token)) return enqueue(to, parcel, tie);
-    waitingErrands_.emplace_back(to, parcel);
-    startErrands();
+    if (persistence == Persistence::kept || peers_.contains(to.token)) return enqueue(to, pending, persistence);
+    waitingOneShots_.emplace_back(to, pending);
+    startOneShots();
   }
 
-  void postToNeighbours(const ParcelPtr& parcel) {
-    for (const auto& [token, peer] : peers_) write(peer.connections[0], parcel);
+  void postToNeighbours(const PendingSendPtr& pending) {
+    for (const auto& [token, peer] : peers_) write(peer.connections[0], pending);
   }
 
   void watch(const Contact& source) {
-    if (!peers_.contains(source.token) && !parted_.contains(source.token)) dial(source, nullptr, Tie::kept);
+    if (!peers_.contains(source.token) && !parted_.contains(source.token)) dial(source, nullptr, Persistence::kept);
   }
 
   void subscribe(uint32_t tag, const std::shared_ptr<Subscription::Slot>& slot) {
     handlers_[tag] = slot;
-    std::deque<Letter> waiting;
+    std::deque<Message> waiting;
     inbox.announce([&] {
-      for (Letter& letter : std::exchange(inbox.letters, {}))
-        (letter.tag == tag ? waiting : inbox.letters).push_back(std::move(letter));
+      for (Message& message : std::exchange(inbox.messages, {}))
+        (message.tag == tag ? waiting : inbox.messages).push_back(std::move(message));
     });
-    for (const Letter& letter : waiting) slot->call(letter);
+    for (const Message& message : waiting) slot->call(message);
   }
 
   void after(std::chrono::milliseconds delay, std::function<void()> work) {
@@ -192,8 +192,8 @@ class Mailbox::Impl {
   void leave(const Bytes& lastWords, std::function<void()> whenAlone) {
     isLeaving_ = true;
     stopListening();
-    for (const ConnectionPtr& stranger : std::exchange(strangers_, {})) close(stranger, {});
-    const ParcelPtr farewell = parcelOf(encodeLetter({kAnySender, kFarewell, lastWords}));
+    for (const ConnectionPtr& stranger : std::exchange(unauthenticated_, {})) close(stranger, {});
+    const PendingSendPtr farewell = pendingSendOf(encodeMessage({kAnySender, kFarewell, lastWords}));
     for (const auto& [token, peer] : peers_) {
       for (const ConnectionPtr& connection : peer.connections) write(connection, farewell);
     }
@@ -226,7 +226,8 @@ class Mailbox::Impl {
 
   void admitCallers() {
     while (acceptor_.is_open()) {
-      if (strangers_.size() == kMaxStrangers && !dropIfSilent(strangers_.front(), kGreetingTimeoutInACrowd))
+      if (unauthenticated_.size() == kMaxUnauthenticated &&
+          !dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutInACrowd))
         return after(kAcceptRetry, [this] { admitCallers(); });
       const auto caller = std::make_shared<Connection>(io_, contact.token);
       FileDescriptor accepted(accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
@@ -236,8 +237,8 @@ class Mailbox::Impl {
       noteAccept(error);
       if (error) return after(kAcceptRetry, [this] { admitCallers(); });
       caller->isUp = true;
-      strangers_.push_back(caller);
-      caller->timer.expires_after(kGreetingTimeout);
+      unauthenticated_.push_back(caller);
+      caller->timer.expires_after(kHandshakeTimeout);
       caller->timer.async_wait(
           [this, caller](AsioError cancelled) { std::ignore = cancelled || dropIfSilent(caller); });
       read(caller);
@@ -250,7 +251,7 @@ class Mailbox::Impl {
   }
 
   void noteAccept(const AsioError& error) {
-    if (error && !strangers_.empty()) dropIfSilent(strangers_.front(), kGreetingTimeoutInACrowd);
+    if (error && !unauthenticated_.empty()) dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutInACrowd);
     const bool wasDeaf = acceptFailures_ >= kAcceptRetriesUntilDeaf;
     acceptFailures_ = error ? acceptFailures_ + 1 : 0;
     const bool isDeaf = acceptFailures_ >= kAcceptRetriesUntilDeaf;
@@ -261,20 +262,21 @@ class Mailbox::Impl {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): closing it erases the caller's copy.
   bool dropIfSilent(ConnectionPtr caller, Clock::duration allowed = {}) {
     AsioError ignored;
-    if (caller->isGreeted || Clock::now() < caller->opened + allowed || caller->socket.available(ignored) > 0)
+    if (caller->isAuthenticated || Clock::now() < caller->opened + allowed || caller->socket.available(ignored) > 0)
       return false;
     close(caller, {});
     return true;
   }
 
-  ConnectionPtr dial(const Contact& to, const ParcelPtr& parcel, Tie tie) {
+  ConnectionPtr dial(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
     auto connection = std::make_shared<Connection>(io_, contact.token);
-    connection->endsWhenWritten = tie == Tie::none;
-    connection->queue.push_back(parcelOf(encodeGreeting(to.token, tie == Tie::kept ? contact.token : 0)));
-    if (parcel) connection->queue.push_back(parcel);
-    if (tie == Tie::kept) join(connection, to.token);
+    connection->endsWhenWritten = persistence == Persistence::none;
+    connection->queue.push_back(
+        pendingSendOf(encodeHandshake(to.token, persistence == Persistence::kept ? contact.token : 0)));
+    if (pending) connection->queue.push_back(pending);
+    if (persistence == Persistence::kept) join(connection, to.token);
     const Address address = to.address.seenFrom(contact.address);
-    const AsioError failure = isLeaving_ && tie == Tie::kept
+    const AsioError failure = isLeaving_ && persistence == Persistence::kept
                                   ? asio::error::shut_down
                                   : adopt(connection->socket, connection->guard, address, openSocket(address));
     const auto connected = [this, connection, address](AsioError error) {
@@ -291,13 +293,14 @@ class Mailbox::Impl {
     return connection;
   }
 
-  void startErrands() {
-    for (; errands_.size() < kMaxErrands && !waitingErrands_.empty(); waitingErrands_.pop_front()) {
-      const ConnectionPtr errand = dial(waitingErrands_.front().first, waitingErrands_.front().second, Tie::none);
-      errands_.insert(errand);
-      errand->timer.expires_after(kErrandTimeout);
-      errand->timer.async_wait([this, errand](AsioError cancelled) {
-        if (!cancelled) close(errand, std::make_error_code(std::errc::timed_out));
+  void startOneShots() {
+    for (; oneShots_.size() < kMaxOneShots && !waitingOneShots_.empty(); waitingOneShots_.pop_front()) {
+      const ConnectionPtr oneShot =
+          dial(waitingOneShots_.front().first, waitingOneShots_.front().second, Persistence::none);
+      oneShots_.insert(oneShot);
+      oneShot->timer.expires_after(kOneShotTimeout);
+      oneShot->timer.async_wait([this, oneShot](AsioError cancelled) {
+        if (!cancelled) close(oneShot, std::make_error_code(std::errc::timed_out));
       });
     }
   }
@@ -308,21 +311,21 @@ class Mailbox::Impl {
     inbox.announce([&] { inbox.gone.erase(token); });
   }
 
-  void write(const ConnectionPtr& connection, const ParcelPtr& parcel) {
-    connection->queue.push_back(parcel);
+  void write(const ConnectionPtr& connection, const PendingSendPtr& pending) {
+    connection->queue.push_back(pending);
     writeNext(connection);
   }
 
-  // A kept connection is closed only by its reader, which may have letters still to deliver when a write fails.
+  // A kept connection is closed only by its reader, which may have messages still to deliver when a write fails.
   void writeNext(const ConnectionPtr& connection) {
     if (!connection->isUp || connection->isWriting) return;
     if (connection->queue.empty()) return connection->endsWhenWritten ? close(connection, {}) : void();
-    const ParcelPtr parcel = std::move(connection->queue.front());
+    const PendingSendPtr pending = std::move(connection->queue.front());
     connection->queue.pop_front();
     connection->isWriting = true;
-    asio::async_write(connection->socket, asio::buffer(parcel->bytes),
-                      [this, connection, parcel](AsioError error, size_t) {
-                        inbox.announce([&] { parcel->outcome = error ? plain(error) : std::error_code(); });
+    asio::async_write(connection->socket, asio::buffer(pending->bytes),
+                      [this, connection, pending](AsioError error, size_t) {
+                        inbox.announce([&] { pending->outcome = error ? plain(error) : std::error_code(); });
                         connection->isWriting = false;
                         writeNext(connection);
                       });
@@ -338,35 +341,35 @@ class Mailbox::Impl {
     if (!connection->isUp) return;
     const FrameReader::Event event = error ? FrameReader::Event::junk : connection->reader.filled();
     if (event == FrameReader::Event::junk) {
-      if (!connection->isGreeted) return close(connection, std::make_error_code(std::errc::permission_denied));
+      if (!connection->isAuthenticated) return close(connection, std::make_error_code(std::errc::permission_denied));
       return close(connection, error ? plain(error) : std::make_error_code(std::errc::bad_message));
     }
-    if (event == FrameReader::Event::greeting) welcome(connection);
-    if (event != FrameReader::Event::letter) return read(connection);
-    Letter letter = connection->reader.takeLetter();
-    if (letter.tag == kFarewell) {
-      if (connection->peer != 0) peers_.at(connection->peer).lastWords = std::move(letter.body);
+    if (event == FrameReader::Event::handshake) welcome(connection);
+    if (event != FrameReader::Event::message) return read(connection);
+    Message message = connection->reader.takeMessage();
+    if (message.tag == kFarewell) {
+      if (connection->peer != 0) peers_.at(connection->peer).lastWords = std::move(message.body);
       return close(connection, std::make_error_code(std::errc::connection_reset));
     }
     read(connection);  // First, since a handler may throw.
-    deliver(std::move(letter));
+    deliver(std::move(message));
   }
 
   void welcome(const ConnectionPtr& connection) {
-    connection->isGreeted = true;
+    connection->isAuthenticated = true;
     connection->timer.cancel();
     const uint64_t token = connection->reader.peerToken();
-    if (std::erase(strangers_, connection) > 0 && token != 0) {
+    if (std::erase(unauthenticated_, connection) > 0 && token != 0) {
       join(connection, token);
-      write(connection, parcelOf(encodeGreeting(token, contact.token)));
+      write(connection, pendingSendOf(encodeHandshake(token, contact.token)));
     }
-    if (connection->peer != 0) peers_.at(connection->peer).hasGreeted = true;
+    if (connection->peer != 0) peers_.at(connection->peer).hasSentHandshake = true;
   }
 
-  void deliver(Letter letter) {
-    const auto handler = handlers_.find(letter.tag);
-    if (handler == handlers_.end()) return inbox.announce([&] { inbox.letters.push_back(std::move(letter)); });
-    std::shared_ptr(handler->second)->call(letter);
+  void deliver(Message message) {
+    const auto handler = handlers_.find(message.tag);
+    if (handler == handlers_.end()) return inbox.announce([&] { inbox.messages.push_back(std::move(message)); });
+    std::shared_ptr(handler->second)->call(message);
   }
 
   void close(const ConnectionPtr& connection, std::error_code why) {
@@ -376,10 +379,10 @@ class Mailbox::Impl {
     connection->socket.close(ignored);
     connection->timer.cancel();
     inbox.announce([&] {
-      for (const ParcelPtr& parcel : std::exchange(connection->queue, {})) parcel->outcome = why;
+      for (const PendingSendPtr& pending : std::exchange(connection->queue, {})) pending->outcome = why;
     });
-    std::erase(strangers_, connection);
-    if (errands_.erase(connection) > 0) startErrands();
+    std::erase(unauthenticated_, connection);
+    if (oneShots_.erase(connection) > 0) startOneShots();
     if (const uint64_t token = std::exchange(connection->peer, 0); token != 0) {
       std::erase(peers_.at(token).connections, connection);
       if (peers_.at(token).connections.empty()) part(token, why);
@@ -390,25 +393,25 @@ class Mailbox::Impl {
   void part(uint64_t token, std::error_code why) {
     const Peer peer = std::move(peers_.extract(token).mapped());
     inbox.announce([&] { inbox.gone[token] = why; });
-    if (!peer.hasGreeted) return;
+    if (!peer.hasSentHandshake) return;
     parted_.insert(token);
     if (!isLeaving_)
       deliver({kAnySender, peer.lastWords ? kFarewell : kLost, peer.lastWords.value_or(why.message()), token});
   }
 
   void noteIfAlone() {
-    if (whenAlone_ && peers_.empty() && errands_.empty()) std::exchange(whenAlone_, nullptr)();
+    if (whenAlone_ && peers_.empty() && oneShots_.empty()) std::exchange(whenAlone_, nullptr)();
   }
 
   asio::io_context io_;
   tcp::acceptor acceptor_{io_};
   std::optional<ClosedInChildren> acceptorGuard_;
   int acceptFailures_ = 0;
-  std::deque<ConnectionPtr> strangers_;  // The oldest first.
+  std::deque<ConnectionPtr> unauthenticated_;  // The oldest first.
   std::map<uint64_t, Peer> peers_;
   std::set<uint64_t> parted_;
-  std::set<ConnectionPtr> errands_;
-  std::deque<std::pair<Contact, ParcelPtr>> waitingErrands_;
+  std::set<ConnectionPtr> oneShots_;
+  std::deque<std::pair<Contact, PendingSendPtr>> waitingOneShots_;
   std::map<uint32_t, std::shared_ptr<Subscription::Slot>> handlers_;
   bool isLeaving_ = false;
   std::function<void()> whenAlone_;
@@ -428,33 +431,36 @@ Mailbox::~Mailbox() { leave({}); }
 
 const Contact& Mailbox::contact() const { return impl_->contact; }
 
-std::error_code Mailbox::send(const Contact& to, const Letter& letter, const Patience& patience, Tie tie) {
-  if (letter.body.size() > kMaxLetterBytes) return std::make_error_code(std::errc::message_size);
-  const ParcelPtr parcel = parcelOf(encodeLetter(letter));
-  impl_->onThread([impl = impl_.get(), to, parcel, tie] { impl->enqueue(to, parcel, tie); });
+std::error_code Mailbox::send(const Contact& to, const Message& message, const WaitLimit& limit,
+                              Persistence persistence) {
+  if (message.body.size() > kMaxMessageBytes) return std::make_error_code(std::errc::message_size);
+  const PendingSendPtr pending = pendingSendOf(encodeMessage(message));
+  impl_->onThread([impl = impl_.get(), to, pending, persistence] { impl->enqueue(to, pending, persistence); });
   std::unique_lock lock(impl_->inbox.mutex);
-  const std::error_code error = impl_->inbox.wait(lock, patience, [&] { return parcel->outcome.has_value(); });
-  return parcel->outcome.value_or(error);
+  const std::error_code error = impl_->inbox.wait(lock, limit, [&] { return pending->outcome.has_value(); });
+  return pending->outcome.value_or(error);
 }
 
-void Mailbox::post(const Contact& to, const Letter& letter, Tie tie) {
+void Mailbox::post(const Contact& to, const Message& message, Persistence persistence) {
+  impl_->onThread([impl = impl_.get(), to, pending = pendingSendOf(encodeMessage(message)), persistence] {
+    impl->post(to, pending, persistence);
+  });
+}
+
+void Mailbox::postToNeighbours(const Message& message) {
   impl_->onThread(
-      [impl = impl_.get(), to, parcel = parcelOf(encodeLetter(letter)), tie] { impl->post(to, parcel, tie); });
+      [impl = impl_.get(), pending = pendingSendOf(encodeMessage(message))] { impl->postToNeighbours(pending); });
 }
 
-void Mailbox::postToNeighbours(const Letter& letter) {
-  impl_->onThread([impl = impl_.get(), parcel = parcelOf(encodeLetter(letter))] { impl->postToNeighbours(parcel); });
-}
-
-std::error_code Mailbox::receive(const Wanted& wanted, Letter& letter, const Patience& patience) {
+std::error_code Mailbox::receive(const Wanted& wanted, Message& message, const WaitLimit& limit) {
   Inbox& inbox = impl_->inbox;
   const auto find = [&] {
-    return std::ranges::find_if(inbox.letters, [&](const Letter& each) {
+    return std::ranges::find_if(inbox.messages, [&](const Message& each) {
       return (wanted.tag == kAnyTag || each.tag == wanted.tag) &&
              (wanted.sender == kAnySender || each.sender == wanted.sender);
     });
   };
-  const auto hasCome = [&] { return find() != inbox.letters.end(); };
+  const auto hasCome = [&] { return find() != inbox.messages.end(); };
   const auto obstacle = [&] {
     const auto gone = wanted.source ? inbox.gone.find(wanted.source->token) : inbox.gone.end();
     return gone != inbox.gone.end() ? gone->second : inbox.deafness;
@@ -462,12 +468,12 @@ std::error_code Mailbox::receive(const Wanted& wanted, Letter& letter, const Pat
   std::unique_lock lock(inbox.mutex);
   if (wanted.source && !hasCome() && !obstacle())
     impl_->onThread([impl = impl_.get(), source = *wanted.source] { impl->watch(source); });
-  if (const auto error = inbox.wait(lock, patience, [&] { return hasCome() || obstacle(); })) return error;
+  if (const auto error = inbox.wait(lock, limit, [&] { return hasCome() || obstacle(); })) return error;
   const std::error_code why = obstacle();
-  if (inbox.wait(lock, {patience.stop, Clock::now() + kLastLetterGrace}, hasCome)) return why;
+  if (inbox.wait(lock, {limit.stop, Clock::now() + kLastMessageGrace}, hasCome)) return why;
   const auto found = find();
-  letter = std::move(*found);
-  inbox.letters.erase(found);
+  message = std::move(*found);
+  inbox.messages.erase(found);
   return {};
 }
 

@@ -39,12 +39,12 @@ struct Invitation {
 // With NCCL_COMM_ID, every process must arrive at the same token by itself.
 Invitation invitationAt(const Address& commId, const Settings& settings) {
   uint64_t token = kIdMagic + commId.port();
-  for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
+  for (const char message : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(message);
   return {{{scramble(token), commId}}, true};
 }
 
 Invitation readInvitation(const ncclUniqueId& id, const Settings& settings) {
-  if (const auto commId = InterfaceWish::from(settings).commId) return invitationAt(*commId, settings);
+  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings);
   std::string_view bytes(id.internal, sizeof id.internal);
   try {
     if (take<uint64_t>(bytes) == kIdMagic) return {Member::decode(bytes), false};
@@ -56,7 +56,7 @@ Invitation readInvitation(const ncclUniqueId& id, const Settings& settings) {
 }
 
 std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
-  const Interface chosen = chooseInterface(listInterfaces(), InterfaceWish::from(settings));
+  const Interface chosen = chooseInterface(listInterfaces(), InterfaceOptions::from(settings));
   logInfo(Subsystem::bootstrap, "Bootstrap: Using {}:{}", chosen.name, chosen.address.text());
   return std::make_unique<Mailbox>(chosen.address, randomToken());
 }
@@ -69,23 +69,23 @@ class Visit {
         invitation_(std::move(invitation)),
         checkIn_(checkIn),
         limits_(settings),
-        patience_{std::move(stop), Clock::now() + limits_.init} {}
+        limit_{std::move(stop), Clock::now() + limits_.init} {}
 
-  void checkIn(const Bytes& member, Tie tie) {
-    const Letter letter{checkIn_.rank, tags::kCheckIn, toBytes(checkIn_) + member};
+  void checkIn(const Bytes& member, Persistence persistence) {
+    const Message message{checkIn_.rank, tags::kCheckIn, toBytes(checkIn_) + member};
     Deadline warning = Clock::now() + limits_.warning;
     while (true) {
-      const std::error_code error = mailbox_.send(host(), letter, {patience_.stop, soonerOf(warning)}, tie);
+      const std::error_code error = mailbox_.send(host(), message, {limit_.stop, soonerOf(warning)}, persistence);
       if (!error) return;
       const bool isSlow = error == std::errc::timed_out && warning && Clock::now() >= warning;
       const bool hostMayBeLate = invitation_.isAtCommId && error == std::errc::connection_refused;
-      if ((!isSlow && !hostMayBeLate) || Clock::now() >= patience_.deadline) throw unreachable(error);
+      if ((!isSlow && !hostMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
       if (warning && Clock::now() >= warning) {
         logWarning(fmt::format("Init has waited {} s. {}", limits_.warning.count(), unreachable(error).what()));
         warning.reset();
       }
-      if (isSlow) return;  // The letter is still on its way.
-      if (patience_.stop.stop_requested()) throw abortedError();
+      if (isSlow) return;  // The message is still on its way.
+      if (limit_.stop.stop_requested()) throw abortedError();
       std::this_thread::sleep_for(10ms);
     }
   }
@@ -93,40 +93,38 @@ class Visit {
   // The list of members comes from the host or from our parent in the tree. Throws the host's refusal.
   Bytes awaitAnswer() {
     // A little longer than the host waits, because its refusal names the ranks that are missing.
-    patience_.deadline = Clock::now() + limits_.init + 2s;
+    limit_.deadline = Clock::now() + limits_.init + 2s;
     Mailbox::Wanted wanted{.tag = tags::kAnswer};
-    if (checkIn_.tie() == Tie::kept) wanted.source = host();
+    if (checkIn_.persistence() == Persistence::kept) wanted.source = host();
     // The host warns of missing ranks. If it is stopped, two ranks speak up, since it may be in the process of one.
     Deadline warning = checkIn_.rank < 2 ? Deadline(Clock::now() + 2 * limits_.warning) : std::nullopt;
     while (true) {
-      Letter letter{};
-      const std::error_code error = mailbox_.receive(wanted, letter, {patience_.stop, soonerOf(warning)});
-      if (std::exchange(warning, std::nullopt) && error == std::errc::timed_out && Clock::now() < patience_.deadline) {
+      Message message{};
+      const std::error_code error = mailbox_.receive(wanted, message, {limit_.stop, soonerOf(warning)});
+      if (std::exchange(warning, std::nullopt) && error == std::errc::timed_out && Clock::now() < limit_.deadline) {
         logWarning(fmt::format("Rank {} is still in init. Ranks are missing, or {} is stopped or cut off.",
                                checkIn_.rank, nameHost()));
         continue;
       }
       if (error) throw unanswered(error);
-      if (fromBytes<int>(letter.body) != ncclInProgress) return std::move(letter.body);
-      logWarning(errorIn(letter.body).what());
+      if (fromBytes<int>(message.body) != ncclInProgress) return std::move(message.body);
+      logWarning(errorIn(message.body).what());
     }
   }
 
   void checkOut() {
-    if (checkIn_.tie() == Tie::kept) mailbox_.post(host(), {checkIn_.rank, tags::kCheckOut});
+    if (checkIn_.persistence() == Persistence::kept) mailbox_.post(host(), {checkIn_.rank, tags::kCheckOut});
   }
 
  private:
   const Contact& host() const { return invitation_.host.contact; }
-  Deadline soonerOf(const Deadline& other) const {
-    return other ? std::min(other, patience_.deadline) : patience_.deadline;
-  }
+  Deadline soonerOf(const Deadline& other) const { return other ? std::min(other, limit_.deadline) : limit_.deadline; }
 
   std::string nameHost() {
     if (invitation_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", host().address.text());
-    Letter letter{};
-    if (!mailbox_.receive({.tag = tags::kHostRank}, letter, {{}, Clock::now()}))
-      hostRank_ = fromBytes<int>(letter.body);
+    Message message{};
+    if (!mailbox_.receive({.tag = tags::kHostRank}, message, {{}, Clock::now()}))
+      hostRank_ = fromBytes<int>(message.body);
     if (!hostRank_) return fmt::format("the maker of the id on {}", invitation_.host.place());
     return fmt::format("rank {} on {}, which made the id,", *hostRank_, invitation_.host.place());
   }
@@ -162,45 +160,45 @@ class Visit {
   Invitation invitation_;
   CheckIn checkIn_;
   TimeLimits limits_;
-  Patience patience_;
+  WaitLimit limit_;
   std::optional<int> hostRank_;
 };
 
 }  // namespace
 
 ncclUniqueId makeUniqueId(const Settings& settings) {
-  if (const auto commId = InterfaceWish::from(settings).commId) return invitationAt(*commId, settings).encode();
+  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings).encode();
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
   const Invitation invitation{Member::here(*mailbox, {}), false};
   // No object of the caller's outlives this call to own the thread. It ends by itself when the ranks have met.
-  std::thread(hostRendezvous, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
+  std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
   return invitation.encode();
 }
 
 void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readInvitation(id, settings); }
 
-void dismissHost(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
-  Visit(*openMailbox(settings), readInvitation(id, settings), {}, settings, stop).checkIn({}, Tie::none);
+void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
+  Visit(*openMailbox(settings), readInvitation(id, settings), {}, settings, stop).checkIn({}, Persistence::none);
 }
 
-std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& card,
+std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop) {
   const Invitation invitation = readInvitation(id, settings);
   std::jthread host;
   if (invitation.isAtCommId && rank == 0) {
     const Contact& contact = invitation.host.contact;
     host =
-        std::jthread(hostRendezvous, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
+        std::jthread(runBootstrapRoot, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
   }
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
   const CheckIn checkIn{ranks, rank};
   Visit visit(*mailbox, invitation, checkIn, settings, stop);
-  visit.checkIn(Member::here(*mailbox, card).encode(), checkIn.tie());
+  visit.checkIn(Member::here(*mailbox, peerInfo).encode(), checkIn.persistence());
   const Bytes answer = visit.awaitAnswer();
   auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, fromEntries(payloadOf(answer), ranks),
                                               TimeLimits(settings));
-  const Patience patience{stop, Clock::now() + plane->limits().init};
-  for (const int child : childrenInTree(rank, ranks)) plane->offer(child, tags::kAnswer, answer, patience);
+  const WaitLimit limit{stop, Clock::now() + plane->limits().init};
+  for (const int child : childrenInTree(rank, ranks)) plane->offer(child, tags::kAnswer, answer, limit);
   visit.checkOut();
   const std::stop_callback dismiss(stop, [source = host.get_stop_source()]() mutable { source.request_stop(); });
   if (host.joinable()) host.join();

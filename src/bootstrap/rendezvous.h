@@ -22,10 +22,10 @@ ncclUniqueId makeUniqueId(const Settings& settings);
 void checkUniqueId(const ncclUniqueId& id, const Settings& settings);
 
 // Ends the host of an id that no rank will join.
-void dismissHost(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop);
+void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop);
 
 // Waits for all ranks. `card` is what this rank tells the others of itself.
-std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& card,
+std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop);
 
 }  // namespace tutti

@@ -37,11 +37,11 @@ class Host {
   // False if we are dismissed.
   bool collect() {
     while (first_.ranks == 0 || std::ssize(members_) < first_.ranks) {
-      const std::optional<Letter> letter = nextLetter();
-      if (!letter) continue;
-      requireNoDeparture(*letter);
-      if (letter->tag != tags::kCheckIn) continue;
-      std::string_view rest = letter->body;
+      const std::optional<Message> message = nextMessage();
+      if (!message) continue;
+      requireNoDeparture(*message);
+      if (message->tag != tags::kCheckIn) continue;
+      std::string_view rest = message->body;
       const auto checkIn = take<CheckIn>(rest);
       if (checkIn.ranks == 0) return false;
       admit(checkIn, Member::decode(rest));
@@ -75,7 +75,7 @@ class Host {
     const bool isNews = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
     if (isNews) ownRank_ = checkIn.rank;
     for (const auto& [token, guest] : waiting_) {
-      if (ownRank_ && guest.checkIn.tie() == Tie::kept && (isNews || token == member.contact.token))
+      if (ownRank_ && guest.checkIn.persistence() == Persistence::kept && (isNews || token == member.contact.token))
         mailbox_.post(guest.contact, {kHostSender, tags::kHostRank, toBytes(*ownRank_)});
     }
   }
@@ -87,22 +87,22 @@ class Host {
     // With NCCL_COMM_ID, a rank that has its answer may come straight back for its next communicator.
     mailbox_.stopListening();
     mailbox_.post(members_.at(0).contact, {kHostSender, tags::kAnswer, list});
-    const auto isWatched = [](const auto& entry) { return entry.second.checkIn.tie() == Tie::kept; };
+    const auto isWatched = [](const auto& entry) { return entry.second.checkIn.persistence() == Persistence::kept; };
     while (std::ranges::any_of(waiting_, isWatched)) {
-      const std::optional<Letter> letter = nextLetter();
-      if (!letter) continue;
-      if (letter->tag == tags::kCheckOut) waiting_.erase(letter->origin);
-      requireNoDeparture(*letter);
+      const std::optional<Message> message = nextMessage();
+      if (!message) continue;
+      if (message->tag == tags::kCheckOut) waiting_.erase(message->origin);
+      requireNoDeparture(*message);
     }
   }
 
   // Nothing, if it was time to warn. Throws when the time is up.
-  std::optional<Letter> nextLetter() {
+  std::optional<Message> nextMessage() {
     const bool mayWarn = !hasWarned_ && limits_.warning < limits_.init;
     const Deadline deadline = began_ ? Deadline(*began_ + (mayWarn ? limits_.warning : limits_.init)) : std::nullopt;
-    Letter letter{};
-    const std::error_code error = mailbox_.receive({}, letter, {stop_, deadline});
-    if (!error) return letter;
+    Message message{};
+    const std::error_code error = mailbox_.receive({}, message, {stop_, deadline});
+    if (!error) return message;
     if (error != std::errc::timed_out) throw systemError("let ranks in at the rendezvous", error.value());
     if (!mayWarn) {
       expected_ = 0;
@@ -117,13 +117,13 @@ class Host {
     return std::nullopt;
   }
 
-  void requireNoDeparture(const Letter& letter) {
-    const auto guest = waiting_.find(letter.origin);
-    if ((letter.tag != Mailbox::kLost && letter.tag != Mailbox::kFarewell) || guest == waiting_.end()) return;
+  void requireNoDeparture(const Message& message) {
+    const auto guest = waiting_.find(message.origin);
+    if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kFarewell) || guest == waiting_.end()) return;
     const int rank = guest->second.checkIn.rank;
     waiting_.erase(guest);
     throw Error(ncclRemoteError, fmt::format("Rank {} on {} {} during init.", rank, members_.at(rank).place(),
-                                             letter.tag == Mailbox::kLost ? "died" : "gave up or was aborted"));
+                                             message.tag == Mailbox::kLost ? "died" : "gave up or was aborted"));
   }
 
   std::string describeMissing() const {
@@ -148,10 +148,10 @@ class Host {
   void refuse(const Error& error) {
     const Bytes refusal = toOutcome(error);
     for (const auto& [token, guest] : waiting_) answer(guest, refusal);
-    const Patience patience{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerPatience)};
-    for (Letter letter{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, letter, patience);
+    const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerPatience)};
+    for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);
          ++arrivals_) {
-      std::string_view rest = letter.body;
+      std::string_view rest = message.body;
       const auto checkIn = take<CheckIn>(rest);
       if (checkIn.ranks != 0) answer({Member::decode(rest).contact, checkIn}, refusal);
     }
@@ -163,7 +163,7 @@ class Host {
   };
 
   void answer(const Guest& guest, const Bytes& body) {
-    mailbox_.post(guest.contact, {kHostSender, tags::kAnswer, body}, Tie::none);
+    mailbox_.post(guest.contact, {kHostSender, tags::kAnswer, body}, Persistence::none);
   }
 
   Mailbox& mailbox_;
@@ -181,7 +181,7 @@ class Host {
 
 }  // namespace
 
-void hostRendezvous(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits) {
+void runBootstrapRoot(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits) {
   beginLibraryThread("tutti-host");
   try {
     Host(*mailbox, stop, limits).run();

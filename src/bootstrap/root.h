@@ -16,11 +16,11 @@ struct CheckIn {
 
   // A rank that stays connected and the host each notice the other's death. But the host may well have no more than
   // 1024 descriptors.
-  Tie tie() const { return rank < 512 ? Tie::kept : Tie::none; }
+  Persistence persistence() const { return rank < 512 ? Persistence::kept : Persistence::none; }
 };
 
 // An answer is an outcome: the members' entries (to rank 0), or a reason (to every rank that came). One with
 // ncclInProgress is a warning, and another follows. The time limits run from the first check-in.
-void hostRendezvous(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits);
+void runBootstrapRoot(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits);
 
 }  // namespace tutti

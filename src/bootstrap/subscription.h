@@ -11,16 +11,16 @@ namespace tutti {
 
 class Subscription {
  public:
-  using Handler = std::function<void(const Letter&)>;
+  using Handler = std::function<void(const Message&)>;
 
   class Slot {
    public:
     explicit Slot(Handler handler) : handler_(std::move(handler)) {}
 
     // False once the subscription has ended.
-    bool call(const Letter& letter) {
+    bool call(const Message& message) {
       const std::scoped_lock lock(mutex_);
-      if (handler_) handler_(letter);
+      if (handler_) handler_(message);
       return handler_ != nullptr;
     }
     void empty() {
@@ -37,7 +37,7 @@ class Subscription {
   explicit Subscription(std::shared_ptr<Slot> slot) : slot_(std::move(slot)) {}
   // For Mailbox::callAfter().
   static Subscription to(std::function<void()> handler) {
-    return Subscription(std::make_shared<Slot>([handler = std::move(handler)](const Letter&) { handler(); }));
+    return Subscription(std::make_shared<Slot>([handler = std::move(handler)](const Message&) { handler(); }));
   }
   Subscription(Subscription&&) noexcept = default;
   Subscription& operator=(Subscription other) noexcept {

@@ -9,11 +9,11 @@
 namespace tutti {
 namespace {
 
-using Queue = std::vector<Job>;
+using Queue = std::vector<AsyncJob>;
 
-std::vector<Queue> queuesByOwner(const std::vector<Job>& jobs) {
+std::vector<Queue> queuesByOwner(const std::vector<AsyncJob>& jobs) {
   std::vector<Queue> queues;
-  for (const Job& job : jobs) {
+  for (const AsyncJob& job : jobs) {
     const auto known = std::ranges::find_if(queues, [&](const Queue& queue) { return queue[0].owner == job.owner; });
     (known == queues.end() ? queues.emplace_back() : *known).push_back(job);
   }
@@ -22,7 +22,7 @@ std::vector<Queue> queuesByOwner(const std::vector<Job>& jobs) {
 
 void runQueue(const Queue& queue) {
   const Communicator::Use use(queue[0].owner);
-  for (const Job& job : queue) job.run();
+  for (const AsyncJob& job : queue) job.run();
 }
 
 void beginThreadFor(const Communicator& owner) {
@@ -43,7 +43,7 @@ void runAndWait(const std::vector<Queue>& queues) {
       std::call_once(failed, [&] {
         failure = currentError();
         for (const Queue& each : queues) {
-          for (const Job& job : each) job.undo();
+          for (const AsyncJob& job : each) job.undo();
         }
       });
     }
@@ -59,7 +59,7 @@ void runAndWait(const std::vector<Queue>& queues) {
 
 }  // namespace
 
-ncclResult_t runJobs(const std::vector<Job>& jobs) {
+ncclResult_t runJobs(const std::vector<AsyncJob>& jobs) {
   ncclResult_t result = ncclSuccess;
   std::vector<Queue> blocking;
   for (const Queue& queue : queuesByOwner(jobs)) {

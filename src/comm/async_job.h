@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-struct Job {
+struct AsyncJob {
   CommunicatorPtr owner;  // Its config says whether the caller waits, and its state reports the outcome if not.
   std::function<void()> run;
   // Takes back what the call did before the job ran. It also makes a running job give up.
@@ -17,7 +17,7 @@ struct Job {
 
 // Jobs of one owner run in order, and those of different owners at the same time, since they may wait for each other.
 // Returns ncclInProgress if some go on in the background.
-ncclResult_t runJobs(const std::vector<Job>& jobs);
+ncclResult_t runJobs(const std::vector<AsyncJob>& jobs);
 
 // The owners are ncclInProgress until `task` ends, and are told through `fail` if it throws.
 void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<void()> task,

@@ -46,7 +46,7 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
   const DeviceInfo& gpu = device_->info();
   setLogDevice(gpu.ordinal);
   logVersionAndBackend(*this);
-  plane_ = meet(makeCard(*device_, config_.channelBounds(settings_), settings_));
+  plane_ = meet(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
 
   const std::string subject =
       fmt::format("{} comm {} rank {} nranks {} cudaDev {} nvmlDev {} busId {:x} {}{}", origin,
@@ -54,14 +54,15 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
                   lineage.empty() ? fmt::format("commId {:#x}", plane_->id()) : lineage,
                   config_.name.empty() ? "" : " commName " + config_.name);
   logInfo(Subsystem::init, "{} - Init START", subject);
-  Scouted scouted = scout(*device_, *plane_, config_.network, settings_, stop);
+  DiscoveredCluster cluster = discoverCluster(*device_, *plane_, config_.network, settings_, stop);
   std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
-    health_ = std::make_unique<Health>(*plane_, config_.name, [this](const Error& error) { acceptVerdict(error); });
+    health_ =
+        std::make_unique<HealthMonitor>(*plane_, config_.name, [this](const Error& error) { acceptAsyncError(error); });
     const auto onFailure = [this, &health = *health_](const Error& error) {
-      if (!interrupt_.stop_requested()) acceptVerdict(health.settle(error));
+      if (!interrupt_.stop_requested()) acceptAsyncError(health.settle(error));
     };
     engine_ = std::make_unique<Engine>(
-        std::move(scouted),
+        std::move(cluster),
         Engine::Setup{*device_, *plane_, settings_, work_.get_token(), interrupt_.get_token(), onFailure});
     health_->watchKernels(engine_->executor->waitSign());
     return engine_->planner.tuningFingerprint() + fingerprintOf(engine_->planner.custom());
@@ -100,10 +101,10 @@ Error Communicator::giveUpWork(const Error& error) {
 }
 
 // In this order, so that whoever sees the state finds the message, and whoever is interrupted finds the state.
-void Communicator::acceptVerdict(const Error& verdict) {
+void Communicator::acceptAsyncError(const Error& asyncError) {
   if (interrupt_.stop_requested()) return;
-  logWarning(verdict.what(), verdict.where());
-  fail(verdict);
+  logWarning(asyncError.what(), asyncError.where());
+  fail(asyncError);
   interrupt_.request_stop();
 }
 
@@ -168,7 +169,7 @@ void Communicator::cancelWork() {
   if (engine_) engine_->executor->drain();
   if (ended_) return;
   lock.unlock();
-  Use(shared_from_this()).health().depart(Parting::revoked);
+  Use(shared_from_this()).health().depart(ExitReason::revoked);
 }
 
 // Stopped calls leave at once, unless their group is waiting on another communicator. That is not worth waiting for.
@@ -179,7 +180,7 @@ bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
 void Communicator::destroy() {
   requireIdle();
   const bool wasSound = state_ == ncclSuccess;
-  end(Parting::destroyed);
+  end(ExitReason::destroyed);
   // It failed while we waited for its last kernels, whose results must not be taken for good.
   if (wasSound && device_->info().backend == Backend::cuda) requireNoFailure();
 }
@@ -187,10 +188,10 @@ void Communicator::destroy() {
 void Communicator::abort() {
   stopWork();
   life_.request_stop();
-  end(Parting::aborted);
+  end(ExitReason::aborted);
 }
 
-void Communicator::end(Parting how) {
+void Communicator::end(ExitReason how) {
   std::unique_lock lock(mutex_);
   if (std::exchange(ended_, true)) return;
   // If a user remains, the parts go with the last pointer to us.
@@ -205,14 +206,14 @@ void Communicator::end(Parting how) {
   if (alone) {
     lock.lock();
     const std::unique_ptr<ControlPlane> plane = std::move(plane_);
-    const std::unique_ptr<Health> health = std::move(health_);
+    const std::unique_ptr<HealthMonitor> health = std::move(health_);
     const std::unique_ptr<Engine> engine = std::move(engine_);
     lock.unlock();  // The engine's thread may need it in order to end.
   }
   setLogDevice(device_->info().ordinal);
   logInfo(Subsystem::init, "comm {} rank {} nranks {} cudaDev {} busId {:x} - {} COMPLETE", static_cast<void*>(handle_),
           rank_, ranks_, device_->info().ordinal, device_->info().busId,
-          how == Parting::destroyed ? "Destroy" : "Abort");
+          how == ExitReason::destroyed ? "Destroy" : "Abort");
 }
 
 }  // namespace tutti

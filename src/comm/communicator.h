@@ -10,8 +10,9 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "comm/red_op_table.h"
+#include "comm/config.h"
 #include "comm/engine.h"
+#include "comm/red_op_table.h"
 #include "health/monitor.h"
 
 namespace tutti {
@@ -32,7 +33,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
     const CommunicatorPtr& communicator() const { return communicator_; }
     Engine& engine() const { return *communicator_->engine_; }
     ControlPlane& plane() const { return *communicator_->plane_; }
-    Health& health() const { return *communicator_->health_; }
+    HealthMonitor& health() const { return *communicator_->health_; }
 
    private:
     CommunicatorPtr communicator_;
@@ -48,7 +49,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Config& config() const { return config_; }
   bool checksPointers() const { return checksPointers_; }
   bool isInheritedByFork() const { return generation_ != forkGeneration(); }
-  Belongings& belongings() { return belongings_; }
+  RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
   // Ends waits for other ranks' splits and inits. Only an abort requests it.
@@ -56,7 +57,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // `meet` takes our card and waits for the other ranks. `origin` is the function called, and `lineage` what the log
   // says of a child in place of its id.
-  using Meet = std::function<std::unique_ptr<ControlPlane>(const Bytes& card)>;
+  using Meet = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
   void initialise(const Meet& meet, const std::stop_token& stop, std::string_view origin,
                   std::string_view lineage = {});
 
@@ -89,9 +90,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void requireIdle() const;
   [[noreturn]] void repeatFailure() const;
   bool awaitUsers(std::unique_lock<std::mutex>& lock);
-  void acceptVerdict(const Error& verdict);
+  void acceptAsyncError(const Error& asyncError);
   void stopWork();
-  void end(Parting how);
+  void end(ExitReason how);
 
   const std::shared_ptr<Device> device_;
   const Settings settings_;
@@ -101,7 +102,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const int rank_;
   ncclComm* const handle_;
   const uint32_t generation_ = forkGeneration();
-  Belongings belongings_;
+  RedOpTable redOps_;
   std::stop_source life_;
   std::stop_source work_;
   std::stop_source interrupt_;  // See Engine::Setup.
@@ -119,7 +120,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::optional<Error> failure_;
 
   std::unique_ptr<ControlPlane> plane_;
-  std::unique_ptr<Health> health_;  // Never call it with the mutex held: it calls us under its own.
+  std::unique_ptr<HealthMonitor> health_;  // Never call it with the mutex held: it calls us under its own.
   std::unique_ptr<Engine> engine_;
 };
 

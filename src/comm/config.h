@@ -16,7 +16,7 @@ struct Config {
   int minCtas = 1;
   int maxCtas = 64;
   std::string name;
-  NetworkWish network;
+  NetworkOptions network;
 
   // `given` may be null, or come from an older or a newer header. Fields that it leaves undefined keep our values.
   Config with(const ncclConfig_t* given, const Settings& settings) const;

@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "device/device_model.h"
 #include "base/log.h"
+#include "device/device_model.h"
 
 namespace tutti {
 namespace {
 
 // A program makes communicators of many kinds, so a file that lacks this one is no error.
-Tuning loadTuning(const Engine::Setup& setup, const JobMap& map) {
+Tuning loadTuning(const Engine::Setup& setup, const ClusterTopology& map) {
   Tuning tuning = Tuning::read(setup.settings.text("TUTTI_TUNING_FILE"));
   if (tuning.path.empty()) return tuning;
   tuning.requireDevice(modelOf(setup.device.info()));
@@ -29,30 +29,31 @@ Tuning loadTuning(const Engine::Setup& setup, const JobMap& map) {
 
 }  // namespace
 
-Engine::Engine(Scouted scouted, const Setup& setup)
+Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
     : release{setup.device},
       rank(setup.plane.rank()),
       trace(Trace::open(setup.settings, setup.plane.id(), rank, setup.plane.size())),
-      map(std::move(scouted.map)),
-      links({setup.device, setup.plane, setup.settings, map.roster().sites, std::bind_front(&JobMap::route, &map, rank),
-             map.placement(rank), map.channels(), setup.interrupt},
-            std::move(scouted.network)),
+      map(std::move(cluster.map)),
+      links(
+          {setup.device, setup.plane, setup.settings, map.peerTable().peers,
+           std::bind_front(&ClusterTopology::route, &map, rank), map.placement(rank), map.channels(), setup.interrupt},
+          std::move(cluster.network)),
       planner(map, setup.settings, loadTuning(setup, map)),
-      lender(setup.device, setup.plane, map),
+      registrations(setup.device, setup.plane, map),
       executor(makeExecutor({setup.device, setup.settings, links.format(Traffic::ring), links.format(Traffic::direct),
                              setup.plane.size(), rank, map.channels(), map.placement(rank), trace.get(), links.proxy(),
                              setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
                              setup.onFailure, setup.interrupt})),
-      builder(setup.device, planner, *executor, links, lender, rank, trace.get()) {}
+      builder(setup.device, planner, *executor, links, registrations, rank, trace.get()) {}
 
 void Engine::logLayout(const void* handle) const {
   if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::graph)) return;
-  const Layout& layout = planner.layout();
-  for (const std::vector<int>& node : map.roster().nodes) {
+  const ChannelGraphs& layout = planner.layout();
+  for (const std::vector<int>& node : map.peerTable().nodes) {
     const auto local = std::ranges::find(node, rank);
     if (local == node.end()) continue;
     writeInfo(fmt::format("comm {} rank {} nRanks {} nNodes {} localRanks {} localRank {} MNNVL 0", handle, rank,
-                          layout.ranks(), map.roster().nodes.size(), node.size(), local - node.begin()));
+                          layout.ranks(), map.peerTable().nodes.size(), node.size(), local - node.begin()));
   }
   std::string trees = "Trees";
   for (int channel = 0; channel < map.channels(); ++channel) {

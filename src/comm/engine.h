@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "trace/trace.h"
-#include "plan/planner.h"
-#include "plan/discovery.h"
 #include "comm/enqueue/work_builder.h"
+#include "plan/discovery.h"
+#include "plan/planner.h"
+#include "trace/trace.h"
 
 namespace tutti {
 
@@ -21,7 +21,7 @@ struct Engine {
   };
 
   // It talks to no peer.
-  Engine(Scouted scouted, const Setup& setup);
+  Engine(DiscoveredCluster cluster, const Setup& setup);
   ~Engine() { executor->drain(); }
 
   // NCCL's lines on nodes, rings and trees.
@@ -37,10 +37,10 @@ struct Engine {
 
   const int rank;
   const std::unique_ptr<Trace> trace;  // Null unless TUTTI_TRACE is set.
-  const JobMap map;
+  const ClusterTopology map;
   LinkTable links;
   Planner planner;
-  Lender lender;
+  RegistrationCache registrations;
   const std::unique_ptr<Executor> executor;
   WorkBuilder builder;
   unsigned connectedAlgorithms = 0;

@@ -34,7 +34,7 @@ struct Child {
   }
 
   std::stop_token stop() const { return cancellation->token(); }
-  Job job(std::function<void()> run) const {
+  AsyncJob job(std::function<void()> run) const {
     return {parent, std::move(run), [undone = cancellation] { undone->request(); }};
   }
 
@@ -44,8 +44,8 @@ struct Child {
     const auto child =
         std::make_shared<Communicator>(parent->device(), settings, config, static_cast<int>(members.size()), rank);
     const Communicator::Use use(parent);
-    const auto meet = [&](const Bytes& card) {
-      return use.plane().branch(members, card, TimeLimits(settings), {stop()});
+    const auto meet = [&](const Bytes& peerInfo) {
+      return use.plane().branch(members, peerInfo, TimeLimits(settings), {stop()});
     };
     child->initialise(meet, stop(), origin, fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
     child->endBackgroundTask();
@@ -60,14 +60,14 @@ struct Child {
   std::shared_ptr<Cancellation> cancellation = std::make_shared<Cancellation>(parent->lifeToken());
 };
 
-struct SplitWish {
+struct SplitRequest {
   int color;
   int key;
 };
 
 }  // namespace
 
-Job initJob(ncclComm_t* out, const InitRequest& request) {
+AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
   const Settings settings = Settings::fromEnvironment();
   Config config = Config().with(request.config, settings);
   config.blocking |= request.mustBlock;
@@ -81,9 +81,9 @@ Job initJob(ncclComm_t* out, const InitRequest& request) {
   const ncclUniqueId spare = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
   const auto run = [communicator, id, spare, origin = request.origin] {
     Communicator& self = *communicator;
-    const auto meet = [&](const Bytes& card) {
-      if (std::memcmp(&spare, &id, sizeof id) != 0) dismissHost(spare, self.settings(), self.lifeToken());
-      return joinRendezvous(id, self.ranks(), self.rank(), card, self.settings(), self.lifeToken());
+    const auto meet = [&](const Bytes& peerInfo) {
+      if (std::memcmp(&spare, &id, sizeof id) != 0) dismissRoot(spare, self.settings(), self.lifeToken());
+      return joinRendezvous(id, self.ranks(), self.rank(), peerInfo, self.settings(), self.lifeToken());
     };
     self.initialise(meet, self.lifeToken(), origin);
     if (self.config().blocking) self.endBackgroundTask();
@@ -98,24 +98,24 @@ Job initJob(ncclComm_t* out, const InitRequest& request) {
   return {communicator, run, undo};
 }
 
-Job splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config) {
+AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config) {
   const Child child(out, parent, config);
   const auto run = [child, color, key] {
     const Communicator::Use use(child.parent);
     std::vector<int> members = use.plane().everyone();
-    const std::vector<Bytes> wishes =
-        use.plane().allGather(ControlPlane::Occasion::split, members, toBytes(SplitWish{color, key}), {child.stop()});
+    const std::vector<Bytes> requests = use.plane().allGather(ControlPlane::Occasion::split, members,
+                                                              toBytes(SplitRequest{color, key}), {child.stop()});
     const int splitCount = child.parent->countSplit();
     if (color == NCCL_SPLIT_NOCOLOR) return;
-    std::erase_if(members, [&](int rank) { return fromBytes<SplitWish>(wishes[rank]).color != color; });
-    std::ranges::stable_sort(members, {}, [&](int rank) { return fromBytes<SplitWish>(wishes[rank]).key; });
+    std::erase_if(members, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).color != color; });
+    std::ranges::stable_sort(members, {}, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).key; });
     child.make(members, "ncclCommSplit", fmt::format("splitCount {} color {} key {}", splitCount, color, key));
   };
   return child.job(run);
 }
 
-Job shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded, const ncclConfig_t* config,
-              bool cancelsParent) {
+AsyncJob shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded,
+                   const ncclConfig_t* config, bool cancelsParent) {
   const Child child(out, parent, config);
   std::vector<int> members = Communicator::Use(parent).plane().everyone();
   std::erase_if(members, [&](int rank) { return std::ranges::count(excluded, rank) != 0; });
@@ -126,7 +126,7 @@ Job shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const in
   return child.job(run);
 }
 
-Job finaliseJob(const CommunicatorPtr& communicator) {
+AsyncJob finaliseJob(const CommunicatorPtr& communicator) {
   communicator->markFinalised();
   const auto run = [communicator] {
     Communicator::Use(communicator).engine().executor->drain();

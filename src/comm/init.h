@@ -18,13 +18,13 @@ struct InitRequest {
 };
 
 // Sets `*out` at once, so that another thread can abort the init.
-Job initJob(ncclComm_t* out, const InitRequest& request);
+AsyncJob initJob(ncclComm_t* out, const InitRequest& request);
 
 // These set `*out` when the child is ready.
-Job splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config);
-Job shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded, const ncclConfig_t* config,
-              bool cancelsParent);
+AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config);
+AsyncJob shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded,
+                   const ncclConfig_t* config, bool cancelsParent);
 
-Job finaliseJob(const CommunicatorPtr& communicator);
+AsyncJob finaliseJob(const CommunicatorPtr& communicator);
 
 }  // namespace tutti

@@ -42,7 +42,7 @@ Error unknownOperator(int op) {
 
 }  // namespace
 
-ncclRedOp_t Belongings::addPreMulSum(ncclDataType_t type, const void* scalar, ncclScalarResidence_t residence) {
+ncclRedOp_t RedOpTable::addPreMulSum(ncclDataType_t type, const void* scalar, ncclScalarResidence_t residence) {
   Reduction reduction = plainSum(type);
   if (residence == ncclScalarDevice) {
     reduction.scaling = Scaling::byPointer;
@@ -59,14 +59,14 @@ ncclRedOp_t Belongings::addPreMulSum(ncclDataType_t type, const void* scalar, nc
   return static_cast<ncclRedOp_t>(op);
 }
 
-void Belongings::removeOperator(ncclRedOp_t op) {
+void RedOpTable::removeOperator(ncclRedOp_t op) {
   if (static_cast<unsigned>(op) < ncclNumOps)
     throw Error(ncclInvalidArgument, fmt::format("op {} is built in, and cannot be destroyed.", static_cast<int>(op)));
   const std::scoped_lock lock(mutex_);
   if (operators_.erase(op) == 0) throw unknownOperator(op);
 }
 
-Reduction Belongings::reductionFor(ncclRedOp_t op, ncclDataType_t type, int ranks) const {
+Reduction RedOpTable::reductionFor(ncclRedOp_t op, ncclDataType_t type, int ranks) const {
   if (static_cast<unsigned>(op) < ncclNumOps) return builtIn(op, type, ranks);
   const std::scoped_lock lock(mutex_);
   const auto found = operators_.find(op);
@@ -78,14 +78,14 @@ Reduction Belongings::reductionFor(ncclRedOp_t op, ncclDataType_t type, int rank
   return found->second;
 }
 
-void* Belongings::addRegistration(RegistrationKind kind) {
+void* RedOpTable::addRegistration(RegistrationKind kind) {
   void* const handle = reinterpret_cast<void*>(nextNumber() << 4);
   const std::scoped_lock lock(mutex_);
   registrations_[handle] = kind;
   return handle;
 }
 
-void Belongings::removeRegistration(RegistrationKind kind, void* handle) {
+void RedOpTable::removeRegistration(RegistrationKind kind, void* handle) {
   const std::scoped_lock lock(mutex_);
   const auto found = registrations_.find(handle);
   if (found == registrations_.end() || found->second != kind) {

@@ -13,7 +13,7 @@ namespace tutti {
 enum class RegistrationKind { buffer, window };
 
 // Handles are unique in the process, so one that belongs to another communicator is recognised.
-class Belongings {
+class RedOpTable {
  public:
   ncclRedOp_t addPreMulSum(ncclDataType_t type, const void* scalar, ncclScalarResidence_t residence);
   void removeOperator(ncclRedOp_t op);
@@ -21,7 +21,7 @@ class Belongings {
   // A copy, so an operator may be destroyed while a call that uses it is still in a group.
   Reduction reductionFor(ncclRedOp_t op, ncclDataType_t type, int ranks) const;
 
-  // Only the handle. The Lender knows the memory.
+  // Only the handle. The RegistrationCache knows the memory.
   void* addRegistration(RegistrationKind kind);
   void removeRegistration(RegistrationKind kind, void* handle);
 

@@ -5,8 +5,8 @@
 
 namespace tutti {
 
-struct Lender::Notice {
-  enum Kind : uint64_t { offer, answer, recall };
+struct RegistrationCache::Notice {
+  enum Kind : uint64_t { offer, answer, remove };
 
   Kind kind;
   uint64_t number;
@@ -14,119 +14,119 @@ struct Lender::Notice {
   uint64_t seenAt;        // Of an answer: the address in the borrower's, or zero if it could not map the memory.
 };
 
-Lender::Lender(const Device& device, ControlPlane& plane, const JobMap& map)
+RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map)
     : device_(device), plane_(plane), map_(map), arena_(device) {
   if (!map.allowsZeroCopy()) return;
-  const std::vector<uint64_t> words(plane.size(), kSeen);
+  const std::vector<uint64_t> words(plane.size(), kMapped);
   std::byte* const memory = arena_.take(words.size() * sizeof(uint64_t));
   writeWords(device, memory, words);
-  sameAddress_ = reinterpret_cast<View>(memory);
-  notices_ = plane.mailbox().subscribe(tags::kLoan, [this](const Letter& letter) {
-    if (letter.sender >= 0 && letter.sender < plane_.size())
-      errands_.add([this, letter] { hear(letter.sender, letter.body); });
+  sameAddress_ = reinterpret_cast<PeerOffsets>(memory);
+  notices_ = plane.mailbox().subscribe(tags::kRegistration, [this](const Message& message) {
+    if (message.sender >= 0 && message.sender < plane_.size())
+      tasks_.add([this, message] { hear(message.sender, message.body); });
   });
 }
 
-View Lender::viewOf(const void* buffer, size_t bytes) {
+PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
   if (bytes == 0 || map_.expectsZeroCopy()) return sameAddress_;
   const auto* const first = static_cast<const std::byte*>(buffer);
   const std::scoped_lock lock(looking_);
-  const auto after = loans_.upper_bound(first);
-  if (after == loans_.begin()) return nullptr;
-  Loan& loan = std::prev(after)->second;
-  for (const auto& [handle, range] : loan.registrations) {
+  const auto after = exports_.upper_bound(first);
+  if (after == exports_.begin()) return nullptr;
+  Export& exported = std::prev(after)->second;
+  for (const auto& [handle, range] : exported.registrations) {
     if (first < range.data() || first + bytes > range.data() + range.size()) continue;
-    loan.wasUsed = true;
-    return reinterpret_cast<View>(loan.view);
+    exported.wasUsed = true;
+    return reinterpret_cast<PeerOffsets>(exported.offsets);
   }
   return nullptr;
 }
 
-void Lender::lend(const void* handle, const void* buffer, size_t bytes) {
+void RegistrationCache::add(const void* handle, const void* buffer, size_t bytes) {
   if (map_.expectsZeroCopy()) return logInfo(Subsystem::reg, "{} bytes at {} need no registration", bytes, buffer);
   try {
     if (!map_.allowsZeroCopy())
       throw Error(ncclInvalidUsage, "Zero copy is turned off, or some ranks cannot map each other's memory.");
     const std::scoped_lock change(changing_);
-    Loan& loan = openLoan(findLendable(device_, buffer, bytes));
+    Export& exported = openExport(findIpcAllocation(device_, buffer, bytes));
     const std::scoped_lock lock(looking_);
-    loan.registrations[handle] = {static_cast<const std::byte*>(buffer), bytes};
+    exported.registrations[handle] = {static_cast<const std::byte*>(buffer), bytes};
   } catch (const Error& error) {
     logInfo(Subsystem::reg, "The {} bytes at {} will go through the links' slots. {}", bytes, buffer, error.what());
   }
 }
 
-Lender::Loan& Lender::openLoan(Lendable memory) {
+RegistrationCache::Export& RegistrationCache::openExport(IpcAllocation memory) {
   const std::byte* const base = memory.base;
-  if (const auto known = loans_.find(base); known != loans_.end()) {
+  if (const auto known = exports_.find(base); known != exports_.end()) {
     if (known->second.memory.bytes != memory.bytes)
       throw Error(ncclInvalidUsage, "Memory at that address was freed while it was registered.");
     return known->second;
   }
-  std::byte*& view = views_[{base, memory.bytes}];
-  if (view == nullptr) view = arena_.take(plane_.size() * sizeof(uint64_t));
-  Loan loan{std::move(memory), ++lastNumber_, view};
-  for (int peer = 0; peer < plane_.size(); ++peer) loan.words.push_back(sharesProcess(peer) ? kSeen : 0);
-  Loan& kept = [&]() -> Loan& {
+  std::byte*& offsets = offsets_[{base, memory.bytes}];
+  if (offsets == nullptr) offsets = arena_.take(plane_.size() * sizeof(uint64_t));
+  Export exported{std::move(memory), ++lastNumber_, offsets};
+  for (int peer = 0; peer < plane_.size(); ++peer) exported.words.push_back(sharesProcess(peer) ? kMapped : 0);
+  Export& kept = [&]() -> Export& {
     const std::scoped_lock lock(looking_);
-    return loans_.emplace(base, std::move(loan)).first->second;
+    return exports_.emplace(base, std::move(exported)).first->second;
   }();
   publish(kept);
   tellOtherProcesses({Notice::offer, kept.number, base}, kept.memory.handle);
   return kept;
 }
 
-void Lender::recall(const void* handle, Executor& executor) {
+void RegistrationCache::remove(const void* handle, Executor& executor) {
   std::unique_lock change(changing_);
   std::unique_lock lock(looking_);
   const auto found =
-      std::ranges::find_if(loans_, [&](const auto& each) { return each.second.registrations.contains(handle); });
-  if (found == loans_.end()) return;
+      std::ranges::find_if(exports_, [&](const auto& each) { return each.second.registrations.contains(handle); });
+  if (found == exports_.end()) return;
   found->second.registrations.erase(handle);
   if (!found->second.registrations.empty()) return;
-  const Loan loan = std::move(loans_.extract(found).mapped());
+  const Export exported = std::move(exports_.extract(found).mapped());
   lock.unlock();
-  writeWords(device_, loan.view, std::vector<uint64_t>(plane_.size()));
+  writeWords(device_, exported.offsets, std::vector<uint64_t>(plane_.size()));
   change.unlock();
   // A kernel that has already read the view needs the peers' mappings until it ends.
-  if (loan.wasUsed) executor.drain();
-  tellOtherProcesses({Notice::recall, loan.number});
+  if (exported.wasUsed) executor.drain();
+  tellOtherProcesses({Notice::remove, exported.number});
 }
 
-bool Lender::sharesProcess(int peer) const {
-  return map_.roster().sites[peer].sharesProcess(map_.roster().sites[plane_.rank()]);
+bool RegistrationCache::sharesProcess(int peer) const {
+  return map_.peerTable().peers[peer].sharesProcess(map_.peerTable().peers[plane_.rank()]);
 }
 
 // The peers must all be able to address a buffer before any may, so a view that is not whole stays empty.
-void Lender::publish(const Loan& loan) const {
-  if (std::ranges::count(loan.words, 0) != 0) return;
-  writeWords(device_, loan.view, loan.words);
-  logInfo(Subsystem::reg, "Every rank can address the {} bytes at {}", loan.memory.bytes,
-          static_cast<const void*>(loan.memory.base));
+void RegistrationCache::publish(const Export& exported) const {
+  if (std::ranges::count(exported.words, 0) != 0) return;
+  writeWords(device_, exported.offsets, exported.words);
+  logInfo(Subsystem::reg, "Every rank can address the {} bytes at {}", exported.memory.bytes,
+          static_cast<const void*>(exported.memory.base));
 }
 
-void Lender::tellOtherProcesses(const Notice& notice, const Bytes& handle) {
+void RegistrationCache::tellOtherProcesses(const Notice& notice, const Bytes& handle) {
   for (int peer = 0; peer < plane_.size(); ++peer) {
-    if (!sharesProcess(peer)) plane_.post(peer, tags::kLoan, toBytes(notice) + handle);
+    if (!sharesProcess(peer)) plane_.post(peer, tags::kRegistration, toBytes(notice) + handle);
   }
 }
 
-void Lender::hear(int sender, std::string_view letter) {
-  const auto notice = take<Notice>(letter);
+void RegistrationCache::hear(int sender, std::string_view message) {
+  const auto notice = take<Notice>(message);
   if (notice.kind == Notice::offer) {
-    const uint64_t address = borrow(sender, notice.number, Bytes(letter));
-    plane_.post(sender, tags::kLoan, toBytes(Notice{Notice::answer, notice.number, notice.base, address}));
+    const uint64_t address = importFrom(sender, notice.number, Bytes(message));
+    plane_.post(sender, tags::kRegistration, toBytes(Notice{Notice::answer, notice.number, notice.base, address}));
   } else if (notice.kind == Notice::answer) {
     noteAnswer(sender, notice);
-  } else if (borrowed_.erase({sender, notice.number}) != 0) {
+  } else if (imports_.erase({sender, notice.number}) != 0) {
     device_.releaseDropped();
     logInfo(Subsystem::reg, "Rank {} has let go of a buffer of rank {}", plane_.rank(), sender);
   }
 }
 
-uint64_t Lender::borrow(int owner, uint64_t number, const Bytes& handle) {
+uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& handle) {
   try {
-    const Memory& memory = borrowed_[{owner, number}] = borrowMemory(device_, handle);
+    const Memory& memory = imports_[{owner, number}] = importAllocation(device_, handle);
     return reinterpret_cast<uint64_t>(memory.get());
   } catch (const Error& error) {
     logInfo(Subsystem::reg, "Rank {} cannot map a buffer of rank {}. {}", plane_.rank(), owner, error.what());
@@ -134,15 +134,15 @@ uint64_t Lender::borrow(int owner, uint64_t number, const Bytes& handle) {
   }
 }
 
-void Lender::noteAnswer(int peer, const Notice& answer) {
+void RegistrationCache::noteAnswer(int peer, const Notice& answer) {
   const std::scoped_lock change(changing_);
-  const auto found = loans_.find(answer.base);
-  if (found == loans_.end() || found->second.number != answer.number) return;
+  const auto found = exports_.find(answer.base);
+  if (found == exports_.end() || found->second.number != answer.number) return;
   if (answer.seenAt == 0) {
     return logInfo(Subsystem::reg, "The memory at {} will go through the links' slots. Rank {} cannot map it.",
                    static_cast<const void*>(answer.base), peer);
   }
-  found->second.words[peer] = kSeen + answer.seenAt - reinterpret_cast<uint64_t>(answer.base);
+  found->second.words[peer] = kMapped + answer.seenAt - reinterpret_cast<uint64_t>(answer.base);
   publish(found->second);
 }
 

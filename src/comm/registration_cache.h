@@ -2,7 +2,7 @@
 //
 // Ranks of one process on one device can address everything. Otherwise a buffer has to be registered, and its whole
 // allocation becomes a *loan*. The owner offers that to the ranks of other processes, which map it in the background
-// and answer with the address. The answers go into the loan's View, which an executor reads when a call runs. So
+// and answer with the address. The answers go into the loan's PeerOffsets, which an executor reads when a call runs. So
 // registering waits for nobody, and until the answers are in, calls go through the slots.
 //
 // Between the GPUs of one process, too, only registered memory is lent. Peer access does not cover all kinds of memory,
@@ -12,35 +12,35 @@
 #include <map>
 #include <mutex>
 
-#include "device/arena.h"
-#include "device/task_queue.h"
-#include "device/ipc_allocation.h"
 #include "bootstrap/control_plane.h"
-#include "plan/cluster_topology.h"
+#include "device/arena.h"
+#include "device/ipc_allocation.h"
+#include "device/task_queue.h"
 #include "exec/executor.h"
+#include "plan/cluster_topology.h"
 
 namespace tutti {
 
 // Any thread may use it.
-class Lender {
+class RegistrationCache {
  public:
-  Lender(const Device& device, ControlPlane& plane, const JobMap& map);
+  RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map);
 
   // A registration is a hint. If the buffer cannot be lent, the log says why.
-  void lend(const void* handle, const void* buffer, size_t bytes);
+  void add(const void* handle, const void* buffer, size_t bytes);
   // Waits for `executor` if a call may still be using the loan.
-  void recall(const void* handle, Executor& executor);
+  void remove(const void* handle, Executor& executor);
 
   // Null if no peer can. A buffer of no bytes is one that the call does not use, and stands in nobody's way.
-  View viewOf(const void* buffer, size_t bytes);
+  PeerOffsets offsetsOf(const void* buffer, size_t bytes);
 
  private:
   using Range = std::span<const std::byte>;
 
-  struct Loan {
-    Lendable memory;
+  struct Export {
+    IpcAllocation memory;
     uint64_t number;
-    std::byte* view;
+    std::byte* offsets;
     std::vector<uint64_t> words;  // Of the view.
     std::map<const void*, Range> registrations;
     bool wasUsed = false;
@@ -49,29 +49,29 @@ class Lender {
   struct Notice;
 
   bool sharesProcess(int peer) const;
-  Loan& openLoan(Lendable memory);
-  void publish(const Loan& loan) const;
+  Export& openExport(IpcAllocation memory);
+  void publish(const Export& exported) const;
   void tellOtherProcesses(const Notice& notice, const Bytes& handle = {});
-  void hear(int sender, std::string_view letter);
-  uint64_t borrow(int owner, uint64_t number, const Bytes& handle);
+  void hear(int sender, std::string_view message);
+  uint64_t importFrom(int owner, uint64_t number, const Bytes& handle);
   void noteAnswer(int peer, const Notice& answer);
 
   const Device& device_;
   ControlPlane& plane_;
-  const JobMap& map_;
-  View sameAddress_ = nullptr;
+  const ClusterTopology& map_;
+  PeerOffsets sameAddress_ = nullptr;
 
   std::mutex changing_;  // Held throughout a change, which may call the driver.
   Arena arena_;
   uint64_t lastNumber_ = 0;
   // A captured graph keeps the address of a view, so a view only ever serves allocations of one place and size.
-  std::map<std::pair<const std::byte*, size_t>, std::byte*> views_;
+  std::map<std::pair<const std::byte*, size_t>, std::byte*> offsets_;
 
   std::mutex looking_;  // Taken second, and only for a moment, so that a call never waits behind the driver.
-  std::map<const std::byte*, Loan> loans_;
+  std::map<const std::byte*, Export> exports_;
 
-  std::map<std::pair<int, uint64_t>, Memory> borrowed_;  // By owner and number. Only errands touch it.
-  Errands errands_{"tutti-lender", device_};
+  std::map<std::pair<int, uint64_t>, Memory> imports_;  // By owner and number. Only errands touch it.
+  TaskQueue tasks_{"tutti-register", device_};
   Subscription notices_;
 };
 

@@ -1,8 +1,8 @@
 // The buffers of ncclMemAlloc, and the checks of NCCL_CHECK_POINTERS.
 #pragma once
 
-#include "exec/call.h"
 #include "comm/communicator.h"
+#include "exec/call.h"
 
 namespace tutti {
 

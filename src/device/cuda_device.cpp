@@ -7,9 +7,9 @@
 #include <map>
 
 #include "base/arithmetic.h"
+#include "base/process.h"
 #include "device/cuda.h"
 #include "device/cuda_release.h"
-#include "base/process.h"
 
 namespace tutti {
 namespace {
@@ -215,7 +215,7 @@ bool isGpuVisible() {
 
 std::string gpuModel(int ordinal) { return propertiesOf(ordinal).name; }
 
-Lendable findLendableOnGpu(int ordinal, const void* buffer) {
+IpcAllocation findIpcAllocationOnGpu(int ordinal, const void* buffer) {
   const SetupScope scope(ordinal);
   checkCuda(cudaSetDevice(ordinal), "select a CUDA device");  // On a new thread, it is what makes a context current.
   const std::span<std::byte> all = allocationAround(buffer);

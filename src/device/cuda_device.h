@@ -13,6 +13,6 @@ std::shared_ptr<Device> openCudaDevice(int ordinal);
 std::string gpuModel(int ordinal);
 
 // Only for the memory of cudaMalloc. Neither CUDA IPC nor peer access covers that of cuMemCreate or of a pool.
-Lendable findLendableOnGpu(int ordinal, const void* buffer);
+IpcAllocation findIpcAllocationOnGpu(int ordinal, const void* buffer);
 
 }  // namespace tutti

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "device/cuda_device.h"
 #include "base/error.h"
-#include "device/ipc_allocation.h"
 #include "base/posix.h"
 #include "base/text.h"
+#include "device/cuda_device.h"
+#include "device/ipc_allocation.h"
 
 namespace tutti {
 namespace {
@@ -18,7 +18,7 @@ class HostDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   Memory allocate(size_t bytes) const override { return allocateHostMemory(bytes); }
-  Memory allocateForUser(size_t bytes) const override { return allocateLendableHostMemory(bytes); }
+  Memory allocateForUser(size_t bytes) const override { return allocateIpcHostMemory(bytes); }
   Memory pin(const Memory& host, size_t /*bytes*/) const override { return host; }
   void write(std::byte* destination, std::span<const std::byte> source) const override {
     std::memcpy(destination, source.data(), source.size());

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "device/cuda_device.h"
 #include "base/text.h"
+#include "device/cuda_device.h"
 
 namespace tutti {
 

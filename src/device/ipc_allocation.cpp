@@ -9,9 +9,9 @@
 #include <mutex>
 
 #include "base/arithmetic.h"
-#include "device/cuda_device.h"
 #include "base/log.h"
 #include "base/process.h"
+#include "device/cuda_device.h"
 #include "device/shared_file.h"
 
 namespace tutti {
@@ -21,7 +21,7 @@ constexpr size_t kUsualFileBytes = 256 * kMiB;
 constexpr size_t kMostFiles = 128;  // The application needs descriptors too.
 
 struct Handle {
-  SharedFile::Ticket file;
+  SharedFile::ConnectInfo file;
   size_t offset;
   size_t bytes;
 };
@@ -45,7 +45,7 @@ struct Stock {
   // A child of fork() has its parent's files, and must not cut the same pages from them.
   Cut cut(size_t bytes) {
     std::shared_ptr<SharedFile> file = files.empty() ? nullptr : files.back().lock();
-    if (!file || file->ticket.pid != getpid() || used + bytes > kUsualFileBytes) {
+    if (!file || file->connectInfo.pid != getpid() || used + bytes > kUsualFileBytes) {
       std::erase_if(files, [](const auto& each) { return each.expired(); });
       if (files.size() == kMostFiles) throw systemError("make another shared file", EMFILE);
       used = kUsualFileBytes;
@@ -67,7 +67,7 @@ class Piece {
   explicit Piece(size_t bytes) : pages_(bytes) {}
   ~Piece() {
     if (!cut_.file) return;
-    if (cut_.file->ticket.pid == getpid()) {
+    if (cut_.file->connectInfo.pid == getpid()) {
       fallocate(cut_.file->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                 static_cast<off_t>(cut_.offset), static_cast<off_t>(wholePages()));
     }
@@ -78,7 +78,7 @@ class Piece {
 
   std::byte* data() const { return pages_.data(); }
   size_t size() const { return pages_.size(); }
-  Handle handle() const { return {cut_.file->ticket, cut_.offset, size()}; }
+  Handle handle() const { return {cut_.file->connectInfo, cut_.offset, size()}; }
 
   static void share(const std::shared_ptr<Piece>& piece) {
     auto& stock = processWide<Stock>();
@@ -102,7 +102,7 @@ std::shared_ptr<Piece> pieceAtOrBefore(const std::byte* address) {
   return after == stock.pieces.begin() ? nullptr : std::prev(after)->second.lock();
 }
 
-Lendable findLendableOnHost(const std::byte* buffer) {
+IpcAllocation findIpcAllocationOnHost(const std::byte* buffer) {
   const std::shared_ptr<Piece> piece = pieceAtOrBefore(buffer);
   if (!piece || buffer >= piece->data() + piece->size())
     throw Error(ncclInvalidUsage, "It is not shared memory from ncclMemAlloc.");
@@ -112,23 +112,23 @@ Lendable findLendableOnHost(const std::byte* buffer) {
       piece->data(), piece->size(), {reinterpret_cast<const char*>(&handle), sizeof handle}, {piece, piece->data()}};
 }
 
-Lendable findAllocation([[maybe_unused]] const Device& device, const void* buffer) {
+IpcAllocation findAllocation([[maybe_unused]] const Device& device, const void* buffer) {
   if constexpr (TUTTI_WITH_CUDA) {
-    if (device.info().backend == Backend::cuda) return findLendableOnGpu(device.info().ordinal, buffer);
+    if (device.info().backend == Backend::cuda) return findIpcAllocationOnGpu(device.info().ordinal, buffer);
   }
-  return findLendableOnHost(static_cast<const std::byte*>(buffer));
+  return findIpcAllocationOnHost(static_cast<const std::byte*>(buffer));
 }
 
 }  // namespace
 
-Lendable findLendable(const Device& device, const void* buffer, size_t bytes) {
-  Lendable found = findAllocation(device, buffer);
+IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t bytes) {
+  IpcAllocation found = findAllocation(device, buffer);
   if (bytes > static_cast<size_t>(found.base + found.bytes - static_cast<const std::byte*>(buffer)))
     throw Error(ncclInvalidUsage, "It runs past the end of its allocation.");
   return found;
 }
 
-Memory borrowMemory(const Device& device, const std::string& handle) {
+Memory importAllocation(const Device& device, const std::string& handle) {
   if (device.info().backend == Backend::cuda) return device.importMemory(handle);
   Handle wanted{};
   handle.copy(reinterpret_cast<char*>(&wanted), sizeof wanted);
@@ -144,7 +144,7 @@ void writeWords(const Device& device, std::byte* destination, std::span<const ui
   for (size_t index = 0; index < words.size(); ++index) std::atomic_ref(targets[index]).store(words[index]);
 }
 
-Memory allocateLendableHostMemory(size_t bytes) {
+Memory allocateIpcHostMemory(size_t bytes) {
   const auto piece = std::make_shared<Piece>(bytes);
   try {
     Piece::share(piece);

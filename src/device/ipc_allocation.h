@@ -8,21 +8,21 @@
 namespace tutti {
 
 // One whole allocation.
-struct Lendable {
+struct IpcAllocation {
   const std::byte* base;
   size_t bytes;
-  std::string handle;  // For another process's borrowMemory().
+  std::string handle;  // For another process's importAllocation().
   Memory share;        // If the allocation is ours, this keeps its addresses from being used again.
 };
 
 // The allocation that holds the range. If that is not of a kind that can be lent, this throws and says so.
-Lendable findLendable(const Device& device, const void* buffer, size_t bytes);
-Memory borrowMemory(const Device& device, const std::string& handle);
+IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t bytes);
+Memory importAllocation(const Device& device, const std::string& handle);
 
 // Like Device::write(), for words that an executor may be reading meanwhile.
 void writeWords(const Device& device, std::byte* destination, std::span<const uint64_t> words);
 
 // The host's ncclMemAlloc. It is lendable unless the system refuses us the files for that.
-Memory allocateLendableHostMemory(size_t bytes);
+Memory allocateIpcHostMemory(size_t bytes);
 
 }  // namespace tutti

@@ -15,17 +15,18 @@ SharedFile::SharedFile(const char* name, size_t bytes) : descriptor(memfd_create
   struct stat status {};
   if (ftruncate(descriptor.get(), static_cast<off_t>(bytes)) != 0 || fstat(descriptor.get(), &status) != 0)
     throw systemError(action);
-  ticket = {getpid(), descriptor.get(), status.st_dev, status.st_ino};
+  connectInfo = {getpid(), descriptor.get(), status.st_dev, status.st_ino};
 }
 
-FileDescriptor openSharedFile(const SharedFile::Ticket& ticket) {
-  const std::string path = fmt::format("/proc/{}/fd/{}", ticket.pid, ticket.descriptor);
+FileDescriptor openSharedFile(const SharedFile::ConnectInfo& connectInfo) {
+  const std::string path = fmt::format("/proc/{}/fd/{}", connectInfo.pid, connectInfo.descriptor);
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
   if (!file && errno != ENOENT) throw systemError("open shared memory at " + path + " (ranks must run as one user)");
   // If the maker has given up, the number may by now be another file's.
   struct stat status {};
-  if (!file || fstat(file.get(), &status) != 0 || status.st_dev != ticket.fileSystem || status.st_ino != ticket.inode) {
-    throw Error(ncclRemoteError, fmt::format("Process {} has exited, or has ended its communicator.", ticket.pid));
+  if (!file || fstat(file.get(), &status) != 0 || status.st_dev != connectInfo.fileSystem ||
+      status.st_ino != connectInfo.inode) {
+    throw Error(ncclRemoteError, fmt::format("Process {} has exited, or has ended its communicator.", connectInfo.pid));
   }
   return file;
 }

@@ -9,7 +9,7 @@ namespace tutti {
 
 struct SharedFile {
   // Plain data, for a message.
-  struct Ticket {
+  struct ConnectInfo {
     int pid;
     int descriptor;
     dev_t fileSystem;
@@ -20,9 +20,9 @@ struct SharedFile {
   SharedFile(const char* name, size_t bytes);
 
   FileDescriptor descriptor;
-  Ticket ticket;  // Good for as long as this lives.
+  ConnectInfo connectInfo;  // Good for as long as this lives.
 };
 
-FileDescriptor openSharedFile(const SharedFile::Ticket& ticket);
+FileDescriptor openSharedFile(const SharedFile::ConnectInfo& connectInfo);
 
 }  // namespace tutti

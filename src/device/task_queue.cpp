@@ -5,14 +5,14 @@
 
 namespace tutti {
 
-void Errands::add(std::function<void()> task) {
+void TaskQueue::add(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
   if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   tasks_.push_back(std::move(task));
   added_.notify_one();
 }
 
-std::function<void()> Errands::awaitTask(const std::stop_token& stop) {
+std::function<void()> TaskQueue::awaitTask(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   added_.wait(lock, stop, [&] { return !tasks_.empty(); });
   if (stop.stop_requested()) return nullptr;
@@ -21,7 +21,7 @@ std::function<void()> Errands::awaitTask(const std::stop_token& stop) {
   return task;
 }
 
-void Errands::serve(const std::stop_token& stop) {
+void TaskQueue::serve(const std::stop_token& stop) {
   beginLibraryThread(threadName_);
   setLogDevice(device_.info().ordinal);
   while (const std::function<void()> task = awaitTask(stop)) {

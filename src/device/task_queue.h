@@ -12,9 +12,9 @@
 namespace tutti {
 
 // A task that throws is logged. Those that have not begun by the end are dropped.
-class Errands {
+class TaskQueue {
  public:
-  Errands(const char* threadName, const Device& device) : threadName_(threadName), device_(device) {}
+  TaskQueue(const char* threadName, const Device& device) : threadName_(threadName), device_(device) {}
 
   void add(std::function<void()> task);
 

@@ -2,21 +2,21 @@
 
 namespace tutti {
 
-DirectTable::DirectTable(int ranks, int rank, Protocol protocol, int channels, Arena& arena)
+AllPairsTable::AllPairsTable(int ranks, int rank, Protocol protocol, int channels, Arena& arena)
     : Program(Traffic::direct, protocol, ChannelSet::range(0, channels),
-              arena.take(sizeof(DirectPort) * channels * 2 * ranks)),
+              arena.take(sizeof(AllPairsPort) * channels * 2 * ranks)),
       ranks_(ranks),
       rank_(rank) {}
 
-void DirectTable::offerLinks(LinkTable& links) const {
+void AllPairsTable::offerLinks(LinkTable& links) const {
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer == rank_) continue;
     for (const bool sends : {true, false}) links.offer({traffic_, peer, sends}, channels_);
   }
 }
 
-void DirectTable::store(const LinkTable& links, const Device& device) {
-  std::vector<DirectPort> ports;
+void AllPairsTable::store(const LinkTable& links, const Device& device) {
+  std::vector<AllPairsPort> ports;
   for (const int channel : channels_.list()) {
     for (const bool sends : {true, false}) {
       for (int peer = 0; peer < ranks_; ++peer)

@@ -5,9 +5,9 @@
 
 namespace tutti {
 
-class DirectTable final : public Program {
+class AllPairsTable final : public Program {
  public:
-  DirectTable(int ranks, int rank, Protocol protocol, int channels, Arena& arena);
+  AllPairsTable(int ranks, int rank, Protocol protocol, int channels, Arena& arena);
 
   void offerLinks(LinkTable& links) const override;
   void store(const LinkTable& links, const Device& device) override;

@@ -1,8 +1,8 @@
 #include "exec/executor.h"
 
-#include "trace/trace.h"
 #include "exec/cuda/cuda_executor.h"
 #include "exec/host/host_executor.h"
+#include "trace/trace.h"
 
 namespace tutti {
 

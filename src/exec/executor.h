@@ -33,8 +33,8 @@ class Executor {
   // A slice that is a multiple of this keeps all of a lane busy.
   virtual size_t sliceUnit(Protocol protocol, int lanes) const = 0;
 
-  // If so, Direct's programs are tables of DirectPort.
-  virtual bool hasDirectKernel() const { return false; }
+  // If so, Direct's programs are tables of AllPairsPort.
+  virtual bool hasAllPairsKernels() const { return false; }
 
   // Comes first, and throws if these distinct streams cannot be used together.
   virtual void checkStreams(std::span<const cudaStream_t> /*streams*/) {}
@@ -66,7 +66,7 @@ struct ExecutorSetup {
   const Device& device;
   const Settings& settings;
   LinkFormat format;
-  LinkFormat directFormat;
+  LinkFormat allPairsFormat;
   int ranks;
   int rank;
   int channels;

@@ -12,14 +12,14 @@ namespace {
 
 void checkSizes(const Schedule& schedule, int rank) {
   if (schedule.lanes.size() > kMaxLanes)
-    throw Flaw("It has {} lanes, and an executor runs at most {}.", schedule.lanes.size(), kMaxLanes);
+    throw VerifyError("It has {} lanes, and an executor runs at most {}.", schedule.lanes.size(), kMaxLanes);
   for (int lane = 0; lane < std::ssize(schedule.lanes); ++lane) {
     std::set<std::pair<int, bool>> links;
     for (size_t index = 0; const Step& step : schedule.lanes[lane].steps) {
       const std::string where = nameStep(rank, lane, index++);
       if (const size_t operands = step.sources.size() + step.destinations.size(); operands > kMaxOperands) {
-        throw Flaw("{} has {} sources and destinations, and a step may have {}. Split it.", where, operands,
-                   kMaxOperands);
+        throw VerifyError("{} has {} sources and destinations, and a step may have {}. Split it.", where, operands,
+                          kMaxOperands);
       }
       for (const bool sends : {false, true}) {
         for (const Place& place : sends ? step.destinations : step.sources) {
@@ -27,8 +27,9 @@ void checkSizes(const Schedule& schedule, int rank) {
         }
       }
       if (links.size() > kMaxPorts) {
-        throw Flaw("{} brings its lane to {} links, counting each direction, and a lane may have {}. Use more lanes.",
-                   where, links.size(), kMaxPorts);
+        throw VerifyError(
+            "{} brings its lane to {} links, counting each direction, and a lane may have {}. Use more lanes.", where,
+            links.size(), kMaxPorts);
       }
     }
   }
@@ -77,7 +78,7 @@ void checkOrder(Cell cell, int rank) {
   for (const std::vector<Use>* uses : {&cell.writes, &cell.outputReads, &cell.inputReads}) {
     for (const Use& use : *uses) {
       if (use.isInOrderWith(write)) continue;
-      throw Flaw(
+      throw VerifyError(
           "{}{} uses memory that lane {} step {} writes, and an executor keeps two such steps in order only if "
           "they have the same lane and the same chunk.",
           uses == &cell.inputReads ? "In place: " : "", nameStep(rank, use.lane, use.step), write.lane, write.step);
@@ -94,7 +95,7 @@ std::optional<std::string> findObstacle(const JobSchedule& schedule) {
       for (auto& [chunk, cell] : cellsOf(schedule, rank)) checkOrder(std::move(cell), rank);
     }
     return std::nullopt;
-  } catch (const Flaw& obstacle) {
+  } catch (const VerifyError& obstacle) {
     return obstacle.what();
   }
 }

@@ -42,17 +42,17 @@ struct alignas(16) LaneProgram {
 
 // On a GPU, Direct has a kernel of its own and needs no steps. Its program is an array of these, indexed by
 // [channel][to or from][rank], which serves every collective. A thread of the block looks after each.
-struct alignas(16) DirectPort {
+struct alignas(16) AllPairsPort {
   LinkEnd end;
   uint64_t position;   // In place of the end's own, which would be one more trip to memory.
   uint64_t peerCount;  // As last seen.
 };
-inline constexpr int kMaxDirectRanksOnGpus = 256;
+inline constexpr int kMaxAllPairsRanksOnGpus = 256;
 
 // Says where peers see a buffer. It is in the executor's memory, is read when the work runs, and has a word for each
-// rank: zero if that rank cannot address the buffer, else kSeen plus its address there less its address here.
-using View = const uint64_t*;
-inline constexpr uint64_t kSeen = 1;
+// rank: zero if that rank cannot address the buffer, else kMapped plus its address there less its address here.
+using PeerOffsets = const uint64_t*;
+inline constexpr uint64_t kMapped = 1;
 
 // How a work may overlap the one before it.
 enum class Sequence : uint8_t {
@@ -72,9 +72,9 @@ struct Work {
   uint64_t signature;  // For the slots' labels.
   Reduction reduction;
   // Only for Direct. A null view is that of a buffer that no peer can address.
-  DirectRoles roles;
-  View inputView;
-  View outputView;
+  AllPairsRoles roles;
+  PeerOffsets inputOffsets;
+  PeerOffsets outputOffsets;
   uint32_t sliceBytes;
   uint8_t firstChannel;
   uint8_t channels;
@@ -84,8 +84,8 @@ struct Work {
   bool inputIsOneChunk;
   bool outputIsOneChunk;
   Sequence sequence;
-  Shots shots;  // None unless this is Direct, which adds narrow floats in fp32 and rounds once.
-  bool greets;  // It opens with a Greeting, and so may be zero copy. This is the same on all ranks.
+  Shots shots;            // None unless this is Direct, which adds narrow floats in fp32 and rounds once.
+  bool exchangesBuffers;  // It opens with a BufferExchange, and so may be zero copy. This is the same on all ranks.
 
   // `channel` counts from firstChannel.
   TUTTI_HOST_DEVICE const LaneProgram& laneProgram(int channel, int lane) const {

@@ -23,10 +23,10 @@ void CallChecker::exchange(bool withAllTransfers) {
   }
 }
 
-void CallChecker::hear(int peer, std::string_view letter) {
-  const bool isWhole = take<uint8_t>(letter) != 0;
-  const bool hasCaptured = take<uint8_t>(letter) != 0;
-  RecordedCalls calls = takeCalls(letter, plane_.size());
+void CallChecker::hear(int peer, std::string_view message) {
+  const bool isWhole = take<uint8_t>(message) != 0;
+  const bool hasCaptured = take<uint8_t>(message) != 0;
+  RecordedCalls calls = takeCalls(message, plane_.size());
   const Key key{calls.at(0).trackAtPeer(peer), peer};
   Dialogue& dialogue = dialogues_[key];
   dialogue.unchecked = {std::move(calls), isWhole, hasCaptured};
@@ -34,15 +34,15 @@ void CallChecker::hear(int peer, std::string_view letter) {
   if (!dialogue.unchecked.calls.empty()) tell(key, dialogue);
 }
 
-void CallChecker::hearLastWords(int peer, const Standing& standing) {
-  for (const RecordedCall& last : standing.latest) {
+void CallChecker::hearLastWords(int peer, const RankStatus& status) {
+  for (const RecordedCall& last : status.latest) {
     if (!last.involves(plane_.rank())) continue;
     RecordedCalls calls;
-    std::ranges::copy_if(standing.recent, std::back_inserter(calls),
+    std::ranges::copy_if(status.recent, std::back_inserter(calls),
                          [&](const RecordedCall& call) { return call.track() == last.track(); });
     if (calls.empty()) calls.push_back(last);
     const Key key{last.trackAtPeer(peer), peer};
-    dialogues_[key].unchecked = {std::move(calls), true, standing.hasCaptured};
+    dialogues_[key].unchecked = {std::move(calls), true, status.hasCaptured};
     check(key, dialogues_[key]);
   }
 }

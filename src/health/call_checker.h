@@ -25,8 +25,8 @@ class CallChecker {
 
   // Compares what was ahead of us, and sends the marks that are new.
   void exchange(bool withAllTransfers);
-  void hear(int peer, std::string_view letter);
-  void hearLastWords(int peer, const Standing& standing);
+  void hear(int peer, std::string_view message);
+  void hearLastWords(int peer, const RankStatus& status);
 
   // The first that was found.
   const std::optional<Mismatch>& mismatch() const { return mismatch_; }

@@ -14,7 +14,7 @@ namespace tutti {
 enum class Finished : uint32_t { no, perhaps, yes };
 
 struct Departure {
-  Parting how = Parting::died;
+  ExitReason how = ExitReason::died;
   Finished finished = Finished::no;
   // Its calls on our tracks: the collectives, our Sends and our Recvs. Unknown if it died, or if graphs hide them.
   std::optional<std::array<uint64_t, 3>> counts;

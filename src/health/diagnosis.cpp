@@ -56,7 +56,7 @@ std::string describeField(const RecordedCall& call, size_t field) {
 }
 
 // A graph is replayed without our knowing, so there only a rank's waiting shows that it has entered.
-bool hasEntered(const Standing& other, const RecordedCall& call, int caller) {
+bool hasEntered(const RankStatus& other, const RecordedCall& call, int caller) {
   const Track track = call.trackAtPeer(caller);
   if (!call.isCaptured) return other.countOn(track) >= call.number;
   return std::ranges::any_of(other.waiting, [&](const RecordedCall& each) { return each.track() == track; });
@@ -64,9 +64,9 @@ bool hasEntered(const Standing& other, const RecordedCall& call, int caller) {
 
 // How the ranks that a call involves stand to it.
 struct Attendance {
-  Attendance(const Standings& standings, const RecordedCall& call, int caller) {
-    for (int rank = 0; rank < std::ssize(standings); ++rank) {
-      const std::optional<Standing>& other = standings[rank];
+  Attendance(const RankStatuses& statuses, const RecordedCall& call, int caller) {
+    for (int rank = 0; rank < std::ssize(statuses); ++rank) {
+      const std::optional<RankStatus>& other = statuses[rank];
       if (!call.involves(rank)) continue;
       (!other ? silent : hasEntered(*other, call, caller) ? entered : missing).push_back(rank);
     }
@@ -78,22 +78,22 @@ struct Attendance {
 };
 
 // Of the batch in which `rank` waits, the first call that lacks somebody.
-std::optional<RecordedCall> culpritCall(const Standings& standings, int rank) {
-  const std::optional<Standing>& standing = standings[rank];
-  if (!standing || standing->waiting.empty()) return std::nullopt;
-  for (const RecordedCall& call : standing->waiting) {
-    const Attendance attendance(standings, call, rank);
+std::optional<RecordedCall> culpritCall(const RankStatuses& statuses, int rank) {
+  const std::optional<RankStatus>& status = statuses[rank];
+  if (!status || status->waiting.empty()) return std::nullopt;
+  for (const RecordedCall& call : status->waiting) {
+    const Attendance attendance(statuses, call, rank);
     if (!attendance.missing.empty() || !attendance.silent.empty()) return call;
   }
-  return standing->waiting[0];
+  return status->waiting[0];
 }
 
 std::string describeWait(const std::optional<RecordedCall>& call) {
   return call ? describe(*call) : "a call that the flight recorder no longer holds";
 }
 
-std::string explainSilence(const Standings& standings, int rank) {
-  for (const std::optional<Standing>& witness : standings) {
+std::string explainSilence(const RankStatuses& statuses, int rank) {
+  for (const std::optional<RankStatus>& witness : statuses) {
     if (!witness) continue;
     const auto gone = std::ranges::find(witness->absentees, rank, &Absentee::rank);
     if (gone != witness->absentees.end()) return describe(gone->how);
@@ -101,8 +101,8 @@ std::string explainSilence(const Standings& standings, int rank) {
   return "did not answer: stopped, cut off or gone";
 }
 
-std::string describeAttendance(const ControlPlane& plane, const Standings& standings, const RecordedCall& call) {
-  const Attendance attendance(standings, call, plane.rank());
+std::string describeAttendance(const ControlPlane& plane, const RankStatuses& statuses, const RecordedCall& call) {
+  const Attendance attendance(statuses, call, plane.rank());
   std::string text;
   if (call.isTransfer()) {
     if (attendance.silent.empty()) {
@@ -121,15 +121,15 @@ std::string describeAttendance(const ControlPlane& plane, const Standings& stand
 }
 
 // Follows each rank to one that it lacks and that is itself waiting.
-std::string describeCycle(const Standings& standings, int first) {
+std::string describeCycle(const RankStatuses& statuses, int first) {
   std::vector<int> path;
   int rank = first;
   while (std::ranges::count(path, rank) == 0) {
     path.push_back(rank);
-    const std::optional<RecordedCall> call = culpritCall(standings, rank);
+    const std::optional<RecordedCall> call = culpritCall(statuses, rank);
     if (!call) return {};
-    const std::vector<int> missing = Attendance(standings, *call, rank).missing;
-    const auto next = std::ranges::find_if(missing, [&](int each) { return culpritCall(standings, each).has_value(); });
+    const std::vector<int> missing = Attendance(statuses, *call, rank).missing;
+    const auto next = std::ranges::find_if(missing, [&](int each) { return culpritCall(statuses, each).has_value(); });
     if (next == missing.end()) return {};
     rank = *next;
   }
@@ -139,12 +139,12 @@ std::string describeCycle(const Standings& standings, int first) {
       fmt::join(path, " -> "), rank);
 }
 
-std::string describeStanding(const Standings& standings, int rank) {
-  const std::optional<Standing>& standing = standings[rank];
-  if (!standing) return explainSilence(standings, rank);
-  if (!standing->failure.empty()) return "failed: " + standing->failure;
-  if (standing->isWaiting()) return "waiting in " + describeWait(culpritCall(standings, rank));
-  return standing->recent.empty() ? "no call yet" : "not waiting; last called " + describe(standing->recent.back());
+std::string describeStatus(const RankStatuses& statuses, int rank) {
+  const std::optional<RankStatus>& status = statuses[rank];
+  if (!status) return explainSilence(statuses, rank);
+  if (!status->failure.empty()) return "failed: " + status->failure;
+  if (status->isWaiting()) return "waiting in " + describeWait(culpritCall(statuses, rank));
+  return status->recent.empty() ? "no call yet" : "not waiting; last called " + describe(status->recent.back());
 }
 
 }  // namespace
@@ -161,7 +161,7 @@ std::string describe(const RecordedCall& call) {
                      about.rooted ? fmt::format(", root {}", call.root) : "", graph);
 }
 
-const char* describe(Parting how) {
+const char* describe(ExitReason how) {
   constexpr std::array kWords = {"died", "has exited", "has destroyed its communicator", "has aborted its communicator",
                                  "has revoked its communicator"};
   return kWords.at(static_cast<size_t>(how));
@@ -187,20 +187,20 @@ std::string describeMismatch(const ControlPlane& plane, const std::map<int, Reco
   return {};
 }
 
-std::string describeStall(const ControlPlane& plane, const Standings& standings) {
-  const std::optional<RecordedCall> subject = culpritCall(standings, plane.rank());
+std::string describeStall(const ControlPlane& plane, const RankStatuses& statuses) {
+  const std::optional<RecordedCall> subject = culpritCall(statuses, plane.rank());
   const std::string ownWait = describeWait(subject);
-  const auto waited = std::chrono::floor<std::chrono::seconds>(standings[plane.rank()].value_or(Standing()).waited);
+  const auto waited = std::chrono::floor<std::chrono::seconds>(statuses[plane.rank()].value_or(RankStatus()).waited);
   std::string text = fmt::format("Rank {} of communicator {:#x} has waited {} s in {}.", plane.rank(), plane.id(),
                                  waited.count(), ownWait);
-  if (subject) text += describeAttendance(plane, standings, *subject);
+  if (subject) text += describeAttendance(plane, statuses, *subject);
   Camps silent;
   Camps elsewhere;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const std::optional<Standing>& standing = standings[rank];
-    if (!standing) silent[explainSilence(standings, rank)].push_back(rank);
-    if (!standing || !standing->isWaiting()) continue;
-    if (const std::string wait = describeWait(culpritCall(standings, rank)); wait != ownWait)
+    const std::optional<RankStatus>& status = statuses[rank];
+    if (!status) silent[explainSilence(statuses, rank)].push_back(rank);
+    if (!status || !status->isWaiting()) continue;
+    if (const std::string wait = describeWait(culpritCall(statuses, rank)); wait != ownWait)
       elsewhere[wait].push_back(rank);
   }
   for (const auto& [why, ranks] : silent)
@@ -209,17 +209,17 @@ std::string describeStall(const ControlPlane& plane, const Standings& standings)
   others.resize(std::min(others.size(), kMostCamps));
   for (const auto& [wait, ranks] : others)
     text += fmt::format(" {} {} in {}.", capitalised(nameRanks(ranks)), ranks.size() == 1 ? "waits" : "wait", wait);
-  return text + describeCycle(standings, plane.rank());
+  return text + describeCycle(statuses, plane.rank());
 }
 
-std::string describeStandings(const ControlPlane& plane, const Standings& standings) {
+std::string describeStatuses(const ControlPlane& plane, const RankStatuses& statuses) {
   Camps camps;
-  for (int rank = 0; rank < plane.size(); ++rank) camps[describeStanding(standings, rank)].push_back(rank);
+  for (int rank = 0; rank < plane.size(); ++rank) camps[describeStatus(statuses, rank)].push_back(rank);
   std::string text;
   for (const auto& [words, ranks] : smallestFirst(camps))
     text += fmt::format("  {}: {}\n", ranks.size() == 1 ? plane.nameOf(ranks[0]) : nameRanks(ranks), words);
-  const Standing own = standings[plane.rank()].value_or(Standing());
-  if (own.isWaiting() && own.failure.empty()) text += fmt::format("  {}\n", describeStall(plane, standings));
+  const RankStatus own = statuses[plane.rank()].value_or(RankStatus());
+  if (own.isWaiting() && own.failure.empty()) text += fmt::format("  {}\n", describeStall(plane, statuses));
   if (!own.recent.empty()) text += fmt::format("  Last calls of rank {}:\n", plane.rank());
   for (const RecordedCall& call : own.recent) text += fmt::format("    {}\n", describe(call));
   return text;

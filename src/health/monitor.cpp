@@ -15,7 +15,7 @@ using std::chrono::milliseconds;
 constexpr uint32_t kCallsTag = tags::kFirstHealthTag;
 constexpr uint32_t kQuestionTag = kCallsTag + 1;
 constexpr uint32_t kAnswerTag = kCallsTag + 2;
-constexpr uint32_t kVerdictTag = kCallsTag + 3;
+constexpr uint32_t kAsyncErrorTag = kCallsTag + 3;
 constexpr uint32_t kRevokedTag = kCallsTag + 4;
 
 constexpr milliseconds kTick(250);
@@ -33,34 +33,34 @@ int ticksToAnswer(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks 
 
 }  // namespace
 
-Health::Health(ControlPlane& plane, std::string name, std::function<void(const Error&)> onVerdict)
+HealthMonitor::HealthMonitor(ControlPlane& plane, std::string name, std::function<void(const Error&)> onAsyncError)
     : plane_(plane),
       name_(std::move(name)),
-      onVerdict_(std::move(onVerdict)),
+      onAsyncError_(std::move(onAsyncError)),
       recorder_(plane.size(), plane.rank()),
       checker_(plane, recorder_, kCallsTag),
       ticker_(Subscription::to([this] { tick(); })) {
-  listen(kCallsTag, &Health::hearCalls);
-  listen(kQuestionTag, &Health::hearQuestion);
-  listen(kAnswerTag, &Health::hearAnswer);
-  listen(kVerdictTag, &Health::hearVerdict);
-  listen(kRevokedTag, &Health::hearLastWords);
-  listen(Mailbox::kFarewell, &Health::hearLastWords);
-  listen(Mailbox::kLost, &Health::hearOfLoss);
+  listen(kCallsTag, &HealthMonitor::hearCalls);
+  listen(kQuestionTag, &HealthMonitor::hearQuestion);
+  listen(kAnswerTag, &HealthMonitor::hearAnswer);
+  listen(kAsyncErrorTag, &HealthMonitor::hearAsyncError);
+  listen(kRevokedTag, &HealthMonitor::hearLastWords);
+  listen(Mailbox::kFarewell, &HealthMonitor::hearLastWords);
+  listen(Mailbox::kLost, &HealthMonitor::hearOfLoss);
   registration_.emplace(*this);
 }
 
-void Health::listen(uint32_t tag, void (Health::*hear)(int, std::string_view)) {
-  subscriptions_.push_back(plane_.mailbox().subscribe(tag, [this, hear](const Letter& letter) {
-    const int peer = letter.sender >= 0 ? letter.sender : plane_.rankWith(letter.origin).value_or(-1);
+void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*hear)(int, std::string_view)) {
+  subscriptions_.push_back(plane_.mailbox().subscribe(tag, [this, hear](const Message& message) {
+    const int peer = message.sender >= 0 ? message.sender : plane_.rankWith(message.origin).value_or(-1);
     if (peer < 0 || peer >= plane_.size()) return;
     const std::scoped_lock lock(mutex_);
-    (this->*hear)(peer, letter.body);
+    (this->*hear)(peer, message.body);
   }));
 }
 
 // A kernel may start long after its call, and a replay makes none. So a rare look must notice that one waits.
-void Health::watchKernels(std::shared_ptr<WaitSign> sign) {
+void HealthMonitor::watchKernels(std::shared_ptr<WaitSign> sign) {
   if (!sign || plane_.size() == 1) return;
   {
     const std::scoped_lock lock(mutex_);
@@ -73,61 +73,61 @@ void Health::watchKernels(std::shared_ptr<WaitSign> sign) {
   });
 }
 
-Error Health::settle(const Error& error) {
+Error HealthMonitor::settle(const Error& error) {
   std::unique_lock lock(mutex_);
-  if (error.code() == ncclRemoteError) verdictCame_.wait_for(lock, kEchoGrace, [&] { return isOver(); });
-  if (isOver()) return verdict_.value_or(error);
+  if (error.code() == ncclRemoteError) asyncErrorCame_.wait_for(lock, kEchoGrace, [&] { return isOver(); });
+  if (isOver()) return asyncError_.value_or(error);
   const std::string news = fmt::format("{} failed. {}", capitalised(plane_.nameOf(plane_.rank())), error.what());
-  plane_.postToAll(kVerdictTag, toOutcome({ncclRemoteError, news}));
-  verdict_ = error;
+  plane_.postToAll(kAsyncErrorTag, toOutcome({ncclRemoteError, news}));
+  asyncError_ = error;
   lock.unlock();
   // The caller may well end the process next.
   plane_.mailbox().flush();
   return error;
 }
 
-void Health::depart(Parting how, bool hasDrained) {
+void HealthMonitor::depart(ExitReason how, bool hasDrained) {
   std::unique_lock lock(mutex_);
   Finished finished = hasDrained || !clock_.hasKernels() ? Finished::yes : Finished::perhaps;
-  const bool cutsKernelShort = (how == Parting::aborted || how == Parting::revoked) && clock_.kernelHasWaited();
-  if (verdict_ || recorder_.isAtWork() || cutsKernelShort) finished = Finished::no;
-  const Bytes words = toBytes(how) + toBytes(finished) + standing(kCallsInLastWords).encode();
+  const bool cutsKernelShort = (how == ExitReason::aborted || how == ExitReason::revoked) && clock_.kernelHasWaited();
+  if (asyncError_ || recorder_.isAtWork() || cutsKernelShort) finished = Finished::no;
+  const Bytes words = toBytes(how) + toBytes(finished) + status(kCallsInLastWords).encode();
   hasDeparted_ = true;
   lock.unlock();
-  if (how != Parting::revoked) return plane_.mailbox().leave(words);
+  if (how != ExitReason::revoked) return plane_.mailbox().leave(words);
   plane_.mailbox().postToNeighbours({plane_.rank(), kRevokedTag, words});
 }
 
-void Health::beginSurvey() {
+void HealthMonitor::beginStatusQuery() {
   const std::scoped_lock lock(mutex_);
-  survey_ = ask(Purpose::survey);
+  statusQuery_ = ask(Purpose::statusQuery);
 }
 
-bool Health::isSurveyComplete() {
+bool HealthMonitor::isStatusQueryComplete() {
   const std::scoped_lock lock(mutex_);
-  return !survey_ || isComplete(*survey_);
+  return !statusQuery_ || isComplete(*statusQuery_);
 }
 
-std::string Health::endSurvey() {
+std::string HealthMonitor::endStatusQuery() {
   const std::scoped_lock lock(mutex_);
-  const std::optional<Inquiry> survey = std::exchange(survey_, std::nullopt);
-  if (!survey) return {};
+  const std::optional<Inquiry> statusQuery = std::exchange(statusQuery_, std::nullopt);
+  if (!statusQuery) return {};
   return fmt::format("Communicator {:#x}{}, rank {} of {}\n{}", plane_.id(), name_.empty() ? "" : " " + name_,
-                     plane_.rank(), plane_.size(), describeStandings(plane_, survey->answers));
+                     plane_.rank(), plane_.size(), describeStatuses(plane_, statusQuery->answers));
 }
 
-void Health::hearCalls(int peer, std::string_view letter) {
+void HealthMonitor::hearCalls(int peer, std::string_view message) {
   if (isOver()) return;
-  checker_.hear(peer, letter);
+  checker_.hear(peer, message);
   pursueMismatch();
 }
 
-void Health::hearQuestion(int peer, std::string_view letter) {
-  const auto question = fromBytes<Question>(letter);
-  const Standing answer = answerTo(question);
-  plane_.post(peer, kAnswerTag, toBytes(question.id) + answer.encode(), Tie::none);
+void HealthMonitor::hearQuestion(int peer, std::string_view message) {
+  const auto question = fromBytes<Question>(message);
+  const RankStatus answer = answerTo(question);
+  plane_.post(peer, kAnswerTag, toBytes(question.id) + answer.encode(), Persistence::none);
   if (clock_.kernelHasWaited()) wake();
-  if (question.purpose == Purpose::survey) return;
+  if (question.purpose == Purpose::statusQuery) return;
   // Of those who ask the same at once, the lowest goes on.
   if (inquiry_ && inquiry_->question.purpose == question.purpose) {
     if (peer > plane_.rank()) return;
@@ -141,28 +141,29 @@ void Health::hearQuestion(int peer, std::string_view letter) {
   }
 }
 
-void Health::hearAnswer(int peer, std::string_view letter) {
-  const auto id = take<uint32_t>(letter);
-  if (survey_ && survey_->question.id == id) survey_->answers[peer] = Standing::decode(letter, plane_.size());
+void HealthMonitor::hearAnswer(int peer, std::string_view message) {
+  const auto id = take<uint32_t>(message);
+  if (statusQuery_ && statusQuery_->question.id == id)
+    statusQuery_->answers[peer] = RankStatus::decode(message, plane_.size());
   if (!inquiry_ || inquiry_->question.id != id) return;
-  inquiry_->answers[peer] = Standing::decode(letter, plane_.size());
+  inquiry_->answers[peer] = RankStatus::decode(message, plane_.size());
   if (isComplete(*inquiry_)) conclude();
 }
 
 // It is passed on, since its author may not live to tell everybody.
-void Health::hearVerdict(int /*peer*/, std::string_view letter) {
+void HealthMonitor::hearAsyncError(int /*peer*/, std::string_view message) {
   if (isOver()) return;
-  plane_.mailbox().postToNeighbours({plane_.rank(), kVerdictTag, Bytes(letter)});
-  accept(errorIn(letter));
+  plane_.mailbox().postToNeighbours({plane_.rank(), kAsyncErrorTag, Bytes(message)});
+  accept(errorIn(message));
 }
 
 // There are none from a rank whose init failed.
-void Health::hearLastWords(int peer, std::string_view letter) {
-  Departure departure{.how = Parting::aborted};
-  if (!letter.empty()) {
-    departure.how = std::min(take<Parting>(letter), Parting::revoked);
-    departure.finished = take<Finished>(letter);
-    const Standing last = Standing::decode(letter, plane_.size());
+void HealthMonitor::hearLastWords(int peer, std::string_view message) {
+  Departure departure{.how = ExitReason::aborted};
+  if (!message.empty()) {
+    departure.how = std::min(take<ExitReason>(message), ExitReason::revoked);
+    departure.finished = take<Finished>(message);
+    const RankStatus last = RankStatus::decode(message, plane_.size());
     if (!last.hasCaptured) {
       departure.counts = {last.countOn(kCollectiveTrack), last.countOn(receiveTrack(plane_.rank())),
                           last.countOn(sendTrack(plane_.rank()))};
@@ -174,16 +175,16 @@ void Health::hearLastWords(int peer, std::string_view letter) {
   wake();
 }
 
-void Health::hearOfLoss(int peer, std::string_view /*letter*/) {
+void HealthMonitor::hearOfLoss(int peer, std::string_view /*message*/) {
   departures_.emplace(peer, Departure());
   wake();
 }
 
-void Health::startTicking() {
+void HealthMonitor::startTicking() {
   if (!isAwake_.exchange(true) && plane_.size() > 1) plane_.mailbox().callAfter(kTick, ticker_);
 }
 
-void Health::tick() {
+void HealthMonitor::tick() {
   const std::scoped_lock lock(mutex_);
   if (isOver()) return;
   const uint32_t batchBefore = std::exchange(lastBatch_, recorder_.lastBatch());
@@ -201,7 +202,7 @@ void Health::tick() {
   pursueStall();
 }
 
-bool Health::maySleep() {
+bool HealthMonitor::maySleep() {
   const bool kernelMayGetStuck = clock_.hasKernels() && (!departures_.empty() || checker_.mismatch());
   if (idleTicks_ <= kTicksUntilSleep || deferringTicks_ > 0 || kernelMayGetStuck) return false;
   isAwake_ = false;
@@ -210,7 +211,7 @@ bool Health::maySleep() {
   return true;
 }
 
-void Health::blameDepartures() {
+void HealthMonitor::blameDepartures() {
   // A rank that left because calls differ is not the cause.
   if (isOver() || departures_.empty() || (checker_.mismatch() && !checker_.mismatch()->involvesGraphs)) return;
   const RecordedCalls batch = recorder_.callsOfBatch(clock_.batch());
@@ -230,7 +231,7 @@ void Health::blameDepartures() {
 }
 
 // Where graphs are involved, calls that differ are an error only once every rank is stuck.
-void Health::pursueMismatch() {
+void HealthMonitor::pursueMismatch() {
   const std::optional<Mismatch>& mismatch = checker_.mismatch();
   if (!mismatch || isOver() || inquiry_ || deferringTicks_ > 0) return;
   if (mismatch->involvesGraphs) {
@@ -242,7 +243,7 @@ void Health::pursueMismatch() {
 }
 
 // Higher ranks wait a little longer, so that few ask at once.
-void Health::pursueStall() {
+void HealthMonitor::pursueStall() {
   if (isOver() || inquiry_ || deferringTicks_ > 0) return;
   const int turn = (static_cast<int>(std::bit_width(static_cast<unsigned>(plane_.rank()))) + 1) / 2;
   const milliseconds waited = clock_.waited() - turn * kTick;
@@ -253,39 +254,39 @@ void Health::pursueStall() {
   }
 }
 
-Standing Health::standing(size_t recentCalls) const {
-  Standing own{.hasCaptured = recorder_.hasCaptured(),
-               .waited = isOver() ? milliseconds() : clock_.waited(),
-               .latest = recorder_.latest(),
-               .recent = recorder_.recent(recentCalls),
-               .failure = verdict_ ? verdict_->what() : ""};
+RankStatus HealthMonitor::status(size_t recentCalls) const {
+  RankStatus own{.hasCaptured = recorder_.hasCaptured(),
+                 .waited = isOver() ? milliseconds() : clock_.waited(),
+                 .latest = recorder_.latest(),
+                 .recent = recorder_.recent(recentCalls),
+                 .failure = asyncError_ ? asyncError_->what() : ""};
   if (own.isWaiting()) own.waiting = recorder_.callsOfBatch(clock_.batch());
   for (const auto& [rank, departure] : departures_) own.absentees.push_back({rank, departure.how});
   return own;
 }
 
-Standing Health::answerTo(const Question& question) const {
-  Standing answer = standing(kCallsInAnAnswer);
+RankStatus HealthMonitor::answerTo(const Question& question) const {
+  RankStatus answer = status(kCallsInAnAnswer);
   if (const auto call = recorder_.find(kCollectiveTrack, question.collective)) answer.recent = {*call};
   return answer;
 }
 
-Health::Inquiry Health::ask(Purpose purpose, uint64_t collective) {
-  Inquiry inquiry{{collective, ++lastQuestion_, purpose}, Standings(plane_.size())};
+HealthMonitor::Inquiry HealthMonitor::ask(Purpose purpose, uint64_t collective) {
+  Inquiry inquiry{{collective, ++lastQuestion_, purpose}, RankStatuses(plane_.size())};
   inquiry.ticksLeft = ticksToAnswer(purpose == Purpose::mismatch, plane_.size());
   inquiry.answers[plane_.rank()] = answerTo(inquiry.question);
   plane_.postToAll(kQuestionTag, toBytes(inquiry.question));
   return inquiry;
 }
 
-bool Health::isComplete(const Inquiry& inquiry) const {
+bool HealthMonitor::isComplete(const Inquiry& inquiry) const {
   for (int rank = 0; rank < plane_.size(); ++rank) {
     if (!inquiry.answers[rank] && !departures_.contains(rank)) return false;
   }
   return true;
 }
 
-void Health::conclude() {
+void HealthMonitor::conclude() {
   const std::optional<Inquiry> inquiry = std::exchange(inquiry_, std::nullopt);
   if (!inquiry || isOver()) return;
   const Purpose purpose = inquiry->question.purpose;
@@ -298,12 +299,12 @@ void Health::conclude() {
   declare({ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report)});
 }
 
-void Health::concludeMismatch(const Standings& answers, const Mismatch& mismatch) {
-  const auto isStuck = [](const std::optional<Standing>& answer) { return answer && answer->waited >= kLongWait; };
+void HealthMonitor::concludeMismatch(const RankStatuses& answers, const Mismatch& mismatch) {
+  const auto isStuck = [](const std::optional<RankStatus>& answer) { return answer && answer->waited >= kLongWait; };
   if (mismatch.involvesGraphs && !std::ranges::all_of(answers, isStuck)) return;
   std::map<int, RecordedCall> calls;
   for (int rank = 0; rank < plane_.size(); ++rank) {
-    const std::optional<Standing>& answer = answers[rank];
+    const std::optional<RankStatus>& answer = answers[rank];
     if (!answer) continue;
     for (const RecordedCall& call : answer->recent) {
       if (!call.isTransfer() && call.number == mismatch.collective) calls[rank] = call;
@@ -313,15 +314,15 @@ void Health::concludeMismatch(const Standings& answers, const Mismatch& mismatch
   declare({ncclInvalidUsage, text.empty() ? mismatch.text : text});
 }
 
-void Health::declare(const Error& error) {
-  plane_.postToAll(kVerdictTag, toOutcome(error));
+void HealthMonitor::declare(const Error& error) {
+  plane_.postToAll(kAsyncErrorTag, toOutcome(error));
   accept(error);
 }
 
-void Health::accept(const Error& verdict) {
-  verdict_ = verdict;
-  verdictCame_.notify_all();
-  onVerdict_(verdict);
+void HealthMonitor::accept(const Error& asyncError) {
+  asyncError_ = asyncError;
+  asyncErrorCame_.notify_all();
+  onAsyncError_(asyncError);
 }
 
 }  // namespace tutti

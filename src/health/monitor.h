@@ -14,10 +14,10 @@
 
 namespace tutti {
 
-class Health {
+class HealthMonitor {
  public:
-  // `onVerdict` is called at most once, on any thread, and must not call back.
-  Health(ControlPlane& plane, std::string name, std::function<void(const Error&)> onVerdict);
+  // `onAsyncError` is called at most once, on any thread, and must not call back.
+  HealthMonitor(ControlPlane& plane, std::string name, std::function<void(const Error&)> onAsyncError);
 
   FlightRecorder& recorder() { return recorder_; }
   // Follows each record().
@@ -30,15 +30,15 @@ class Health {
   // This rank cannot go on. Tells the others, and gives the reason to report, which may be another rank's earlier one.
   Error settle(const Error& error);
   // This rank will do no more work. Unless it was only revoked, its connections end too.
-  void depart(Parting how, bool hasDrained = false);
+  void depart(ExitReason how, bool hasDrained = false);
 
   // For `tutti status`.
-  void beginSurvey();
-  bool isSurveyComplete();
-  std::string endSurvey();
+  void beginStatusQuery();
+  bool isStatusQueryComplete();
+  std::string endStatusQuery();
 
  private:
-  enum class Purpose : uint32_t { survey, stall, timeout, mismatch };
+  enum class Purpose : uint32_t { statusQuery, stall, timeout, mismatch };
   struct Question {
     uint64_t collective;  // The number of one that the answer should include.
     uint32_t id;
@@ -46,7 +46,7 @@ class Health {
   };
   struct Inquiry {
     Question question;
-    Standings answers;
+    RankStatuses answers;
     int ticksLeft;
   };
   // What has been done about the present wait.
@@ -56,13 +56,13 @@ class Health {
     WaitClock::Duration nextSuspicion{};
   };
 
-  void listen(uint32_t tag, void (Health::*hear)(int, std::string_view));
-  void hearCalls(int peer, std::string_view letter);
-  void hearQuestion(int peer, std::string_view letter);
-  void hearAnswer(int peer, std::string_view letter);
-  void hearVerdict(int peer, std::string_view letter);
-  void hearLastWords(int peer, std::string_view letter);
-  void hearOfLoss(int peer, std::string_view letter);
+  void listen(uint32_t tag, void (HealthMonitor::*hear)(int, std::string_view));
+  void hearCalls(int peer, std::string_view message);
+  void hearQuestion(int peer, std::string_view message);
+  void hearAnswer(int peer, std::string_view message);
+  void hearAsyncError(int peer, std::string_view message);
+  void hearLastWords(int peer, std::string_view message);
+  void hearOfLoss(int peer, std::string_view message);
 
   void startTicking();
   void tick();
@@ -71,33 +71,33 @@ class Health {
   void pursueMismatch();
   void pursueStall();
 
-  Standing standing(size_t recentCalls) const;
-  Standing answerTo(const Question& question) const;
+  RankStatus status(size_t recentCalls) const;
+  RankStatus answerTo(const Question& question) const;
   Inquiry ask(Purpose purpose, uint64_t collective = 0);
   bool isComplete(const Inquiry& inquiry) const;
   void conclude();
-  void concludeMismatch(const Standings& answers, const Mismatch& mismatch);
+  void concludeMismatch(const RankStatuses& answers, const Mismatch& mismatch);
 
   void declare(const Error& error);
-  void accept(const Error& verdict);
-  bool isOver() const { return verdict_ || hasDeparted_; }
+  void accept(const Error& asyncError);
+  bool isOver() const { return asyncError_ || hasDeparted_; }
 
   ControlPlane& plane_;
   const std::string name_;
-  const std::function<void(const Error&)> onVerdict_;
+  const std::function<void(const Error&)> onAsyncError_;
   FlightRecorder recorder_;
   std::atomic<bool> isAwake_ = false;
 
   std::mutex mutex_;
-  std::condition_variable verdictCame_;
-  std::optional<Error> verdict_;
+  std::condition_variable asyncErrorCame_;
+  std::optional<Error> asyncError_;
   bool hasDeparted_ = false;
   WaitClock clock_{recorder_};
   Episode episode_;
   CallChecker checker_;
   std::map<int, Departure> departures_;
   std::optional<Inquiry> inquiry_;
-  std::optional<Inquiry> survey_;
+  std::optional<Inquiry> statusQuery_;
   uint32_t lastQuestion_ = 0;
   int deferringTicks_ = 0;  // For this long, another rank's inquiry is expected to bring a verdict.
   int idleTicks_ = 0;

@@ -13,24 +13,24 @@ void requireSense(bool makesSense) {
 
 }  // namespace
 
-uint64_t Standing::countOn(Track track) const {
+uint64_t RankStatus::countOn(Track track) const {
   const auto found = std::ranges::find(latest, track, &RecordedCall::track);
   return found == latest.end() ? 0 : found->number;
 }
 
-Bytes Standing::encode() const {
+Bytes RankStatus::encode() const {
   return toBytes<uint8_t>(hasCaptured) + toBytes(waited) + toCounted(waiting) + toCounted(latest) + toCounted(recent) +
          toCounted(absentees) + failure;
 }
 
-Standing Standing::decode(std::string_view bytes, int ranks) {
-  Standing standing{take<uint8_t>(bytes) != 0, take<std::chrono::milliseconds>(bytes),
+RankStatus RankStatus::decode(std::string_view bytes, int ranks) {
+  RankStatus status{take<uint8_t>(bytes) != 0, take<std::chrono::milliseconds>(bytes),
                     takeCalls(bytes, ranks),   takeCalls(bytes, ranks),
                     takeCalls(bytes, ranks),   takeCounted<std::vector<Absentee>>(bytes),
                     std::string(bytes)};
-  for (const Absentee& each : standing.absentees)
-    requireSense(each.rank >= 0 && each.rank < ranks && each.how <= Parting::revoked);
-  return standing;
+  for (const Absentee& each : status.absentees)
+    requireSense(each.rank >= 0 && each.rank < ranks && each.how <= ExitReason::revoked);
+  return status;
 }
 
 RecordedCalls takeCalls(std::string_view& bytes, int ranks) {

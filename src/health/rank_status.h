@@ -9,14 +9,14 @@
 
 namespace tutti {
 
-enum class Parting : uint32_t { died, exited, destroyed, aborted, revoked };
+enum class ExitReason : uint32_t { died, exited, destroyed, aborted, revoked };
 
 struct Absentee {
   int32_t rank;
-  Parting how;
+  ExitReason how;
 };
 
-struct Standing {
+struct RankStatus {
   bool hasCaptured = false;
   std::chrono::milliseconds waited{};  // Without progress. Zero if it is not waiting.
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
@@ -30,13 +30,13 @@ struct Standing {
 
   Bytes encode() const;
   // Throws if the bytes are not those of a rank in a communicator of `ranks`.
-  static Standing decode(std::string_view bytes, int ranks);
+  static RankStatus decode(std::string_view bytes, int ranks);
 };
 
 // Reads a counted list from the front of `bytes`, and checks it likewise.
 RecordedCalls takeCalls(std::string_view& bytes, int ranks);
 
 // By rank. One that has not answered has nothing.
-using Standings = std::vector<std::optional<Standing>>;
+using RankStatuses = std::vector<std::optional<RankStatus>>;
 
 }  // namespace tutti

@@ -90,17 +90,17 @@ class HealthRegistry {
     return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
   }
 
-  void add(Health& health) {
+  void add(HealthMonitor& health) {
     const std::scoped_lock lock(serverMutex_, mutex_);
     all_.push_back(&health);
     try {
-      if (!server_) server_.emplace([this] { return survey(); });
+      if (!server_) server_.emplace([this] { return statusQuery(); });
     } catch (...) {
       logInfo(Subsystem::init, "{}", currentError().what());
     }
   }
 
-  void remove(Health& health) {
+  void remove(HealthMonitor& health) {
     const std::scoped_lock serverLock(serverMutex_);
     std::unique_lock lock(mutex_);
     std::erase(all_, &health);
@@ -112,20 +112,20 @@ class HealthRegistry {
   template <class Action>
   void forEach(Action action) {
     const std::scoped_lock lock(mutex_);
-    for (Health* health : all_) action(*health);
+    for (HealthMonitor* health : all_) action(*health);
   }
 
  private:
   // No lock is held while it waits, so that a communicator can be aborted meanwhile.
-  std::string survey() {
-    forEach([](Health& health) { health.beginSurvey(); });
+  std::string statusQuery() {
+    forEach([](HealthMonitor& health) { health.beginStatusQuery(); });
     bool isComplete = false;
     for (int pause = 0; pause < kPausesUntilSilent && !std::exchange(isComplete, true); ++pause) {
       std::this_thread::sleep_for(kStatusPause);
-      forEach([&](Health& health) { isComplete &= health.isSurveyComplete(); });
+      forEach([&](HealthMonitor& health) { isComplete &= health.isStatusQueryComplete(); });
     }
     std::string text;
-    forEach([&](Health& health) { text += health.endSurvey(); });
+    forEach([&](HealthMonitor& health) { text += health.endStatusQuery(); });
     return text;
   }
 
@@ -133,19 +133,19 @@ class HealthRegistry {
   std::mutex serverMutex_;
   std::optional<StatusServer> server_;
   std::mutex mutex_;
-  std::vector<Health*> all_;
+  std::vector<HealthMonitor*> all_;
 };
 
 // Many programs never destroy their communicators. Their peers must be able to tell that from a death. This runs after
 // the application's exit handlers, which may still make calls.
 [[gnu::destructor]] void departAtExit() {
   if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
-  HealthRegistry::ofThisProcess().forEach([](Health& health) { health.depart(Parting::exited); });
+  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.depart(ExitReason::exited); });
 }
 
 }  // namespace
 
-HealthRegistration::HealthRegistration(Health& health) : health_(health) {
+HealthRegistration::HealthRegistration(HealthMonitor& health) : health_(health) {
   HealthRegistry::ofThisProcess().add(health);
 }
 

@@ -5,17 +5,17 @@
 
 namespace tutti {
 
-class Health;
+class HealthMonitor;
 
 // While there is one, a thread listens on a local socket. That has no file, so nothing is left of it after a kill.
 class HealthRegistration {
  public:
-  explicit HealthRegistration(Health& health);
+  explicit HealthRegistration(HealthMonitor& health);
   HealthRegistration(const HealthRegistration&) = delete;
   ~HealthRegistration();
 
  private:
-  Health& health_;
+  HealthMonitor& health_;
 };
 
 // Where the ranks of each communicator of process `pid` stand. Throws if it has none, or is another user's.

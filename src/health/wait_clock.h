@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "health/flight_recorder.h"
 #include "exec/executor.h"
+#include "health/flight_recorder.h"
 
 namespace tutti {
 

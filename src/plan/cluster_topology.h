@@ -13,19 +13,19 @@
 
 namespace tutti {
 
-class JobMap {
+class ClusterTopology {
  public:
   // `surveys` has one entry for each of the roster's nodes. Every rank has the same arguments, and so the same map.
   // Nodes that are alike in every way may share one survey object, and then only the first is examined.
-  JobMap(Roster roster, std::vector<std::shared_ptr<const topo::NodeSurvey>> surveys, bool networkIsRdma,
-         const Settings& settings);
+  ClusterTopology(PeerTable peerTable, std::vector<std::shared_ptr<const topo::NodeTopology>> topologies,
+                  bool networkIsRdma, const Settings& settings);
 
-  const Roster& roster() const { return roster_; }
-  const topo::NodeSurvey& surveyOf(int rank) const { return *surveys_[seats_[rank].node]; }
+  const PeerTable& peerTable() const { return peerTable_; }
+  const topo::NodeTopology& topologyOf(int rank) const { return *topologies_[seats_[rank].node]; }
   int localRank(int rank) const { return seats_[rank].local; }
   bool usesNetwork() const { return usesNetwork_; }
   int channels() const { return channels_; }
-  const Layout& layout() const { return layout_; }
+  const ChannelGraphs& layout() const { return layout_; }
   const CostModel& costs() const { return costs_; }
 
   // Why LL128 must not be chosen unasked. Empty if it may.
@@ -55,29 +55,29 @@ class JobMap {
     int local;
   };
 
-  static std::vector<Seat> seatsOf(const Roster& roster);
+  static std::vector<Seat> seatsOf(const PeerTable& peerTable);
   std::vector<int> findDistinctNodes() const;
-  bool isOnGpus() const { return roster_.sites[0].device.backend == Backend::cuda || surveys_[0]->standIns; }
+  bool isOnGpus() const { return peerTable_.peers[0].device.backend == Backend::cuda || topologies_[0]->standIns; }
   bool anyPairInANodeUsesNetwork(bool uses) const;
   int chooseChannels() const;
-  Layout layOut(const Settings& settings) const;
+  ChannelGraphs layOut(const Settings& settings) const;
   bool reversesRings(size_t node) const;
-  std::vector<Nodes> arrange(topo::Graph topo::NodeSurvey::*graph) const;
+  std::vector<Nodes> arrange(topo::Graph topo::NodeTopology::*graph) const;
   CostModel costModel(bool networkIsRdma) const;
-  PathCost pathCost(topo::Graph topo::NodeSurvey::*graph, bool networkIsRdma) const;
+  PathCost pathCost(topo::Graph topo::NodeTopology::*graph, bool networkIsRdma) const;
   std::string findLl128Hazard() const;
   std::string findDirectDrawback() const;
   bool isAllMapped() const;
   int nicFor(int rank, const LinkKey& key, int channel) const;
 
-  Roster roster_;
-  std::vector<std::shared_ptr<const topo::NodeSurvey>> surveys_;
+  PeerTable peerTable_;
+  std::vector<std::shared_ptr<const topo::NodeTopology>> topologies_;
   std::vector<Seat> seats_;
   std::vector<int> distinctNodes_;
   bool usesNetwork_;
   bool networkIsRdma_;
   int channels_;
-  Layout layout_;
+  ChannelGraphs layout_;
   CostModel costs_;
   std::string ll128Hazard_;
   std::string directDrawback_;

@@ -10,7 +10,7 @@ namespace {
 constexpr PerProtocol kPayload = {0.5, 120.0 / 128, 1};
 
 // Every rank of a ring does the same. A chain is judged by a rank in its middle, which both receives and sends.
-Shape ringShape(const Layout& layout, Collective collective) {
+Shape ringShape(const ChannelGraphs& layout, Collective collective) {
   const std::vector<int> ring = layout.ring(0);
   const Schedule schedule = layout.schedule(Algorithm::ring, collective, ring[0], ring[ring.size() > 2 ? 1 : 0], 0);
   Shape shape{.chunks = info(collective).chunksAreBlocks() ? 1 : schedule.chunks, .bufferAccesses = 0};
@@ -30,7 +30,7 @@ Shape ringShape(const Layout& layout, Collective collective) {
 
 // Up and then down: from an arbitrary root, Broadcast and Reduce also climb before they descend. Over the two trees a
 // rank sends the message twice on average.
-Shape treeShape(const Layout& layout, Collective collective) {
+Shape treeShape(const ChannelGraphs& layout, Collective collective) {
   const Tree tree = layout.tree(0);
   const auto lanes = static_cast<int>(treeSchedule(collective, tree, 0, 0).lanes.size());
   return {.hopsInNodes = 2 * (tree.longestChain() - 1),
@@ -41,21 +41,21 @@ Shape treeShape(const Layout& layout, Collective collective) {
 }
 
 // The root is the busiest. As rank 0, it is first in every range that is not empty.
-Shape directShape(const Layout& layout, Shots shots, Collective collective, bool zeroCopy) {
-  const DirectRoles roles = directRoles(shots, collective, layout.ranks(), 0, 0);
+Shape directShape(const ChannelGraphs& layout, Shots shots, Collective collective, bool zeroCopy) {
+  const AllPairsRoles roles = directRoles(shots, collective, layout.ranks(), 0, 0);
   const auto peers = [](RankRange range) { return std::max(range.count - 1, 0); };
-  const int sent = peers(roles.gives) + peers(roles.destinations);
-  const int received = peers(roles.sources) + peers(roles.collects);
+  const int sent = peers(roles.scatters) + peers(roles.destinations);
+  const int received = peers(roles.sources) + peers(roles.gathers);
   const bool cutsTheBlock = shots == Shots::two && !info(collective).chunksAreBlocks();
   const int hops = cutsTheBlock || zeroCopy ? 2 : 1;
-  const int givenChunks = shots == Shots::one ? 1 : peers(roles.gives);
-  const int lentChunks =
+  const int givenChunks = shots == Shots::one ? 1 : peers(roles.scatters);
+  const int zeroCopyChunks =
       collective == Collective::allToAll ? 2 * layout.ranks() : roles.sources.count + roles.destinations.count;
   const bool crosses = layout.ringNodes() > 1;
   return {.chunks = cutsTheBlock ? layout.ranks() : 1,
           .hopsInNodes = crosses ? 0 : hops,
           .hopsBetweenNodes = crosses ? hops : 0,
-          .bufferAccesses = zeroCopy ? lentChunks : givenChunks + 2 + peers(roles.collects),
+          .bufferAccesses = zeroCopy ? zeroCopyChunks : givenChunks + 2 + peers(roles.gathers),
           // A lone slot is written and then read, so both count.
           .slotAccesses = zeroCopy ? 0 : std::max(sent + received, 2),
           .chunksSent = std::max(sent, received),
@@ -65,7 +65,7 @@ Shape directShape(const Layout& layout, Shots shots, Collective collective, bool
 
 }  // namespace
 
-Shape shapeOf(const Layout& layout, Algorithm algorithm, Collective collective, bool zeroCopy) {
+Shape shapeOf(const ChannelGraphs& layout, Algorithm algorithm, Collective collective, bool zeroCopy) {
   const int crosses = layout.ringNodes() > 1 ? 1 : 0;
   const int transfers = info(collective).chunksAreBlocks() ? layout.ranks() - 1 : 1;
   switch (algorithm) {

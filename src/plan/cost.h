@@ -70,7 +70,7 @@ struct Shape {
 };
 
 // For Pairwise, that of one transfer. With `zeroCopy`, a peer's buffer takes the place of each pair of slot accesses.
-Shape shapeOf(const Layout& layout, Algorithm algorithm, Collective collective, bool zeroCopy = false);
+Shape shapeOf(const ChannelGraphs& layout, Algorithm algorithm, Collective collective, bool zeroCopy = false);
 
 struct Plan {
   Algorithm algorithm;

@@ -22,36 +22,38 @@ void dump(const std::string& path, const std::string& xml) {
 
 }  // namespace
 
-topo::SurveyRequest surveyRequest(const Roster& roster, int node, const Settings& settings) {
-  topo::SurveyRequest request{.options = topo::SurveyOptions::from(settings), .multiNode = roster.nodes.size() > 1};
-  request.options.search.maxChannels = roster.channelBounds.applyTo(topo::kMaxChannels);
-  for (const int rank : roster.nodes[node]) {
-    const DeviceInfo& device = roster.sites[rank].device;
+topo::TopologyRequest topologyRequest(const PeerTable& peerTable, int node, const Settings& settings) {
+  topo::TopologyRequest request{.options = topo::TopologyOptions::from(settings),
+                                .multiNode = peerTable.nodes.size() > 1};
+  request.options.search.maxChannels = peerTable.channelBounds.applyTo(topo::kMaxChannels);
+  for (const int rank : peerTable.nodes[node]) {
+    const DeviceInfo& device = peerTable.peers[rank].device;
     request.ranks.push_back(device.backend == Backend::cuda ? device.busId : topo::kHostRank);
   }
   return request;
 }
 
-Scouted scout(const Device& device, ControlPlane& plane, const NetworkWish& networkWish, const Settings& settings,
-              const std::stop_token& stop) {
-  Roster roster(plane);
+DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, const NetworkOptions& networkOptions,
+                                  const Settings& settings, const std::stop_token& stop) {
+  PeerTable peerTable(plane);
   std::unique_ptr<Network> network;
   // The first rank of each node surveys it for all, so that all have the very same picture.
   const std::vector<Bytes> reports = plane.allOrNone({stop}, [&]() -> Bytes {
-    network = chooseNetwork(roster.mayNeedNetwork(), networkWish, device, settings, plane, stop);
+    network = chooseNetwork(peerTable.mayNeedNetwork(), networkOptions, device, settings, plane, stop);
     const auto led =
-        std::ranges::find(roster.nodes, plane.rank(), [](const std::vector<int>& node) { return node[0]; });
-    if (led == roster.nodes.end()) return {};
-    topo::SurveyRequest request = surveyRequest(roster, static_cast<int>(led - roster.nodes.begin()), settings);
+        std::ranges::find(peerTable.nodes, plane.rank(), [](const std::vector<int>& node) { return node[0]; });
+    if (led == peerTable.nodes.end()) return {};
+    topo::TopologyRequest request =
+        topologyRequest(peerTable, static_cast<int>(led - peerTable.nodes.begin()), settings);
     for (int nic = 0; network && nic < network->nicCount(); ++nic) request.nics.push_back(network->nicName(nic));
-    return topo::encode(topo::surveyNode(request));
+    return topo::encode(topo::discoverTopology(request));
   });
-  std::vector<std::shared_ptr<const topo::NodeSurvey>> surveys;
-  for (const std::vector<int>& node : roster.nodes)
-    surveys.push_back(std::make_shared<topo::NodeSurvey>(topo::decodeSurvey(reports[node[0]])));
+  std::vector<std::shared_ptr<const topo::NodeTopology>> topologies;
+  for (const std::vector<int>& node : peerTable.nodes)
+    topologies.push_back(std::make_shared<topo::NodeTopology>(topo::decodeTopology(reports[node[0]])));
 
-  JobMap map(std::move(roster), std::move(surveys), network && network->isRdma(), settings);
-  const topo::NodeSurvey& own = map.surveyOf(plane.rank());
+  ClusterTopology map(std::move(peerTable), std::move(topologies), network && network->isRdma(), settings);
+  const topo::NodeTopology& own = map.topologyOf(plane.rank());
   if (settings.integer("NCCL_TOPO_DUMP_FILE_RANK") == plane.rank())
     dump(settings.text("NCCL_TOPO_DUMP_FILE"), own.topologyXml);
   if (settings.integer("NCCL_GRAPH_DUMP_FILE_RANK") == plane.rank())

@@ -7,15 +7,15 @@
 namespace tutti {
 
 // What is asked of the topology layer for one node of a roster.
-topo::SurveyRequest surveyRequest(const Roster& roster, int node, const Settings& settings);
+topo::TopologyRequest topologyRequest(const PeerTable& peerTable, int node, const Settings& settings);
 
-struct Scouted {
-  JobMap map;
+struct DiscoveredCluster {
+  ClusterTopology map;
   std::unique_ptr<Network> network;  // Null if no two ranks need one.
 };
 
 // It fails on all ranks or on none.
-Scouted scout(const Device& device, ControlPlane& plane, const NetworkWish& networkWish, const Settings& settings,
-              const std::stop_token& stop);
+DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, const NetworkOptions& networkOptions,
+                                  const Settings& settings, const std::stop_token& stop);
 
 }  // namespace tutti

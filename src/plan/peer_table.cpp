@@ -14,7 +14,7 @@ namespace tutti {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, backend, ordinal, uuid, busId, multiprocessors, reachable)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, hostName, hostId, pidNamespace, pid, device, p2pDisabled, shmDisabled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerInfo, hostName, hostId, pidNamespace, pid, device, p2pDisabled, shmDisabled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChannelBounds, least, most)
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -31,7 +31,7 @@ std::string ranksHave(const std::vector<int>& ranks) {
 Error disagreement(const ControlPlane& plane) {
   std::map<std::string, std::map<std::string, std::vector<int>>> ranksByNameAndValue;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const SharedValues values = Json::from_cbor(plane.card(rank)).at("shared");
+    const SharedValues values = Json::from_cbor(plane.peerInfo(rank)).at("shared");
     for (const auto& [name, value] : values)
       ranksByNameAndValue[name][value.empty() ? "no value" : value].push_back(rank);
   }
@@ -48,46 +48,47 @@ Error disagreement(const ControlPlane& plane) {
 
 }  // namespace
 
-Bytes makeCard(const Device& device, ChannelBounds channelBounds, const Settings& settings) {
+Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings) {
   const Backend backend = device.info().backend;
   SharedValues shared = settings.jobValues();
   shared["version of Tutti"] = TUTTI_VERSION;
   shared["back end (TUTTI_BACKEND)"] = nameOf(backend);
-  Bytes card;
-  Json::to_cbor(
-      {{"shared", shared}, {"site", Site::here(device, settings)}, {"channels", channelBounds}}, card);
-  return card;
+  Bytes peerInfo;
+  Json::to_cbor({{"shared", shared}, {"site", PeerInfo::here(device, settings)}, {"channels", channelBounds}},
+                peerInfo);
+  return peerInfo;
 }
 
-Roster::Roster(const ControlPlane& plane) : channelBounds{kMaxChannels, kMaxChannels} {
-  const Json shared = Json::from_cbor(plane.card(0)).at("shared");
+PeerTable::PeerTable(const ControlPlane& plane) : channelBounds{kMaxChannels, kMaxChannels} {
+  const Json shared = Json::from_cbor(plane.peerInfo(0)).at("shared");
   std::map<std::string, size_t> nodeOfHost;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const Json card = Json::from_cbor(plane.card(rank));
-    if (card.at("shared") != shared) throw disagreement(plane);
-    sites.push_back(card.at("site"));
-    const ChannelBounds bounds = card.at("channels");
+    const Json peerInfo = Json::from_cbor(plane.peerInfo(rank));
+    if (peerInfo.at("shared") != shared) throw disagreement(plane);
+    peers.push_back(peerInfo.at("site"));
+    const ChannelBounds bounds = peerInfo.at("channels");
     channelBounds = {std::min(channelBounds.least, bounds.least), std::min(channelBounds.most, bounds.most)};
-    const size_t node = nodeOfHost.try_emplace(sites.back().hostId, nodes.size()).first->second;
+    const size_t node = nodeOfHost.try_emplace(peers.back().hostId, nodes.size()).first->second;
     nodes.resize(nodeOfHost.size());
     nodes[node].push_back(rank);
   }
 }
 
-bool Roster::mayNeedNetwork() const {
-  return nodes.size() > 1 ||
-         (sites.size() > 1 && std::ranges::any_of(sites, [&](const Site& site) { return !site.allowsShm(sites[0]); }));
+bool PeerTable::mayNeedNetwork() const {
+  return nodes.size() > 1 || (peers.size() > 1 && std::ranges::any_of(peers, [&](const PeerInfo& peer) {
+                                return !peer.allowsShm(peers[0]);
+                              }));
 }
 
-int Roster::channelsThatFit() const {
+int PeerTable::channelsThatFit() const {
   int channels = kMaxChannels;
   std::map<std::string, int> sharers;
-  for (const Site& site : sites) {
-    if (site.device.backend != Backend::cuda) continue;
-    channels = std::min(channels, site.device.multiprocessors / ++sharers[site.device.uuid]);
+  for (const PeerInfo& peer : peers) {
+    if (peer.device.backend != Backend::cuda) continue;
+    channels = std::min(channels, peer.device.multiprocessors / ++sharers[peer.device.uuid]);
     if (channels == 0) {
       throw Error(ncclInvalidUsage, fmt::format("More ranks share GPU {} of {} than its {} multiprocessors can hold.",
-                                                site.device.ordinal, site.hostName, site.device.multiprocessors));
+                                                peer.device.ordinal, peer.hostName, peer.device.multiprocessors));
     }
   }
   return channels;

@@ -20,17 +20,17 @@ struct ChannelBounds {
 };
 
 // What this rank tells the others about itself at init.
-Bytes makeCard(const Device& device, ChannelBounds channelBounds, const Settings& settings);
+Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings);
 
 // Every rank reads the same cards, so every rank has the same roster.
-struct Roster {
-  std::vector<Site> sites;
+struct PeerTable {
+  std::vector<PeerInfo> peers;
   std::vector<std::vector<int>> nodes;  // The ranks of each.
   ChannelBounds channelBounds;          // The lowest that any rank asks for.
 
-  Roster() = default;
+  PeerTable() = default;
   // Throws if the ranks differ in something that they must share.
-  explicit Roster(const ControlPlane& plane);
+  explicit PeerTable(const ControlPlane& plane);
 
   // False only if P2P or SHM will join every pair, whatever the topology says.
   bool mayNeedNetwork() const;

@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "plan/allow_list.h"
 #include "base/error.h"
+#include "plan/allow_list.h"
 
 namespace tutti {
 namespace {
@@ -55,7 +55,7 @@ class Planner::UserList {
   std::span<const char* const> words_;
 };
 
-Planner::Planner(const JobMap& map, const Settings& settings, const Tuning& tuning)
+Planner::Planner(const ClusterTopology& map, const Settings& settings, const Tuning& tuning)
     : map_(map), tuningFingerprint_(tuning.fingerprint()) {
   const UserList algoList("NCCL_ALGO", settings.text("NCCL_ALGO"), kAlgorithmWords);
   const UserList protoList("NCCL_PROTO", settings.text("NCCL_PROTO"), kProtocolNames);
@@ -91,7 +91,7 @@ std::vector<Planner::Option> Planner::optionsFor(Collective collective) const {
       if (!runsUnder(algorithm, protocol)) continue;
       Option& option = options.emplace_back(Option{algorithm, protocol, shape});
       if (isDirect(algorithm)) option.veto = map_.directObstacle(protocol);
-      if (mayLendBuffers(algorithm, protocol) && map_.expectsZeroCopy())
+      if (mayUseZeroCopy(algorithm, protocol) && map_.expectsZeroCopy())
         option.shape = shapeOf(layout(), algorithm, collective, true);
     }
   }
@@ -182,7 +182,7 @@ Plan Planner::plan(Collective collective, size_t blockBytes, int root) const {
     if (!option.veto.empty()) continue;
     const Plan candidate = cost(option, blockBytes);
     // A tie goes to the plan that registered buffers would make faster.
-    const bool winsTie = candidate.micros() == best.micros() && mayLendBuffers(option.algorithm, option.protocol);
+    const bool winsTie = candidate.micros() == best.micros() && mayUseZeroCopy(option.algorithm, option.protocol);
     if (winsTie || candidate.micros() < best.micros()) best = candidate;
   }
   return best;

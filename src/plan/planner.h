@@ -22,10 +22,10 @@ class Planner {
   };
 
   // Throws if NCCL_ALGO or NCCL_PROTO is malformed, or TUTTI_SCHEDULE_FILE is refused.
-  Planner(const JobMap& map, const Settings& settings, const Tuning& tuning);
+  Planner(const ClusterTopology& map, const Settings& settings, const Tuning& tuning);
 
-  const JobMap& map() const { return map_; }
-  const Layout& layout() const { return map_.layout(); }
+  const ClusterTopology& map() const { return map_; }
+  const ChannelGraphs& layout() const { return map_.layout(); }
   int channels() const { return map_.channels(); }
 
   // Transfers divide the channels among the peers, so that as many rounds as possible run at once.
@@ -98,7 +98,7 @@ class Planner {
   Plan cost(const Option& option, size_t blockBytes) const;
   std::optional<double> measured(Collective collective, const Option& option, size_t blockBytes) const;
 
-  const JobMap& map_;
+  const ClusterTopology& map_;
   std::string tuningFingerprint_;
   std::array<Choices, kCollectives.size()> choices_;
   std::optional<JobSchedule> custom_;

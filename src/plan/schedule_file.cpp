@@ -12,7 +12,7 @@ namespace {
 
 JobSchedule provenSchedule(const std::string& path, bool needsRankOrder) {
   JobSchedule schedule = parseSchedule(readFile(path, kMaxScheduleFileBytes), path);
-  if (const auto flaw = findFlaw(schedule.collective, schedule.root, schedule.ranks))
+  if (const auto flaw = findError(schedule.collective, schedule.root, schedule.ranks))
     throw Error(ncclInvalidUsage, fmt::format("{} is wrong. {}", path, *flaw));
   if (const auto obstacle = findObstacle(schedule))
     throw Error(ncclInvalidUsage, fmt::format("{} is right, but cannot run. {}", path, *obstacle));

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "plan/cost.h"
 #include "algo/schedule_json.h"
 #include "base/settings/settings.h"
+#include "plan/cost.h"
 
 namespace tutti {
 

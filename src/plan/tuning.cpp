@@ -31,12 +31,12 @@ Tuning::Table tuningTableOf(const nlohmann::json& rows, const std::string& colle
     demand(!table.contains(bytes), "{} has {} bytes twice", collective, bytes);
     auto& times = table[bytes];
     for (const auto& [name, time] : row.at("time_us").get<std::map<std::string, double>>()) {
-      const std::optional<Tuning::Way> way = wayNamed(name);
-      demand(way.has_value(), "{:?} is not an algorithm and a protocol", name);
+      const std::optional<Tuning::AlgoProto> algoProto = algoProtoNamed(name);
+      demand(algoProto.has_value(), "{:?} is not an algorithm and a protocol", name);
       demand(time > 0, "the time of {} for {} of {} bytes is not above 0", name, collective, bytes);
       // Any other would be written back as zero or infinity.
       demand(time > 1e-6 && time < 1e15, "the time of {} for {} of {} bytes cannot be true", name, collective, bytes);
-      if (way) times[*way] = time;
+      if (algoProto) times[*algoProto] = time;
     }
   }
   return table;
@@ -83,7 +83,7 @@ std::string Tuning::toJson() const {
     for (const auto& [collective, table] : tables) {
       for (const auto& [bytes, times] : table) {
         Ordered named = Ordered::object();
-        for (const auto& [way, time] : times) named[nameOf(way)] = std::ceil(time * 1000 - 1e-6) / 1000;
+        for (const auto& [algoProto, time] : times) named[nameOf(algoProto)] = std::ceil(time * 1000 - 1e-6) / 1000;
         document["jobs"][job][info(collective).name].push_back({{"block_bytes", bytes}, {"time_us", named}});
       }
     }
@@ -97,7 +97,7 @@ std::string Tuning::fingerprint() const {
     for (const auto& [collective, table] : tables) {
       for (const auto& [bytes, times] : table) {
         text += fmt::format("{} {} {}", job, info(collective).name, bytes);
-        for (const auto& [way, time] : times) text += fmt::format("{} {}", nameOf(way), time);
+        for (const auto& [algoProto, time] : times) text += fmt::format("{} {}", nameOf(algoProto), time);
       }
     }
   }
@@ -123,25 +123,27 @@ void takeOneTuning(std::vector<std::string>& texts) {
   }
 }
 
-std::string nameOf(Tuning::Way way) { return fmt::format("{} {}", wordOf(way.first), nameOf(way.second)); }
+std::string nameOf(Tuning::AlgoProto algoProto) {
+  return fmt::format("{} {}", wordOf(algoProto.first), nameOf(algoProto.second));
+}
 
-std::optional<Tuning::Way> wayNamed(std::string_view name) {
+std::optional<Tuning::AlgoProto> algoProtoNamed(std::string_view name) {
   for (const Algorithm algorithm : kAlgorithms) {
     for (const Protocol protocol : kProtocols) {
-      if (name == nameOf(Tuning::Way{algorithm, protocol})) return Tuning::Way{algorithm, protocol};
+      if (name == nameOf(Tuning::AlgoProto{algorithm, protocol})) return Tuning::AlgoProto{algorithm, protocol};
     }
   }
   return std::nullopt;
 }
 
-std::optional<double> interpolate(const Tuning::Table& table, Tuning::Way way, size_t blockBytes) {
+std::optional<double> interpolate(const Tuning::Table& table, Tuning::AlgoProto algoProto, size_t blockBytes) {
   const auto above = table.lower_bound(blockBytes);
-  if (above == table.end() || !above->second.contains(way)) return std::nullopt;
-  if (above->first == blockBytes) return above->second.at(way);
-  if (above == table.begin() || !std::prev(above)->second.contains(way)) return std::nullopt;
+  if (above == table.end() || !above->second.contains(algoProto)) return std::nullopt;
+  if (above->first == blockBytes) return above->second.at(algoProto);
+  if (above == table.begin() || !std::prev(above)->second.contains(algoProto)) return std::nullopt;
   const auto& [lowBytes, lowTimes] = *std::prev(above);
   const double share = static_cast<double>(blockBytes - lowBytes) / static_cast<double>(above->first - lowBytes);
-  return std::lerp(lowTimes.at(way), above->second.at(way), share);
+  return std::lerp(lowTimes.at(algoProto), above->second.at(algoProto), share);
 }
 
 }  // namespace tutti

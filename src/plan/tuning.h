@@ -13,14 +13,14 @@ namespace tutti {
 
 // tests/tools/sample_tuning.json shows the format and holds it still.
 struct Tuning {
-  using Way = std::pair<Algorithm, Protocol>;
+  using AlgoProto = std::pair<Algorithm, Protocol>;
   // The microseconds of each way, by the bytes of a block.
-  using Table = std::map<size_t, std::map<Way, double>>;
+  using Table = std::map<size_t, std::map<AlgoProto, double>>;
   using Tables = std::map<Collective, Table>;
 
   std::string path;                    // Empty if there is no file.
   std::set<std::string> devices;       // The models that it was measured on.
-  std::map<std::string, Tables> jobs;  // By JobMap::describe.
+  std::map<std::string, Tables> jobs;  // By ClusterTopology::describe.
 
   // Throws if the file is damaged. An empty path gives no measurements.
   static Tuning read(const std::string& path);
@@ -35,11 +35,11 @@ struct Tuning {
 void takeOneTuning(std::vector<std::string>& texts);
 
 // Such as "TwoShot Simple".
-std::string nameOf(Tuning::Way way);
-std::optional<Tuning::Way> wayNamed(std::string_view name);
+std::string nameOf(Tuning::AlgoProto algoProto);
+std::optional<Tuning::AlgoProto> algoProtoNamed(std::string_view name);
 
 // Between two sizes the time is taken to be linear, as a latency and a bandwidth make it. Nothing outside the measured
 // sizes, or if a neighbouring size lacks the way.
-std::optional<double> interpolate(const Tuning::Table& table, Tuning::Way way, size_t blockBytes);
+std::optional<double> interpolate(const Tuning::Table& table, Tuning::AlgoProto algoProto, size_t blockBytes);
 
 }  // namespace tutti

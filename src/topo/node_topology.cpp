@@ -28,11 +28,11 @@ bool canUse(const std::string& path, const char* variable) {
   return false;
 }
 
-NodeSurvey trivialSurvey(const SurveyRequest& request) {
-  const NodeSurvey::Reach local{PathType::loc, kNominalSpeed, request.options.levels.p2p != PathType::loc};
-  NodeSurvey::Rank rank{.peers = std::vector(request.ranks.size(), local),
-                        .nics = std::vector(request.nics.size(), NodeSurvey::Reach{PathType::phb, kNominalSpeed}),
-                        .nearestNics = std::vector<int>(request.nics.size())};
+NodeTopology trivialTopology(const TopologyRequest& request) {
+  const NodeTopology::Reach local{PathType::loc, kNominalSpeed, request.options.levels.p2p != PathType::loc};
+  NodeTopology::Rank rank{.peers = std::vector(request.ranks.size(), local),
+                          .nics = std::vector(request.nics.size(), NodeTopology::Reach{PathType::phb, kNominalSpeed}),
+                          .nearestNics = std::vector<int>(request.nics.size())};
   std::iota(rank.nearestNics.begin(), rank.nearestNics.end(), 0);
   const int nic = request.multiNode && !request.nics.empty() ? 0 : kNone;
   Channel channel{nic, std::vector<int>(request.ranks.size()), nic};
@@ -50,7 +50,7 @@ struct Seating {
   std::vector<int> gpuOf;
 };
 
-Seating seatStandIns(const SurveyRequest& request) {
+Seating seatStandIns(const TopologyRequest& request) {
   if (!canUse(request.options.topologyFile, "NCCL_TOPO_FILE")) return {};
   Seating seating{usablePart(readTopologyFile(request.options.topologyFile))};
   std::vector<Gpu>& gpus = seating.node.gpus;
@@ -60,7 +60,7 @@ Seating seatStandIns(const SurveyRequest& request) {
   return seating;
 }
 
-Seating seatOnMachine(const SurveyRequest& request, const std::vector<BusId>& busIds) {
+Seating seatOnMachine(const TopologyRequest& request, const std::vector<BusId>& busIds) {
   if (busIds.size() > kMaxGpus)
     throw Error(ncclInvalidUsage, fmt::format("A node may have at most {} GPUs.", kMaxGpus));
   Seating seating{loadMachine(request.options)};
@@ -74,13 +74,13 @@ Seating seatOnMachine(const SurveyRequest& request, const std::vector<BusId>& bu
   return seating;
 }
 
-NodeSurvey::Rank describeRank(const Seating& seating, const Paths& paths, int gpu) {
+NodeTopology::Rank describeRank(const Seating& seating, const Paths& paths, int gpu) {
   const auto reachOf = [](const Path& path) {
-    return NodeSurvey::Reach{path.shortest.type, path.used.bandwidth, path.direct};
+    return NodeTopology::Reach{path.shortest.type, path.used.bandwidth, path.direct};
   };
   const Gpu& device = seating.node.gpus[gpu];
   const Cpu& cpu = seating.node.cpus[seating.node.cpuOf(device)];
-  NodeSurvey::Rank rank{
+  NodeTopology::Rank rank{
       .gpu = device.dev, .sm = device.sm, .numa = cpu.numa, .cores = cpu.cores, .nearestNics = paths.nearestNics(gpu)};
   for (const int peer : seating.gpuOf) rank.peers.push_back(reachOf(paths.gpuToGpu[gpu][peer]));
   for (const Path& path : paths.gpuToNic[gpu]) rank.nics.push_back(reachOf(path));
@@ -100,24 +100,24 @@ Graph inRanks(Graph graph, const std::vector<int>& gpuOf) {
   return graph;
 }
 
-NodeSurvey describe(const Seating& seating, const Paths& paths, const Graphs& graphs) {
-  NodeSurvey survey{.ring = inRanks(graphs.ring, seating.gpuOf), .tree = inRanks(graphs.tree, seating.gpuOf)};
-  for (const Nic& nic : seating.node.nics) survey.nics.push_back(labelOf(seating.node, nic));
-  for (const int gpu : seating.gpuOf) survey.ranks.push_back(describeRank(seating, paths, gpu));
-  return survey;
+NodeTopology describe(const Seating& seating, const Paths& paths, const Graphs& graphs) {
+  NodeTopology topology{.ring = inRanks(graphs.ring, seating.gpuOf), .tree = inRanks(graphs.tree, seating.gpuOf)};
+  for (const Nic& nic : seating.node.nics) topology.nics.push_back(labelOf(seating.node, nic));
+  for (const int gpu : seating.gpuOf) topology.ranks.push_back(describeRank(seating, paths, gpu));
+  return topology;
 }
 
-void addXml(NodeSurvey& survey, Seating seating, const Graphs& graphs) {
+void addXml(NodeTopology& topology, Seating seating, const Graphs& graphs) {
   for (Gpu& gpu : seating.node.gpus) gpu.rank = kNone;
   for (int rank = std::ssize(seating.gpuOf) - 1; rank >= 0; --rank) seating.node.gpus[seating.gpuOf[rank]].rank = rank;
   seating.node.dropUnusedBranches();
-  survey.topologyXml = toNcclXml(seating.node);
-  survey.graphXml = toGraphXml(graphs, seating.node);
+  topology.topologyXml = toNcclXml(seating.node);
+  topology.graphXml = toGraphXml(graphs, seating.node);
 }
 
 }  // namespace
 
-Node loadMachine(const SurveyOptions& options) {
+Node loadMachine(const TopologyOptions& options) {
   const bool named = canUse(options.topologyFile, "NCCL_TOPO_FILE");
   if (!named && access(kDefaultTopologyFile, R_OK) != 0) return thisMachine();
   return complete(readTopologyFile(named ? options.topologyFile : kDefaultTopologyFile), thisMachine());
@@ -129,7 +129,7 @@ Node usablePart(Node node) {
   return node;
 }
 
-Graphs findGraphs(const Node& node, const Paths& paths, bool multiNode, const SurveyOptions& options) {
+Graphs findGraphs(const Node& node, const Paths& paths, bool multiNode, const TopologyOptions& options) {
   const bool given = canUse(options.graphFile, "NCCL_GRAPH_FILE");
   return searchGraphs(paths, multiNode, options.search,
                       given ? readGraphFile(options.graphFile, node, multiNode) : Graphs());
@@ -139,8 +139,8 @@ std::string labelOf(const Node& node, const Nic& nic) {
   return std::ranges::count(node.nics, nic.name, &Nic::name) > 1 ? fmt::format("{}:{}", nic.name, nic.port) : nic.name;
 }
 
-NodeSurvey surveyNode(const SurveyRequest& request) {
-  const SurveyOptions& options = request.options;
+NodeTopology discoverTopology(const TopologyRequest& request) {
+  const TopologyOptions& options = request.options;
   std::vector<BusId> busIds;
   for (const BusId id : request.ranks) {
     if (id != kHostRank && std::ranges::count(busIds, id) == 0) busIds.push_back(id);
@@ -148,23 +148,23 @@ NodeSurvey surveyNode(const SurveyRequest& request) {
   const bool onHost = busIds.empty();
   const bool loneGpu = busIds.size() == 1 && !request.multiNode;
   if (loneGpu && !options.wantsXml && options.topologyFile.empty() && options.graphFile.empty()) {
-    return trivialSurvey(request);
+    return trivialTopology(request);
   }
 
   const Seating seating = onHost ? seatStandIns(request) : seatOnMachine(request, busIds);
   if (seating.gpuOf.empty()) {
-    NodeSurvey survey = trivialSurvey(request);
-    if (options.wantsXml) addXml(survey, {usablePart(thisMachine())}, {});
-    return survey;
+    NodeTopology topology = trivialTopology(request);
+    if (options.wantsXml) addXml(topology, {usablePart(thisMachine())}, {});
+    return topology;
   }
   const Paths paths(seating.node, options.levels);
   const Graphs graphs = findGraphs(seating.node, paths, request.multiNode, options);
   // Asking for a dump must not change how a job runs.
-  NodeSurvey survey = loneGpu ? trivialSurvey(request) : describe(seating, paths, graphs);
-  survey.standIns = onHost;
-  if (!onHost && !request.nics.empty()) survey.nics = request.nics;
-  if (options.wantsXml) addXml(survey, seating, graphs);
-  return survey;
+  NodeTopology topology = loneGpu ? trivialTopology(request) : describe(seating, paths, graphs);
+  topology.standIns = onHost;
+  if (!onHost && !request.nics.empty()) topology.nics = request.nics;
+  if (options.wantsXml) addXml(topology, seating, graphs);
+  return topology;
 }
 
 int countGpus(const std::string& topologyFile) { return static_cast<int>(readTopologyFile(topologyFile).gpus.size()); }

@@ -13,7 +13,7 @@ class Settings;
 
 namespace tutti::topo {
 
-struct SurveyOptions {
+struct TopologyOptions {
   std::string topologyFile;  // One that cannot be opened gives a warning, and one that is malformed an error.
   std::string graphFile;     // Likewise.
   Levels levels;
@@ -21,21 +21,21 @@ struct SurveyOptions {
   bool wantsXml = false;
 
   // Sets `wantsXml` if a dump file is named, and leaves the channel bounds to the caller.
-  static SurveyOptions from(const Settings& settings);
+  static TopologyOptions from(const Settings& settings);
 };
 
 // A rank without a GPU. Where there is a topology file with G GPUs, local rank r stands in for its GPU r mod G.
 inline constexpr int64_t kHostRank = -1;
 
-struct SurveyRequest {
-  SurveyOptions options;
+struct TopologyRequest {
+  TopologyOptions options;
   std::vector<int64_t> ranks;  // For each local rank, DeviceInfo::busId or (for all) kHostRank. They may repeat.
   bool multiNode = false;
   std::vector<std::string> nics;  // The network's, such as "mlx5_0:1" or "eth0". Stand-ins use the file's instead.
 };
 
-// Ranks are indexes into SurveyRequest::ranks, and NICs into `nics`.
-struct NodeSurvey {
+// Ranks are indexes into TopologyRequest::ranks, and NICs into `nics`.
+struct NodeTopology {
   struct Reach {
     PathType type = PathType::loc;  // Of the shortest path. LOC between ranks that share a GPU or have none.
     double bandwidth = 0;           // GB/s, by way of host memory if it is not direct. 5000 within a GPU.
@@ -67,13 +67,13 @@ struct NodeSurvey {
   std::string topologyXml;  // These two are empty without `wantsXml`.
   std::string graphXml;
 
-  bool operator==(const NodeSurvey&) const = default;
+  bool operator==(const NodeTopology&) const = default;
 };
 
-NodeSurvey surveyNode(const SurveyRequest& request);
+NodeTopology discoverTopology(const TopologyRequest& request);
 
-std::string encode(const NodeSurvey& survey);
-NodeSurvey decodeSurvey(std::string_view bytes);
+std::string encode(const NodeTopology& topology);
+NodeTopology decodeTopology(std::string_view bytes);
 
 // The GPUs of a topology file. Throws if it cannot be read.
 int countGpus(const std::string& topologyFile);

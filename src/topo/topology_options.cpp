@@ -16,8 +16,9 @@ std::optional<PathType> readLevel(const std::string& text, const char* variable)
 
 }  // namespace
 
-SurveyOptions SurveyOptions::from(const Settings& settings) {
-  SurveyOptions options{.topologyFile = settings.text("NCCL_TOPO_FILE"), .graphFile = settings.text("NCCL_GRAPH_FILE")};
+TopologyOptions TopologyOptions::from(const Settings& settings) {
+  TopologyOptions options{.topologyFile = settings.text("NCCL_TOPO_FILE"),
+                          .graphFile = settings.text("NCCL_GRAPH_FILE")};
   options.levels = {readLevel(settings.text("NCCL_P2P_LEVEL"), "NCCL_P2P_LEVEL"),
                     readLevel(settings.text("NCCL_NET_GDR_LEVEL"), "NCCL_NET_GDR_LEVEL")};
   if (settings.enabled("NCCL_P2P_DISABLE")) options.levels.p2p = PathType::loc;

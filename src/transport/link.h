@@ -65,18 +65,18 @@ struct LinkFormat {
 
 // What an executor tells its proxy, in one word so that it arrives whole. Several links may share a proxied FIFO, and
 // the *route* says which is meant.
-struct Note {
+struct ProxyRequest {
   uint64_t word;
 
   // From a sender, in place of the tail: slot number `count` holds `bytes`, with its header.
-  TUTTI_HOST_DEVICE static Note filled(uint32_t route, uint64_t count, uint32_t bytes) {
+  TUTTI_HOST_DEVICE static ProxyRequest filled(uint32_t route, uint64_t count, uint32_t bytes) {
     return {(uint64_t{bytes} << 8 | (count & 0xff)) << kRouteBits | route};
   }
   bool saysFilled(uint64_t count) const { return (word >> kRouteBits & 0xff) == (count & 0xff); }
   uint32_t bytes() const { return word >> (kRouteBits + 8); }
 
   // From a receiver: it is going to read the slots up to number `count`.
-  TUTTI_HOST_DEVICE static Note wanted(uint32_t route, uint64_t count) { return {count << kRouteBits | route}; }
+  TUTTI_HOST_DEVICE static ProxyRequest wanted(uint32_t route, uint64_t count) { return {count << kRouteBits | route}; }
   // The word holds only the low bits of the count, so this takes the value that is nearest to a known one.
   uint64_t wantedCount(uint64_t near) const {
     return near + (static_cast<int64_t>(word - route() - (near << kRouteBits)) >> kRouteBits);
@@ -88,33 +88,33 @@ struct Note {
 };
 
 // A header, as the opening of a call that may be zero copy. Each rank sends one to every peer, in a slot of the Simple
-// FIFO that holds nothing else and needs no tail. Either all of a channel's greetings lend their buffers, or the data
-// goes through the slots that follow. A rank releases a greeting's slot when it has finished with the buffers, and no
-// rank ends its call before its own greetings are released.
+// FIFO that holds nothing else and needs no tail. Either all of a channel's exchanges lend their buffers, or the data
+// goes through the slots that follow. A rank releases a exchange's slot when it has finished with the buffers, and no
+// rank ends its call before its own exchanges are released.
 // A rank that is stopped before then overwrites its seals, and waits a little for peers that had already seen them.
-struct alignas(16) Greeting {
-  static constexpr uint64_t kNotLent = ~uint64_t{0};
+struct alignas(16) BufferExchange {
+  static constexpr uint64_t kNotShared = ~uint64_t{0};
 
-  uint64_t seal;   // Vouches for the other words, so they need no fence and may arrive in any order.
-  uint64_t input;  // The addresses at which the receiver sees the sender's buffers, or kNotLent.
+  uint64_t checksum;  // Vouches for the other words, so they need no fence and may arrive in any order.
+  uint64_t input;     // The addresses at which the receiver sees the sender's buffers, or kNotShared.
   uint64_t output;
   uint64_t scalar;  // What the sender's input is to be multiplied by, if the reduction scales.
 
-  TUTTI_HOST_DEVICE uint64_t sealFor(uint64_t label) const {
-    return label + input * 0x9e3779b97f4a7c15 + output * 0xd6e8feb86659fd93 + scalar * 0xa0761d6478bd642f;
+  TUTTI_HOST_DEVICE uint64_t checksumFor(uint64_t callTag) const {
+    return callTag + input * 0x9e3779b97f4a7c15 + output * 0xd6e8feb86659fd93 + scalar * 0xa0761d6478bd642f;
   }
 };
 
 // One use of one slot.
-struct Turn {
-  std::byte* slot;
+struct SlotRef {
+  std::byte* data;
   uint64_t flag;
   bool stampsWholeSlot;
   uint64_t awaited;   // The peer's count that allows it.
   uint64_t* counter;  // Where it is announced, or null.
-  uint64_t announcement;
+  uint64_t posted;
 
-  TUTTI_HOST_DEVICE uint64_t* header() const { return reinterpret_cast<uint64_t*>(slot - kSlotHeaderBytes); }
+  TUTTI_HOST_DEVICE uint64_t* header() const { return reinterpret_cast<uint64_t*>(data - kSlotHeaderBytes); }
 };
 
 // One end of one FIFO, as addresses that the rank's executor can use. Counts start at 1, so that fresh memory holds no
@@ -124,29 +124,30 @@ struct LinkEnd {
   uint64_t* peerCount;  // Polled: the head for a sender, the tail for a receiver.
   uint64_t* ownCount;   // Published, in the peer's memory.
   uint64_t* position;   // This end's count, kept between calls. A graph replay finds it here, not in an argument.
-  uint64_t* notes;      // Null unless the peer is a proxy. A sender has one a slot, and a receiver uses the first.
+  uint64_t* requests;   // Null unless the peer is a proxy. A sender has one a slot, and a receiver uses the first.
   uint32_t route;
 
   // With the count in it, a label vouches for itself. A proxy's ends count apart, so there it is read after the tail.
-  TUTTI_HOST_DEVICE uint64_t label(uint64_t count, uint64_t signature) const {
-    return notes != nullptr ? signature : signature + count;
+  TUTTI_HOST_DEVICE uint64_t callTag(uint64_t count, uint64_t signature) const {
+    return requests != nullptr ? signature : signature + count;
   }
 
-  TUTTI_HOST_DEVICE Turn sendTurn(uint64_t count, const LinkFormat& format, Protocol protocol, uint32_t bytes) const {
-    Turn turn = receiveTurn(count, format, protocol);
-    turn.awaited = count > kSlots ? count - kSlots : 0;
-    if (notes != nullptr) {
-      turn.counter = notes + count % kSlots;
-      turn.announcement = Note::filled(route, count, kSlotHeaderBytes + LinkFormat::wireBytes(protocol, bytes)).word;
+  TUTTI_HOST_DEVICE SlotRef sendSlot(uint64_t count, const LinkFormat& format, Protocol protocol,
+                                     uint32_t bytes) const {
+    SlotRef slot = receiveSlot(count, format, protocol);
+    slot.awaited = count > kSlots ? count - kSlots : 0;
+    if (requests != nullptr) {
+      slot.counter = requests + count % kSlots;
+      slot.posted = ProxyRequest::filled(route, count, kSlotHeaderBytes + LinkFormat::wireBytes(protocol, bytes)).word;
     } else if (protocol != Protocol::simple) {
-      turn.counter = nullptr;
-      turn.stampsWholeSlot = protocol == Protocol::ll && format.llStampsWholeSlot(count);
+      slot.counter = nullptr;
+      slot.stampsWholeSlot = protocol == Protocol::ll && format.llStampsWholeSlot(count);
     }
-    return turn;
+    return slot;
   }
 
-  TUTTI_HOST_DEVICE Turn receiveTurn(uint64_t count, const LinkFormat& format, Protocol protocol) const {
-    const bool proxied = notes != nullptr;
+  TUTTI_HOST_DEVICE SlotRef receiveSlot(uint64_t count, const LinkFormat& format, Protocol protocol) const {
+    const bool proxied = requests != nullptr;
     const uint64_t flag = proxied ? 1 : protocol == Protocol::ll ? count & format.llFlagMask : count;
     return {slots + (count % kSlots * format.slotStride() + kSlotHeaderBytes),
             flag,

@@ -12,10 +12,10 @@ namespace {
 constexpr int64_t kUsualFifoBytes = 256 * kKiB;
 constexpr int64_t kUsualNetworkFifoBytes = 1 * kMiB;
 
-enum class Message { offer, acknowledgement };
+enum class Stage { offer, acknowledgement };
 
-uint32_t tagOf(Message message, Traffic traffic, bool fromSender) {
-  return tags::kFirstLinkTag + 4 * static_cast<int>(traffic) + 2 * static_cast<int>(message) + (fromSender ? 1 : 0);
+uint32_t tagOf(Stage stage, Traffic traffic, bool fromSender) {
+  return tags::kFirstLinkTag + 4 * static_cast<int>(traffic) + 2 * static_cast<int>(stage) + (fromSender ? 1 : 0);
 }
 
 LinkFormat chooseLinkFormat(const Settings& settings, bool usesNetwork) {
@@ -31,7 +31,7 @@ LinkFormat chooseLinkFormat(const Settings& settings, bool usesNetwork) {
 }
 
 // Direct has a link to every peer. Their slots are smaller for that, or they would crowd out the L2 cache.
-LinkFormat directFormatOf(LinkFormat format, const Device& device, int ranks) {
+LinkFormat allPairsFormatOf(LinkFormat format, const Device& device, int ranks) {
   if (ranks <= 2) return format;
   const size_t least = std::min<size_t>(format.slotBytes, (device.info().backend == Backend::host ? 16 : 8) * kKiB);
   format.slotBytes = std::max(roundDown(size_t{2} * format.slotBytes / ranks, kSlotUnit), least);
@@ -40,7 +40,7 @@ LinkFormat directFormatOf(LinkFormat format, const Device& device, int ranks) {
 
 LinkSupply makeSupply(const LinkTable::Setup& setup, bool usesNetwork) {
   const LinkFormat format = chooseLinkFormat(setup.settings, usesNetwork);
-  return {setup.device, Arena(setup.device), format, directFormatOf(format, setup.device, setup.plane.size()),
+  return {setup.device, Arena(setup.device), format, allPairsFormatOf(format, setup.device, setup.plane.size()),
           setup.placement};
 }
 
@@ -48,40 +48,40 @@ LinkSupply makeSupply(const LinkTable::Setup& setup, bool usesNetwork) {
 
 LinkTable::LinkTable(const Setup& setup, std::unique_ptr<Network> network)
     : plane_(setup.plane),
-      sites_(setup.sites),
+      peers_(setup.peers),
       route_(setup.route),
-      patience_{setup.stop},
+      limit_{setup.stop},
       supply_(makeSupply(setup, network != nullptr)) {
   if (network)
     network_.emplace(std::move(network), supply_, setup.channels, setup.settings.enabled("NCCL_NET_SHARED_BUFFERS"));
   // Now and not on first use, because it may wait for the device, where by then a kernel may be waiting for us.
   for (int peer = 0; peer < plane_.size(); ++peer) {
     if (route_({Traffic::ring, peer, true}, {}).transport == Transport::p2pDirect)
-      setup.device.reach(sites_[peer].device.ordinal);
+      setup.device.reach(peers_[peer].device.ordinal);
   }
 }
 
 std::unique_ptr<PeerLink> LinkTable::makeLink(const LinkKey& key, ChannelSet channels) {
-  const Site& there = sites_[key.peer];
+  const PeerInfo& there = peers_[key.peer];
   const LinkRoute route = route_(key, channels);
   if (route.transport == Transport::network)
     return network_->makeLink(key, channels, route, fmt::format("rank {} on {}", key.peer, there.hostName));
   return std::make_unique<MappedLink>(supply_, key, channels, route.transport,
-                                      sites_[plane_.rank()].sharesProcess(there));
+                                      peers_[plane_.rank()].sharesProcess(there));
 }
 
 void LinkTable::offer(const LinkKey& key, ChannelSet channels) {
   if (links_.contains(key)) return;
   const PeerLink& link = *links_.emplace(key, makeLink(key, channels)).first->second;
   unconfirmed_.push_back(key);
-  plane_.send(key.peer, tagOf(Message::offer, key.traffic, key.sends), link.ticket(), patience_);
+  plane_.send(key.peer, tagOf(Stage::offer, key.traffic, key.sends), link.connectInfo(), limit_);
 }
 
 void LinkTable::accept() {
   for (const LinkKey& key : unconfirmed_) {
-    const Bytes ticket = plane_.receive(key.peer, tagOf(Message::offer, key.traffic, !key.sends), patience_);
+    const Bytes connectInfo = plane_.receive(key.peer, tagOf(Stage::offer, key.traffic, !key.sends), limit_);
     try {
-      links_.at(key)->open(ticket, patience_.stop);
+      links_.at(key)->open(connectInfo, limit_.stop);
     } catch (const Error& error) {
       throw Error(error.code(),
                   fmt::format("Rank {} cannot link to {}. {}", plane_.rank(), plane_.nameOf(key.peer), error.what()),
@@ -93,13 +93,13 @@ void LinkTable::accept() {
 
 void LinkTable::acknowledge() {
   for (const LinkKey& key : unconfirmed_)
-    plane_.send(key.peer, tagOf(Message::acknowledgement, key.traffic, key.sends), {}, patience_);
+    plane_.send(key.peer, tagOf(Stage::acknowledgement, key.traffic, key.sends), {}, limit_);
 }
 
 void LinkTable::confirm() {
   for (const LinkKey& key : unconfirmed_) {
-    plane_.receive(key.peer, tagOf(Message::acknowledgement, key.traffic, !key.sends), patience_);
-    links_.at(key)->confirm(patience_.stop);
+    plane_.receive(key.peer, tagOf(Stage::acknowledgement, key.traffic, !key.sends), limit_);
+    links_.at(key)->confirm(limit_.stop);
   }
   unconfirmed_.clear();
 }
@@ -107,8 +107,8 @@ void LinkTable::confirm() {
 std::string LinkTable::nameEnds(const LinkKey& key) const {
   const int sender = key.sends ? plane_.rank() : key.peer;
   const int receiver = key.sends ? key.peer : plane_.rank();
-  return fmt::format("{}[{}] -> {}[{}]", sender, sites_[sender].device.ordinal, receiver,
-                     sites_[receiver].device.ordinal);
+  return fmt::format("{}[{}] -> {}[{}]", sender, peers_[sender].device.ordinal, receiver,
+                     peers_[receiver].device.ordinal);
 }
 
 }  // namespace tutti

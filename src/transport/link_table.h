@@ -19,7 +19,7 @@ class LinkTable {
     const Device& device;
     ControlPlane& plane;
     const Settings& settings;
-    const std::vector<Site>& sites;
+    const std::vector<PeerInfo>& peers;
     std::function<LinkRoute(const LinkKey&, ChannelSet)> route;
     Placement placement;
     int channels;
@@ -51,9 +51,9 @@ class LinkTable {
   std::string nameEnds(const LinkKey& key) const;
 
   ControlPlane& plane_;
-  const std::vector<Site>& sites_;
+  const std::vector<PeerInfo>& peers_;
   std::function<LinkRoute(const LinkKey&, ChannelSet)> route_;
-  Patience patience_;
+  WaitLimit limit_;
   LinkSupply supply_;
   std::optional<NetworkLinks> network_;
   std::map<LinkKey, std::unique_ptr<PeerLink>> links_;

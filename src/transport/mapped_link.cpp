@@ -33,13 +33,13 @@ Segment MappedLink::makeSegment() const {
   return inOneProcess_ ? shareInProcess(segment.memory) : segment;
 }
 
-void MappedLink::open(const std::string& peerTicket, const std::stop_token& /*stop*/) {
+void MappedLink::open(const std::string& peerConnectInfo, const std::stop_token& /*stop*/) {
   if (inOneProcess_) {
-    peers_ = openInProcess(peerTicket);
+    peers_ = openInProcess(peerConnectInfo);
   } else if (transport_ == Transport::p2pIpc) {
-    peers_ = supply_.device.importMemory(peerTicket);
+    peers_ = supply_.device.importMemory(peerConnectInfo);
   } else {
-    peers_ = openShmSegment(supply_.device, peerTicket, segmentBytes(key_.sends));
+    peers_ = openShmSegment(supply_.device, peerConnectInfo, segmentBytes(key_.sends));
   }
 }
 

@@ -1,9 +1,9 @@
 // A link whose two ends map each other's memory: P2P and SHM.
 #pragma once
 
+#include "transport/peer_info.h"
 #include "transport/peer_link.h"
 #include "transport/segment.h"
-#include "transport/peer_info.h"
 
 namespace tutti {
 
@@ -11,8 +11,8 @@ class MappedLink final : public PeerLink {
  public:
   MappedLink(LinkSupply& supply, const LinkKey& key, ChannelSet channels, Transport transport, bool inOneProcess);
 
-  std::string ticket() const override { return own_.ticket; }
-  void open(const std::string& peerTicket, const std::stop_token& stop) override;
+  std::string connectInfo() const override { return own_.connectInfo; }
+  void open(const std::string& peerConnectInfo, const std::stop_token& stop) override;
   void confirm(const std::stop_token& /*stop*/) override { own_.offer.reset(); }
   LinkEnd end(int channel, Protocol protocol) const override;
   void log(const std::string& ends) const override;

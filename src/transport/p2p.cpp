@@ -45,10 +45,10 @@ Segment shareInProcess(Memory memory) {
   return {std::move(memory), toBytes(offer->number()), offer};
 }
 
-Memory openInProcess(const std::string& ticket) {
+Memory openInProcess(const std::string& connectInfo) {
   auto& offers = processWide<Offers>();
   const std::scoped_lock lock(offers.mutex);
-  const auto found = offers.byNumber.find(fromBytes<uint64_t>(ticket));
+  const auto found = offers.byNumber.find(fromBytes<uint64_t>(connectInfo));
   if (found == offers.byNumber.end()) throw Error(ncclRemoteError, "The peer ended its communicator.");
   return found->second;
 }

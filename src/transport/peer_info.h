@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <string>
 
-#include "device/device.h"
 #include "base/settings/settings.h"
+#include "device/device.h"
 
 namespace tutti {
 
-struct Site {
+struct PeerInfo {
   std::string hostName;
   std::string hostId;
   uint64_t pidNamespace = 0;
@@ -18,16 +18,16 @@ struct Site {
   bool p2pDisabled = false;
   bool shmDisabled = false;
 
-  static Site here(const Device& device, const Settings& settings);
+  static PeerInfo here(const Device& device, const Settings& settings);
 
   // A segment is opened by the id of the process that made it.
-  bool allowsShm(const Site& other) const {
+  bool allowsShm(const PeerInfo& other) const {
     return !shmDisabled && !other.shmDisabled && pidNamespace == other.pidNamespace;
   }
-  bool sharesProcess(const Site& other) const {
+  bool sharesProcess(const PeerInfo& other) const {
     return hostId == other.hostId && pidNamespace == other.pidNamespace && pid == other.pid;
   }
-  bool sharesGpu(const Site& other) const {
+  bool sharesGpu(const PeerInfo& other) const {
     return device.backend == Backend::cuda && device.uuid == other.device.uuid;
   }
 };
@@ -40,6 +40,6 @@ enum class Transport {
 };
 
 // The first of the above that can join two ranks of one node. `withinP2pLevel` is the topology's verdict on their path.
-Transport transportInNode(const Site& a, const Site& b, bool withinP2pLevel);
+Transport transportInNode(const PeerInfo& a, const PeerInfo& b, bool withinP2pLevel);
 
 }  // namespace tutti

@@ -57,10 +57,10 @@ struct LinkSupply {
   const Device& device;
   Arena arena;
   LinkFormat format;
-  LinkFormat directFormat;
+  LinkFormat allPairsFormat;
   Placement placement;
 
-  const LinkFormat& formatOf(Traffic traffic) const { return traffic == Traffic::direct ? directFormat : format; }
+  const LinkFormat& formatOf(Traffic traffic) const { return traffic == Traffic::direct ? allPairsFormat : format; }
 };
 
 class PeerLink {
@@ -68,8 +68,8 @@ class PeerLink {
   virtual ~PeerLink() = default;
 
   // Each end gives its ticket to the other's open(). confirm() comes once the other has done that.
-  virtual std::string ticket() const = 0;
-  virtual void open(const std::string& peerTicket, const std::stop_token& stop) = 0;
+  virtual std::string connectInfo() const = 0;
+  virtual void open(const std::string& peerConnectInfo, const std::stop_token& stop) = 0;
   virtual void confirm(const std::stop_token& stop) = 0;
 
   virtual LinkEnd end(int channel, Protocol protocol) const = 0;

@@ -1,6 +1,6 @@
 // SHM: segments in a shared file.
-#include "device/shared_file.h"
 #include "bootstrap/encoding.h"
+#include "device/shared_file.h"
 #include "transport/segment.h"
 
 namespace tutti {
@@ -18,11 +18,11 @@ Memory mapFile(const Device& device, const Placement& placement, const FileDescr
 
 Segment makeShmSegment(const Device& device, const Placement& placement, size_t bytes) {
   const auto file = std::make_shared<SharedFile>("tutti-link", bytes);
-  return {mapFile(device, placement, file->descriptor, bytes), toBytes(file->ticket), file};
+  return {mapFile(device, placement, file->descriptor, bytes), toBytes(file->connectInfo), file};
 }
 
-Memory openShmSegment(const Device& device, const std::string& ticket, size_t bytes) {
-  return mapFile(device, {}, openSharedFile(fromBytes<SharedFile::Ticket>(ticket)), bytes);
+Memory openShmSegment(const Device& device, const std::string& connectInfo, size_t bytes) {
+  return mapFile(device, {}, openSharedFile(fromBytes<SharedFile::ConnectInfo>(connectInfo)), bytes);
 }
 
 }  // namespace tutti

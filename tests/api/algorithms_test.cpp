@@ -52,20 +52,20 @@ Calls everyReduction(size_t count) {
   return calls;
 }
 
-struct Layout {
+struct ChannelGraphs {
   std::string algorithm;
   std::string protocol;
   int ranks;
   int nodes;
 };
 
-std::ostream& operator<<(std::ostream& out, const Layout& layout) {
+std::ostream& operator<<(std::ostream& out, const ChannelGraphs& layout) {
   return out << layout.algorithm << '_' << layout.protocol << '_' << layout.ranks << "ranks_" << layout.nodes
              << "nodes";
 }
 
-std::vector<Layout> layouts() {
-  std::vector<Layout> all;
+std::vector<ChannelGraphs> layouts() {
+  std::vector<ChannelGraphs> all;
   for (const char* protocol : kProtocols) {
     for (const char* algorithm : {"Ring", "Tree"}) {
       for (const int ranks : {2, 3, 4, 8}) all.push_back({algorithm, protocol, ranks, 1});
@@ -80,12 +80,12 @@ std::vector<Layout> layouts() {
   return all;
 }
 
-class Algorithm : public testing::TestWithParam<Layout> {};
+class Algorithm : public testing::TestWithParam<ChannelGraphs> {};
 
 INSTANTIATE_TEST_SUITE_P(Every, Algorithm, testing::ValuesIn(layouts()), testing::PrintToStringParamName());
 
 TEST_P(Algorithm, GivesExactResults) {
-  const Layout& layout = GetParam();
+  const ChannelGraphs& layout = GetParam();
   const bool isDirect = layout.algorithm.ends_with("Shot");
   const Variable algorithm("NCCL_ALGO", layout.algorithm + (isDirect ? "" : ";AllGather:Ring;ReduceScatter:Ring"));
   const Variable protocol("NCCL_PROTO", layout.protocol);

@@ -16,14 +16,14 @@ namespace test {
 namespace {
 
 // Its memory is from ncclMemAlloc.
-class LendableWorkspace : public GuestWorkspace {
+class IpcWorkspace : public GuestWorkspace {
  public:
-  explicit LendableWorkspace(const Rank& owner) : GuestWorkspace(*owner.workspace), rank_(owner) {
+  explicit IpcWorkspace(const Rank& owner) : GuestWorkspace(*owner.workspace), rank_(owner) {
     rank_.workspace = this;
     REQUIRE(ncclMemAlloc(&memory_, kBytes));
   }
-  LendableWorkspace(const LendableWorkspace&) = delete;
-  ~LendableWorkspace() override { EXPECT_EQ(ncclMemFree(memory_), ncclSuccess); }
+  IpcWorkspace(const IpcWorkspace&) = delete;
+  ~IpcWorkspace() override { EXPECT_EQ(ncclMemFree(memory_), ncclSuccess); }
 
   // The owner, with its buffers here.
   const Rank& rank() const { return rank_; }
@@ -77,7 +77,7 @@ class ZeroCopy : public testing::Test {
   void* registerAndAwait(const Rank& rank, void* buffer, size_t bytes) {
     void* handle = nullptr;
     REQUIRE(ncclCommRegister(rank.comm, buffer, bytes, &handle));
-    awaitLines("Every rank can address", ++loans_);
+    awaitLines("Every rank can address", ++exports_);
     return handle;
   }
 
@@ -91,7 +91,7 @@ class ZeroCopy : public testing::Test {
   Variable algorithm_{"NCCL_ALGO", "TwoShot"};
   Variable protocol_{"NCCL_PROTO", "Simple"};
   Log log_{"INFO", "REG"};
-  int loans_ = 0;
+  int exports_ = 0;
 };
 
 TEST_F(ZeroCopy, NeedsNoRegistrationInOneProcess) {
@@ -121,9 +121,9 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
   const Calls one = {{.count = 9001}};
   {
     const ProcessTeam team(processes());
-    LendableWorkspace workspace(team.rank());
+    IpcWorkspace workspace(team.rank());
     const Rank& rank = workspace.rank();
-    const auto enrol = [&] { return registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable); };
+    const auto enrol = [&] { return registerAndAwait(rank, workspace.arena(), IpcWorkspace::kUsable); };
     runEach(rank, one);
     void* handle = rank.index == 0 ? enrol() : nullptr;
     runEach(rank, one);
@@ -147,11 +147,11 @@ TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
   if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "memcheck denies a kernel what is mapped after its launch";
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(team.rank());
+    IpcWorkspace workspace(team.rank());
     const Rank& rank = workspace.rank();
     meet(team);
     if (rank.index == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
-    void* const handle = registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable);
+    void* const handle = registerAndAwait(rank, workspace.arena(), IpcWorkspace::kUsable);
     runEach(rank, {{.count = 9001}});
     REQUIRE(ncclCommDeregister(rank.comm, handle));
   }
@@ -161,7 +161,7 @@ TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
 TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(team.rank());
+    IpcWorkspace workspace(team.rank());
     const Rank& rank = workspace.rank();
     ncclWindow_t window = nullptr;
     REQUIRE(group([&] {
@@ -178,9 +178,9 @@ TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
 TEST_F(ZeroCopy, LendsAnAllocationUntilItsLastRegistrationEnds) {
   {
     const ProcessTeam team(2);
-    LendableWorkspace workspace(team.rank());
+    IpcWorkspace workspace(team.rank());
     const Rank& rank = workspace.rank();
-    void* const whole = registerAndAwait(rank, workspace.arena(), LendableWorkspace::kUsable);
+    void* const whole = registerAndAwait(rank, workspace.arena(), IpcWorkspace::kUsable);
     void* part = nullptr;
     REQUIRE(ncclCommRegister(rank.comm, workspace.arena(), 60'000, &part));
     REQUIRE(ncclCommDeregister(rank.comm, whole));

@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "plan/allow_list.h"
 #include "algo/verifier.h"
 #include "base/posix.h"
 #include "base/protocol.h"
@@ -20,9 +19,10 @@
 #include "bootstrap/control_plane.h"
 #include "bootstrap/encoding.h"
 #include "bootstrap/interface.h"
-#include "health/diagnosis.h"
-#include "plan/tuning.h"
 #include "exec/obstacles.h"
+#include "health/diagnosis.h"
+#include "plan/allow_list.h"
+#include "plan/tuning.h"
 #include "topo/graph_file.h"
 #include "topo/search.h"
 #include "topo/study.h"
@@ -65,16 +65,16 @@ class InputFile {
 
 constexpr uint64_t kToken = 0x0123456789abcdef;
 
-std::vector<Letter> lettersIn(std::string_view stream) {
-  std::vector<Letter> letters;
+std::vector<Message> messagesIn(std::string_view stream) {
+  std::vector<Message> messages;
   for (FrameReader reader(kToken); reader.room().size() <= stream.size();) {
     stream.remove_prefix(stream.copy(reader.room().data(), reader.room().size()));
     const FrameReader::Event event = reader.filled();
     if (event == FrameReader::Event::junk) break;
-    if (event == FrameReader::Event::letter) letters.push_back(reader.takeLetter());
-    expect(reader.room().size() <= kMaxLetterBytes, "a frame's size is limited");
+    if (event == FrameReader::Event::message) messages.push_back(reader.takeMessage());
+    expect(reader.room().size() <= kMaxMessageBytes, "a frame's size is limited");
   }
-  return letters;
+  return messages;
 }
 
 void readBody(const Bytes& body) {
@@ -83,20 +83,20 @@ void readBody(const Bytes& body) {
   accepts([&] { expect(errorIn(body).code() != ncclSuccess, "a failure is not taken for a success"); });
   accepts([&] { Member::decode(body).place(); });
   accepts([&] {
-    const Standing standing = Standing::decode(body, kRanks);
-    for (const RecordedCall& call : standing.recent) describe(call);
-    for (const Absentee& absentee : standing.absentees) describe(absentee.how);
+    const RankStatus status = RankStatus::decode(body, kRanks);
+    for (const RecordedCall& call : status.recent) describe(call);
+    for (const Absentee& absentee : status.absentees) describe(absentee.how);
   });
 }
 
-// The bytes are what follows the greeting.
+// The bytes are what follows the handshake.
 void fuzzFrames(std::string_view bytes) {
-  expect(lettersIn(encodeGreeting(kToken + 1, 0).append(bytes)).empty(), "nothing is read without the token");
-  lettersIn(bytes);
+  expect(messagesIn(encodeHandshake(kToken + 1, 0).append(bytes)).empty(), "nothing is read without the token");
+  messagesIn(bytes);
   Bytes again;
-  for (const Letter& letter : lettersIn(encodeGreeting(kToken, 0).append(bytes))) {
-    again += encodeLetter(letter);
-    readBody(letter.body);
+  for (const Message& message : messagesIn(encodeHandshake(kToken, 0).append(bytes))) {
+    again += encodeMessage(message);
+    readBody(message.body);
   }
   expect(bytes.starts_with(again), "the letters are what was sent");
 }
@@ -105,7 +105,7 @@ void readValues(const Settings& settings) {
   examine(settings);
   settings.jobValues();
   accepts([&] { ib::Options::from(settings, std::nullopt); });
-  accepts([&] { InterfaceWish::from(settings); });
+  accepts([&] { InterfaceOptions::from(settings); });
 }
 
 void fuzzConf(std::string_view bytes) {
@@ -166,7 +166,7 @@ void fuzzSchedule(std::string_view bytes) {
   if (!accepts([&] { schedule = parseSchedule(bytes, "input"); })) return;
   const std::string text = toJson(schedule);
   expect(toJson(parseSchedule(text, "output")) == text, "a schedule survives being written and read");
-  if (!findFlaw(schedule.collective, schedule.root, schedule.ranks)) findObstacle(schedule);
+  if (!findError(schedule.collective, schedule.root, schedule.ranks)) findObstacle(schedule);
 }
 
 void fuzzTuning(std::string_view bytes) {

@@ -9,7 +9,7 @@ add_library(tutti_perf STATIC
 target_compile_definitions(tutti_perf PRIVATE TUTTI_TOOLS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_perf
   PUBLIC tutti_tools_common
-  PRIVATE tutti_bootstrap Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE tutti_bootstrap tutti_device Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS "TUTTI_BACKENDS=\"${TUTTI_BACKENDS}\"")
 

@@ -1,9 +1,9 @@
 // A GPU as a device, with a non-blocking stream of its own.
 #include <cuda_runtime.h>
 
+#include "common/failure.h"
 #include "perf/cleanup.h"
 #include "perf/device.h"
-#include "common/failure.h"
 #include "perf/pattern_kernels.h"
 
 namespace tutti::perf {

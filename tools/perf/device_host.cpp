@@ -1,7 +1,7 @@
 // The CPU as a device: there is no stream, and all work is done when its call returns.
+#include "common/failure.h"
 #include "device/device_model.h"
 #include "perf/device.h"
-#include "common/failure.h"
 #include "perf/host_memory.h"
 
 namespace tutti::perf {

@@ -1,6 +1,6 @@
 // Stands in for device_cuda.cpp in a build without nvcc, where there are never any GPUs.
-#include "perf/device.h"
 #include "common/failure.h"
+#include "perf/device.h"
 
 namespace tutti::perf {
 

@@ -42,7 +42,7 @@ struct Hello {
 
 tcp::endpoint endpointOfInterface() {
   try {
-    const Interface chosen = chooseInterface(listInterfaces(), InterfaceWish::from(Settings::fromEnvironment()));
+    const Interface chosen = chooseInterface(listInterfaces(), InterfaceOptions::from(Settings::fromEnvironment()));
     return {asio::ip::make_address(chosen.address.host()), 0};
   } catch (const Error& error) {
     failWith(Exit::usage, error.what());
@@ -136,8 +136,8 @@ class Reception {
 
   void greet(const std::shared_ptr<Connection>& visitor) {
     // Callers that never speak must not use up the descriptors.
-    constexpr size_t kMostStrangers = 64;
-    if (visitors_.size() == admitted_.size() + kMostStrangers) {
+    constexpr size_t kMaxUnauthenticated = 64;
+    if (visitors_.size() == admitted_.size() + kMaxUnauthenticated) {
       visitors_.front()->close();
       visitors_.pop_front();
     }

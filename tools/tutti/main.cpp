@@ -164,7 +164,7 @@ char** commandToRun(int argc, char** argv) {
 
 Exit dispatch(int argc, char** argv) {
   if (char** command = commandToRun(argc, argv)) run(command);
-  if (doctor::runErrand(argc, argv)) return Exit::success;
+  if (doctor::runSubprocess(argc, argv)) return Exit::success;
 
   CLI::App app("Tutti, a collective communication runtime with NCCL's C ABI.", "tutti");
   app.require_subcommand(0, 1);

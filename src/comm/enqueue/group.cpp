@@ -14,7 +14,7 @@ struct Group {
   int depth = 0;
   std::vector<Batch> store;  // Those in use come first.
   size_t batchCount = 0;
-  std::vector<Job> jobs;
+  std::vector<AsyncJob> jobs;
   std::optional<Error> error;
 
   std::span<Batch> batches() { return {store.data(), batchCount}; }
@@ -28,7 +28,7 @@ struct Group {
   }
 
   void discardJobs() const {
-    for (const Job& job : jobs) job.undo();
+    for (const AsyncJob& job : jobs) job.undo();
   }
 
   void clear() {
@@ -100,7 +100,7 @@ ncclResult_t issue(CommunicatorPtr communicator, const Call& call) {
   return group.depth > 0 ? ncclSuccess : run(group);
 }
 
-ncclResult_t issue(Job job) {
+ncclResult_t issue(AsyncJob job) {
   auto& group = perThread<Group>();
   group.jobs.push_back(std::move(job));
   return group.depth > 0 ? ncclSuccess : run(group);

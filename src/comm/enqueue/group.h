@@ -1,8 +1,8 @@
 // This thread's group: the calls between ncclGroupStart and ncclGroupEnd. A call outside one is a group of its own.
 #pragma once
 
-#include "exec/call.h"
 #include "comm/async_job.h"
+#include "exec/call.h"
 
 namespace tutti {
 
@@ -13,7 +13,7 @@ ncclResult_t endGroup();
 std::optional<double> simulateGroup();
 
 ncclResult_t issue(CommunicatorPtr communicator, const Call& call);
-ncclResult_t issue(Job job);
+ncclResult_t issue(AsyncJob job);
 
 // A call has failed. If a group is open, its end will repeat the error and discard the rest.
 void spoilGroup(const Error& error);

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "exec/call.h"
 #include "comm/communicator.h"
+#include "exec/call.h"
 
 namespace tutti {
 

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kCutUnit = 128;
 
 // Below this, asking whether the peers have registered their buffers costs more than zero copy could save.
-constexpr size_t kLeastBytesToGreet = 16 * kKiB;
+constexpr size_t kLeastBytesForZeroCopy = 16 * kKiB;
 
 size_t evenShare(size_t bytes, size_t parts) { return roundUp(divideUp(bytes, parts), kCutUnit); }
 
@@ -144,21 +144,21 @@ void WorkBuilder::castRoles(Work& work, const Call& call, const Plan& plan) cons
   const int ranks = planner_.layout().ranks();
   work.shots = shotsOf(plan.algorithm);
   work.roles = directRoles(work.shots, call.collective, ranks, rank_, call.root);
-  work.greets = mayLendBuffers(plan.algorithm, plan.protocol) && planner_.map().allowsZeroCopy() &&
-                (planner_.map().expectsZeroCopy() || work.totalBytes >= kLeastBytesToGreet);
-  if (!work.greets) return;
+  work.exchangesBuffers = mayUseZeroCopy(plan.algorithm, plan.protocol) && planner_.map().allowsZeroCopy() &&
+                          (planner_.map().expectsZeroCopy() || work.totalBytes >= kLeastBytesForZeroCopy);
+  if (!work.exchangesBuffers) return;
   const auto bytesOf = [&](const BufferShape& shape) {
     return shape.heldBy(rank_, call.root) ? call.blockBytes * shape.blocks(ranks) : 0;
   };
-  work.inputView = lender_.viewOf(call.input, bytesOf(info(call.collective).input));
-  work.outputView = lender_.viewOf(call.output, bytesOf(info(call.collective).output));
-  if (work.inputView != nullptr && work.outputView != nullptr)
+  work.inputOffsets = registrations_.offsetsOf(call.input, bytesOf(info(call.collective).input));
+  work.outputOffsets = registrations_.offsetsOf(call.output, bytesOf(info(call.collective).output));
+  if (work.inputOffsets != nullptr && work.outputOffsets != nullptr)
     logInfo(Subsystem::reg, "Rank {} offers its peers the buffers of {}", rank_, info(call.collective).name);
 }
 
 Program& WorkBuilder::programFor(const ProgramKey& key) {
-  if (key.traffic == Traffic::direct && executor_.hasDirectKernel()) {
-    return directTables_
+  if (key.traffic == Traffic::direct && executor_.hasAllPairsKernels()) {
+    return allPairsTables_
         .try_emplace(key.protocol, planner_.layout().ranks(), rank_, key.protocol, planner_.channels(), arena_)
         .first->second;
   }

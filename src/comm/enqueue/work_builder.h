@@ -6,11 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "comm/registration_cache.h"
-#include "plan/planner.h"
 #include "comm/enqueue/transfers.h"
+#include "comm/registration_cache.h"
 #include "exec/all_pairs_table.h"
 #include "exec/executor.h"
+#include "plan/planner.h"
 
 namespace tutti {
 
@@ -34,12 +34,12 @@ struct WorkList {
 
 class WorkBuilder {
  public:
-  WorkBuilder(const Device& device, Planner& planner, const Executor& executor, const LinkTable& links, Lender& lender,
-              int rank, Trace* trace)
+  WorkBuilder(const Device& device, Planner& planner, const Executor& executor, const LinkTable& links,
+              RegistrationCache& registrations, int rank, Trace* trace)
       : planner_(planner),
         executor_(executor),
         links_(links),
-        lender_(lender),
+        registrations_(registrations),
         rank_(rank),
         trace_(trace),
         arena_(device),
@@ -77,7 +77,7 @@ class WorkBuilder {
   Planner& planner_;
   const Executor& executor_;
   const LinkTable& links_;
-  Lender& lender_;
+  RegistrationCache& registrations_;
   int rank_;
   Trace* trace_;  // Or null.
   Arena arena_;
@@ -86,7 +86,7 @@ class WorkBuilder {
   std::array<KnownPlan, 256> plans_{};  // By a hash of the first two fields.
   std::map<Traffic, LinkChannels> linkChannels_;
   std::map<ProgramKey, Program> programs_;
-  std::map<Protocol, DirectTable> directTables_;
+  std::map<Protocol, AllPairsTable> allPairsTables_;
 };
 
 }  // namespace tutti

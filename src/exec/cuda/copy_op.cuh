@@ -30,12 +30,12 @@ struct Operand {
   std::byte* data;
   uint64_t flag;
   uint64_t* counter;  // Where to publish the announcement once the order is done, or null.
-  uint64_t announcement;
+  uint64_t posted;
   OperandKind kind;
   bool stampsWholeSlot;
 };
 
-struct OrderHead {
+struct CopyOpHead {
   uint32_t bytes;  // Zero tells the movers and the announcer to stop.
   uint8_t sourceCount;
   uint8_t operandCount;
@@ -47,27 +47,27 @@ struct OrderHead {
 };
 
 // One slice of one step.
-struct Order {
-  OrderHead head;
+struct CopyOp {
+  CopyOpHead head;
   Reduction reduction;
   Operand operands[kMaxOperands];
   uint32_t moversLeft;
 };
 
-struct OrderQueue {
+struct CopyOpQueue {
   static constexpr uint32_t kLength = 8;
 
-  Order orders[kLength];
+  CopyOp ops[kLength];
   uint32_t issued;     // By the dispatcher.
   uint32_t retired;    // By the announcer.
   uint32_t abandoned;  // A mover gave up on an order, so nothing more may be announced.
 
-  __device__ Order& at(uint32_t number) { return orders[number % kLength]; }
+  __device__ CopyOp& at(uint32_t number) { return ops[number % kLength]; }
 
   // Acquire: the order, and whatever the dispatcher acquired from peers for it, is read after this.
   __device__ bool isIssued(uint32_t number) { return inBlock(issued).load(cuda::memory_order_acquire) != number; }
 
-  __device__ Order& await(uint32_t number) {
+  __device__ CopyOp& await(uint32_t number) {
     while (!isIssued(number)) {
     }
     return at(number);

@@ -5,8 +5,8 @@
 #include <chrono>
 
 #include "base/backoff.h"
-#include "device/cuda_release.h"
 #include "base/log.h"
+#include "device/cuda_release.h"
 #include "exec/cuda/gpu_trace.h"
 #include "exec/cuda/kernel.h"
 #include "exec/cuda/launch_order.h"
@@ -73,24 +73,24 @@ class CudaExecutor final : public Executor {
                  nullptr,
                  reinterpret_cast<uint32_t*>(mappedSignals_.get()),
                  reinterpret_cast<uint32_t*>(abandoned_.get())},
-        directContext_{setup.directFormat,     setup.ranks,       setup.rank, nullptr,
-                       context_.stopRequested, context_.abandoned},
+        allPairsContext_{setup.allPairsFormat,   setup.ranks,       setup.rank, nullptr,
+                         context_.stopRequested, context_.abandoned},
         order_(kernels_.finished(), setup.proxy != nullptr ? &signals_.doorbell : nullptr) {
-    context_.waitSign = directContext_.waitSign =
+    context_.waitSign = allPairsContext_.waitSign =
         reinterpret_cast<uint64_t*>(mappedSignals_.get() + offsetof(Signals, waitSign));
     if (setup.proxy != nullptr)
       proxy_.emplace(*setup.proxy, ordinal_, setup.placement, signals_.doorbell, stop_, setup.onFailure);
     // A traced kernel takes over its tracks from the one before, so that must have ended.
     canStartEarly_ = loadKernels(ordinal_, setup.ranks) >= 90 && setup.trace == nullptr;
     if (setup.trace != nullptr)
-      context_.trace = directContext_.trace = trace_.emplace(*setup.trace, device_, setup.channels).rings();
+      context_.trace = allPairsContext_.trace = trace_.emplace(*setup.trace, device_, setup.channels).rings();
   }
 
   size_t sliceUnit(Protocol protocol, int lanes) const override {
-    return size_t{1} * moversPerLane(blockWarps_, lanes) * tileBytes(protocol);
+    return size_t{1} * moversPerGroup(blockWarps_, lanes) * tileBytes(protocol);
   }
 
-  bool hasDirectKernel() const override { return true; }
+  bool hasAllPairsKernels() const override { return true; }
 
   void checkStreams(std::span<const cudaStream_t> streams) override {
     const DeviceScope scope(ordinal_);
@@ -108,7 +108,7 @@ class CudaExecutor final : public Executor {
   }
 
   bool isCapturing() const override { return captureId_ != 0; }
-  void numberBatch(uint32_t batch) override { context_.batch = directContext_.batch = batch; }
+  void numberBatch(uint32_t batch) override { context_.batch = allPairsContext_.batch = batch; }
   std::shared_ptr<WaitSign> waitSign() const override { return {hostMemory_, &signals_.waitSign}; }
 
   void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) override {
@@ -135,9 +135,9 @@ class CudaExecutor final : public Executor {
     order_.before(stream_, captureId_);
     const bool isDirect = works[0].shots != Shots::none;
     // Outside a graph, the event after each kernel leaves no overlap to gain.
-    const Launch launch{isDirect ? directContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
+    const Launch launch{isDirect ? allPairsContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
                         canStartEarly_ && captureId_ != 0};
-    checkCuda(isDirect ? launchDirectKernel(launch) : launchKernel(launch), "launch the kernel");
+    checkCuda(isDirect ? launchAllPairsKernel(launch) : launchKernel(launch), "launch the kernel");
     order_.after(stream_, captureId_);
     return waiting_.empty() ? Progress::done : Progress::moved;
   }
@@ -190,7 +190,7 @@ class CudaExecutor final : public Executor {
   std::stop_callback<RequestStop> onStop_;
   std::optional<GpuTrace> trace_;
   KernelContext context_;
-  KernelContext directContext_;
+  KernelContext allPairsContext_;
   KernelSource kernels_;
   LaunchOrder order_;
   CudaEvent handOver_ = makeEvent();

@@ -10,13 +10,13 @@ struct Port {
   LinkEnd end;
   uint64_t position;
   uint64_t peerCount;  // As last seen. It is polled again only when that is not enough.
-  bool isLabelled;     // The work has had its first slot here.
+  bool isTagged;       // The work has had its first slot here.
 };
 
 template <class Tracer>
 class Dispatcher {
  public:
-  __device__ Dispatcher(const KernelContext& context, OrderQueue& queue, Port* ports, int movers, Tracer tracer)
+  __device__ Dispatcher(const KernelContext& context, CopyOpQueue& queue, Port* ports, int movers, Tracer tracer)
       : context_(context), queue_(queue), ports_(ports), movers_(movers), tracer_(tracer) {
     abandoned_ = isAbandoned(context);
   }
@@ -50,7 +50,7 @@ class Dispatcher {
   }
 
   __device__ void stop() {
-    nextOrder().head.bytes = 0;
+    nextOp().head.bytes = 0;
     publish();
   }
 
@@ -90,46 +90,47 @@ class Dispatcher {
     const bool sends = threadInWarp() >= head.sourceCount;
     Port* const port = isUsed && code < kMaxPorts ? &ports_[code] : nullptr;
 
-    Turn turn{};
+    SlotRef slot{};
     OperandKind kind = OperandKind::slot;
     if (port != nullptr) {
-      turn = takeTurn(*port, sends, work.protocol, bytes, cursor);
+      slot = nextSlot(*port, sends, work.protocol, bytes, cursor);
     } else if (code == kInputOperand) {
       kind = OperandKind::input;
-      turn.slot = const_cast<std::byte*>(work.inputAt(head.chunk, cursor.offset()));
+      slot.data = const_cast<std::byte*>(work.inputAt(head.chunk, cursor.offset()));
     } else {
       kind = OperandKind::output;
-      turn.slot = work.outputAt(head.chunk, cursor.offset());
+      slot.data = work.outputAt(head.chunk, cursor.offset());
     }
-    const Operand operand{turn.slot, turn.flag, turn.counter, turn.announcement, kind, turn.stampsWholeSlot};
+    const Operand operand{slot.data, slot.flag, slot.counter, slot.posted, kind, slot.stampsWholeSlot};
     const Path path = choosePath(head, reduction, operand, bytes);
-    const bool needsFence = __any_sync(kWholeWarp, sends && turn.counter != nullptr);
-    const bool stampsSlots = __any_sync(kWholeWarp, turn.stampsWholeSlot);
-    Order& order = nextOrder();
-    if (isUsed) order.operands[threadInWarp()] = operand;
+    const bool needsFence = __any_sync(kWholeWarp, sends && slot.counter != nullptr);
+    const bool stampsSlots = __any_sync(kWholeWarp, slot.stampsWholeSlot);
+    CopyOp& op = nextOp();
+    if (isUsed) op.operands[threadInWarp()] = operand;
     if (threadInWarp() == 0) {
-      order.head = {bytes, head.sourceCount, head.operandCount, work.protocol,
-                    path,  needsFence,       stampsSlots,       firstMover};
-      order.reduction = reduction;
-      order.moversLeft = movers_;
+      op.head = {bytes, head.sourceCount, head.operandCount, work.protocol, path, needsFence, stampsSlots, firstMover};
+      op.reduction = reduction;
+      op.moversLeft = movers_;
     }
     tracer_.beginWait();
-    const bool isAllowed = awaitPeers(port, turn, sends, work.signature);
+    const bool isAllowed = awaitPeers(port, slot, sends, work.signature);
     tracer_.endWait(issued_, work, cursor.step(), head.chunk, bytes);
     if (!isAllowed) return false;
     publish();
     return true;
   }
 
-  __device__ Turn takeTurn(Port& port, bool sends, Protocol protocol, uint32_t bytes, const SliceCursor& cursor) const {
+  __device__ SlotRef nextSlot(Port& port, bool sends, Protocol protocol, uint32_t bytes,
+                              const SliceCursor& cursor) const {
     const uint64_t count = ++port.position;
-    if (sends) return port.end.sendTurn(count, context_.format, protocol, bytes);
-    if (port.end.notes != nullptr) {
+    if (sends) return port.end.sendSlot(count, context_.format, protocol, bytes);
+    if (port.end.requests != nullptr) {
       // Relaxed: it is a request, and vouches for no memory.
-      inSystem(*port.end.notes)
-          .store(Note::wanted(port.end.route, count + cursor.certainRepeats()).word, cuda::memory_order_relaxed);
+      inSystem(*port.end.requests)
+          .store(ProxyRequest::wanted(port.end.route, count + cursor.certainRepeats()).word,
+                 cuda::memory_order_relaxed);
     }
-    return port.end.receiveTurn(count, context_.format, protocol);
+    return port.end.receiveSlot(count, context_.format, protocol);
   }
 
   __device__ static Path choosePath(StepHead head, const Reduction& reduction, const Operand& operand, uint32_t bytes) {
@@ -143,29 +144,29 @@ class Dispatcher {
   }
 
   // A label is written as soon as there is room, and not when the sources have come, so it is usually there first.
-  __device__ bool awaitPeers(Port* port, const Turn& turn, bool sends, uint64_t signature) {
-    bool needsCount = port != nullptr && port->peerCount < turn.awaited;
-    bool needsLabel = port != nullptr && !port->isLabelled;
-    for (StopWatcher watcher(context_); __any_sync(kWholeWarp, needsCount || needsLabel);) {
+  __device__ bool awaitPeers(Port* port, const SlotRef& slot, bool sends, uint64_t signature) {
+    bool needsCount = port != nullptr && port->peerCount < slot.awaited;
+    bool needsCallTag = port != nullptr && !port->isTagged;
+    for (StopWatcher watcher(context_); __any_sync(kWholeWarp, needsCount || needsCallTag);) {
       if (watcher.shouldGiveUp()) return false;
-      if (needsLabel && !(needsCount && (sends || port->end.notes != nullptr))) {
-        const uint64_t label = port->end.label(port->position, signature);
-        if (sends) inSystem(*turn.header()).store(label, cuda::memory_order_relaxed);
-        port->isLabelled = sends || inSystem(*turn.header()).load(cuda::memory_order_relaxed) == label;
-        needsLabel = !port->isLabelled;
+      if (needsCallTag && !(needsCount && (sends || port->end.requests != nullptr))) {
+        const uint64_t callTag = port->end.callTag(port->position, signature);
+        if (sends) inSystem(*slot.header()).store(callTag, cuda::memory_order_relaxed);
+        port->isTagged = sends || inSystem(*slot.header()).load(cuda::memory_order_relaxed) == callTag;
+        needsCallTag = !port->isTagged;
       }
       if (needsCount) {
         // Acquire: the movers read a slot after its tail, and overwrite one after its head.
         port->peerCount = inSystem(*port->end.peerCount).load(cuda::memory_order_acquire);
-        needsCount = port->peerCount < turn.awaited;
+        needsCount = port->peerCount < slot.awaited;
       }
     }
     return true;
   }
 
-  __device__ Order& nextOrder() {
+  __device__ CopyOp& nextOp() {
     // Acquire: the announcer has finished reading the order that this one replaces.
-    while (issued_ - retired_ >= OrderQueue::kLength)
+    while (issued_ - retired_ >= CopyOpQueue::kLength)
       retired_ = inBlock(queue_.retired).load(cuda::memory_order_acquire);
     return queue_.at(issued_);
   }
@@ -178,7 +179,7 @@ class Dispatcher {
   }
 
   const KernelContext& context_;
-  OrderQueue& queue_;
+  CopyOpQueue& queue_;
   Port* ports_;
   int movers_;
   Tracer tracer_;

@@ -1,9 +1,9 @@
 #include "exec/cuda/kernel.h"
 
-#include "exec/cuda/post_warp.cuh"
 #include "exec/cuda/dispatcher.cuh"
 #include "exec/cuda/launch.cuh"
 #include "exec/cuda/mover.cuh"
+#include "exec/cuda/post_warp.cuh"
 #include "exec/cuda/tracer.cuh"
 
 namespace tutti {
@@ -25,18 +25,18 @@ __device__ __forceinline__ void runDispatcher(const Arguments<Capacity>& argumen
 template <size_t Capacity, int BlocksPerMultiprocessor, class Tracer = NoTracer>
 __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
     runWorks(const __grid_constant__ Arguments<Capacity> arguments) {
-  __shared__ OrderQueue queues[kMaxLanes];
+  __shared__ CopyOpQueue queues[kMaxLanes];
   __shared__ Port ports[kMaxLanes][kMaxPorts];
   if (threadIdx.x < kMaxLanes) {
-    OrderQueue& queue = queues[threadIdx.x];
+    CopyOpQueue& queue = queues[threadIdx.x];
     queue.issued = queue.retired = queue.abandoned = 0;
   }
   __syncthreads();
 
   int lane = 0;
   int role = static_cast<int>(threadIdx.x / kWarpThreads);
-  for (; role >= arguments.laneWarps; role -= arguments.laneWarps) ++lane;
-  const int movers = arguments.laneWarps - kHelperWarps;
+  for (; role >= arguments.groupWarps; role -= arguments.groupWarps) ++lane;
+  const int movers = arguments.groupWarps - kHelperWarps;
   if (role == 0) {
     // The other warps touch no memory but by its orders.
     awaitEarlierKernels();
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultipr
                   Dispatcher<Tracer>(arguments.context, queues[lane], ports[lane], movers,
                                      Tracer(arguments.context, lane, true)));
   } else if (role == 1) {
-    runAnnouncer(queues[lane], Tracer(arguments.context, lane, false));
+    runPostWarp(queues[lane], Tracer(arguments.context, lane, false));
   } else {
     runMover(arguments.context, queues[lane],
              {static_cast<uint32_t>(role - kHelperWarps), static_cast<uint32_t>(movers)});
@@ -61,8 +61,8 @@ cudaError_t launchLanes(const Launch& launch) {
   // Lanes with nothing to do, such as the one that leads down to a tree's root, leave their warps to the others.
   int lanes = 1;
   for (const Work& work : launch.works) lanes = std::max<int>(lanes, work.busyLanes);
-  const int laneWarps = kHelperWarps + moversPerLane(launch.blockWarps, lanes);
-  const BlockShape block{lanes * laneWarps, laneWarps, 0};
+  const int groupWarps = kHelperWarps + moversPerGroup(launch.blockWarps, lanes);
+  const BlockShape block{lanes * groupWarps, groupWarps, 0};
   if (launch.context.trace != nullptr) return launchWorks(kTracedKernel, launch, block);
   return launchWorks<Capacity>(
       launch.density == Density::onePerMultiprocessor ? runWorks<Capacity, 1> : runWorks<Capacity, 2>, launch, block);
@@ -80,7 +80,7 @@ std::vector<const void*> generalKernels() {
           erased(readClock)};
 }
 
-size_t sharedBytesOfGeneral() { return kMaxLanes * (sizeof(OrderQueue) + kMaxPorts * sizeof(Port)); }
+size_t sharedBytesOfGeneral() { return kMaxLanes * (sizeof(CopyOpQueue) + kMaxPorts * sizeof(Port)); }
 
 cudaError_t launchKernel(const Launch& launch) {
   return launch.works.size() == 1 ? launchLanes<1>(launch) : launchLanes<kMaxWorksPerLaunch>(launch);

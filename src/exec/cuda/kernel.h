@@ -14,8 +14,8 @@
 #include <span>
 #include <vector>
 
-#include "trace/trace_record.h"
 #include "exec/work.h"
+#include "trace/trace_record.h"
 
 namespace tutti {
 
@@ -29,7 +29,7 @@ enum class Density { onePerMultiprocessor = 1, twoPerMultiprocessor = 2 };
 inline constexpr int kHelperWarps = 2;  // The dispatcher and the announcer.
 
 // A block grows beyond `blockWarps` where it must, to give each lane a mover.
-constexpr int moversPerLane(int blockWarps, int lanes) { return std::max(blockWarps / lanes - kHelperWarps, 1); }
+constexpr int moversPerGroup(int blockWarps, int lanes) { return std::max(blockWarps / lanes - kHelperWarps, 1); }
 
 // A *row* is the data that a warp holds at 16 bytes a thread, and a *tile* the rows that it has in flight.
 TUTTI_HOST_DEVICE constexpr int rowBytes(Protocol protocol) {
@@ -75,8 +75,8 @@ size_t sharedBytesOfGeneral();
 cudaError_t launchClockReader(uint64_t* reading, cudaStream_t stream);
 
 // Either all of the works are LL, or there is one.
-cudaError_t launchDirectKernel(const Launch& launch);
-std::vector<const void*> directKernels();
-size_t sharedBytesOfDirect(int ranks);
+cudaError_t launchAllPairsKernel(const Launch& launch);
+std::vector<const void*> allPairsKernels();
+size_t sharedBytesOfAllPairs(int ranks);
 
 }  // namespace tutti

@@ -12,7 +12,7 @@ template <size_t Capacity>
 struct Arguments {
   KernelContext context;
   int32_t count;
-  int32_t laneWarps;  // Only for the general kernel.
+  int32_t groupWarps;  // Only for the general kernel.
   Work works[Capacity];
 
   __device__ int size() const { return Capacity == 1 ? 1 : count; }
@@ -32,13 +32,13 @@ __device__ __forceinline__ void awaitEarlierKernels() {
 
 struct BlockShape {
   int warps;
-  int laneWarps;
+  int groupWarps;
   size_t sharedBytes;
 };
 
 template <size_t Capacity>
 cudaError_t launchWorks(Kernel<Capacity> kernel, const Launch& launch, BlockShape block) {
-  Arguments<Capacity> arguments{launch.context, static_cast<int32_t>(launch.works.size()), block.laneWarps, {}};
+  Arguments<Capacity> arguments{launch.context, static_cast<int32_t>(launch.works.size()), block.groupWarps, {}};
   std::copy(launch.works.begin(), launch.works.end(), arguments.works);
   unsigned blocks = 0;
   for (const Work& work : launch.works) blocks = std::max<unsigned>(blocks, work.firstChannel + work.channels);

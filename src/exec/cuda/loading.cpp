@@ -16,7 +16,7 @@ cudaFuncAttributes attributesOf(const void* kernel) {
 }
 
 // How all the kernels would like a multiprocessor's memory divided between shared memory and L1: with room for two
-// blocks of the largest. It is only a hint, so launchDirectKernel() does more on a crowded GPU.
+// blocks of the largest. It is only a hint, so launchAllPairsKernel() does more on a crowded GPU.
 int commonCarveoutPercent(int ordinal) {
   int total = 0;
   int reserved = 0;
@@ -35,11 +35,11 @@ int loadKernels(int ordinal, int ranks) {
     checkCuda(cudaFuncSetAttribute(kernel, attribute, static_cast<int>(value)), "give the kernels shared memory");
   };
   for (const void* kernel : generalKernels()) set(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
-  for (const void* kernel : directKernels()) {
+  for (const void* kernel : allPairsKernels()) {
     const int allowed = attributesOf(kernel).maxDynamicSharedSizeBytes;
     set(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
-    if (ranks <= kMaxDirectRanksOnGpus && std::cmp_greater(sharedBytesOfDirect(ranks), allowed))
-      set(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedBytesOfDirect(kMaxDirectRanksOnGpus));
+    if (ranks <= kMaxAllPairsRanksOnGpus && std::cmp_greater(sharedBytesOfAllPairs(ranks), allowed))
+      set(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sharedBytesOfAllPairs(kMaxAllPairsRanksOnGpus));
   }
   return attributesOf(generalKernels()[0]).ptxVersion;
 }

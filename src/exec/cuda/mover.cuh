@@ -44,17 +44,16 @@ __device__ __forceinline__ bool read(const Operand& source, const Reduction& red
 
 // Returns false if it gave up waiting for a peer. It has then written nothing that depends on the missing data.
 template <class P, Path ThePath, int N>
-__device__ __forceinline__ bool moveRows(const Order& order, Spot spot, const KernelContext& context) {
-  const Reduction& reduction = order.reduction;
-  const int sources = order.head.sourceCount;
+__device__ __forceinline__ bool moveRows(const CopyOp& op, Spot spot, const KernelContext& context) {
+  const Reduction& reduction = op.reduction;
+  const int sources = op.head.sourceCount;
   Pack result[N] = {};
   // Nothing needs the first source's values until the second's loads are also under way.
-  if (!read<P, ThePath, true>(order.operands[0], reduction, spot, result, context)) return false;
+  if (!read<P, ThePath, true>(op.operands[0], reduction, spot, result, context)) return false;
 #pragma unroll 1
   for (int source = 1; source < sources; ++source) {
     Pack next[N] = {};
-    if (!read<P, ThePath, ThePath == Path::general>(order.operands[source], reduction, spot, next, context))
-      return false;
+    if (!read<P, ThePath, ThePath == Path::general>(op.operands[source], reduction, spot, next, context)) return false;
     combine<ThePath>(
         result, [&](int i) { return next[i]; }, reduction.type, ThePath == Path::fast ? Operator::sum : reduction.op);
   }
@@ -64,8 +63,8 @@ __device__ __forceinline__ bool moveRows(const Order& order, Spot spot, const Ke
   }
   // Last to first, because schedules list the output before the peers, and it is the peers who are waiting.
 #pragma unroll 1
-  for (int index = order.head.operandCount - 1; index >= sources; --index) {
-    const Operand& destination = order.operands[index];
+  for (int index = op.head.operandCount - 1; index >= sources; --index) {
+    const Operand& destination = op.operands[index];
     if (destination.kind == OperandKind::slot) {
       P::writeSlot(destination, spot, result);
     } else {
@@ -76,27 +75,27 @@ __device__ __forceinline__ bool moveRows(const Order& order, Spot spot, const Ke
 }
 
 template <class P, Path ThePath>
-__device__ __forceinline__ bool moveShare(const Order& order, Share share, const KernelContext& context) {
+__device__ __forceinline__ bool moveShare(const CopyOp& op, Share share, const KernelContext& context) {
   constexpr int kRows = rowsInFlight(P::kId) / (ThePath == Path::fast ? 1 : 2);
-  const uint32_t bytes = order.head.bytes;
+  const uint32_t bytes = op.head.bytes;
   return share.forEachRun<P::kId, kRows>(
-      bytes, [&](uint32_t row) { return moveRows<P, ThePath, kRows>(order, spotOf<P>(row, bytes), context); });
+      bytes, [&](uint32_t row) { return moveRows<P, ThePath, kRows>(op, spotOf<P>(row, bytes), context); });
 }
 
 template <class P>
-__device__ __forceinline__ bool move(const Order& order, Share share, const KernelContext& context) {
-  return order.head.path == Path::fast ? moveShare<P, Path::fast>(order, share, context)
-                                       : moveShare<P, Path::general>(order, share, context);
+__device__ __forceinline__ bool move(const CopyOp& op, Share share, const KernelContext& context) {
+  return op.head.path == Path::fast ? moveShare<P, Path::fast>(op, share, context)
+                                    : moveShare<P, Path::general>(op, share, context);
 }
 
-__device__ __forceinline__ bool carryOut(const Order& order, Share share, const KernelContext& context) {
-  const OrderHead& head = order.head;
-  if (head.protocol == Protocol::simple) return move<Simple>(order, share, context);
-  if (head.protocol == Protocol::ll128) return move<Ll128>(order, share, context);
-  if (!move<Ll>(order, share, context)) return false;
+__device__ __forceinline__ bool runCopyOp(const CopyOp& op, Share share, const KernelContext& context) {
+  const CopyOpHead& head = op.head;
+  if (head.protocol == Protocol::simple) return move<Simple>(op, share, context);
+  if (head.protocol == Protocol::ll128) return move<Ll128>(op, share, context);
+  if (!move<Ll>(op, share, context)) return false;
 #pragma unroll 1
   for (int index = head.sourceCount; head.stampsSlots && index < head.operandCount; ++index) {
-    const Operand& operand = order.operands[index];
+    const Operand& operand = op.operands[index];
     if (!operand.stampsWholeSlot) continue;
     share.forEachRun<Protocol::ll, 1>(context.format.payloadBytes(Protocol::ll), [&](uint32_t row) {
       Ll::stampUnused(operand, spotOf<Ll>(row, head.bytes));
@@ -108,18 +107,18 @@ __device__ __forceinline__ bool carryOut(const Order& order, Share share, const 
   return true;
 }
 
-__device__ __forceinline__ void runMover(const KernelContext& context, OrderQueue& queue, Share share) {
+__device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQueue& queue, Share share) {
   bool alive = true;
   for (uint32_t number = 0;; ++number) {
-    Order& order = queue.await(number);
+    CopyOp& op = queue.await(number);
     __syncwarp();
-    if (order.head.bytes == 0) return;
-    alive = alive && carryOut(order, share.startingAt(order.head.firstMover), context);
+    if (op.head.bytes == 0) return;
+    alive = alive && runCopyOp(op, share.startingAt(op.head.firstMover), context);
     __syncwarp();
     if (threadInWarp() != 0) continue;
     if (!alive) inBlock(queue.abandoned).store(1, cuda::memory_order_relaxed);
     // Release: hands the whole warp's loads and stores to the announcer, whose fence then covers them.
-    inBlock(order.moversLeft).fetch_sub(1, cuda::memory_order_release);
+    inBlock(op.moversLeft).fetch_sub(1, cuda::memory_order_release);
   }
 }
 

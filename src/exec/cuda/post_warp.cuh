@@ -6,23 +6,23 @@
 namespace tutti {
 
 // Acquire: the movers' loads and stores for the order come before whatever we publish.
-__device__ __forceinline__ bool isMoved(Order& order) {
-  return __all_sync(kWholeWarp, inBlock(order.moversLeft).load(cuda::memory_order_acquire) == 0);
+__device__ __forceinline__ bool isMoved(CopyOp& op) {
+  return __all_sync(kWholeWarp, inBlock(op.moversLeft).load(cuda::memory_order_acquire) == 0);
 }
 
-__device__ __forceinline__ void announce(const Order& order) {
-  if (threadInWarp() < order.head.operandCount) {
-    const Operand& operand = order.operands[threadInWarp()];
+__device__ __forceinline__ void postCounters(const CopyOp& op) {
+  if (threadInWarp() < op.head.operandCount) {
+    const Operand& operand = op.operands[threadInWarp()];
     // Relaxed: a tail follows the caller's fence. A head needs none on any link, because all that it must follow is
     // the loads from the slot, and those have returned: the movers have stored the values.
-    if (operand.counter != nullptr) inSystem(*operand.counter).store(operand.announcement, cuda::memory_order_relaxed);
+    if (operand.counter != nullptr) inSystem(*operand.counter).store(operand.posted, cuda::memory_order_relaxed);
   }
   // Another thread may hold the same counter in the next order.
   __syncwarp();
 }
 
 template <class Tracer>
-__device__ __forceinline__ void runAnnouncer(OrderQueue& queue, Tracer tracer) {
+__device__ __forceinline__ void runPostWarp(CopyOpQueue& queue, Tracer tracer) {
   for (uint32_t first = 0; queue.await(first).head.bytes != 0;) {
     while (!isMoved(queue.at(first))) {
     }
@@ -38,7 +38,7 @@ __device__ __forceinline__ void runAnnouncer(OrderQueue& queue, Tracer tracer) {
 
     const bool abandoned = __any_sync(kWholeWarp, inBlock(queue.abandoned).load(cuda::memory_order_relaxed) != 0);
     for (; first != end; ++first) {
-      if (!abandoned) announce(queue.at(first));
+      if (!abandoned) postCounters(queue.at(first));
       tracer.endStep(first);
     }
     // Release: we have finished reading these orders.

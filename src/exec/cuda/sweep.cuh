@@ -8,8 +8,8 @@
 namespace tutti {
 
 struct Route {
-  const Tap* sources;
-  const Tap* destinations;
+  const DataPtr* sources;
+  const DataPtr* destinations;
   int sourceCount;
   int destinationCount;
   RankRange scaled;  // The sources, by their index here, that are multiplied by their taps' words.
@@ -142,7 +142,9 @@ __device__ __forceinline__ void moveTiles(const Route& route, const Reduction& r
     moveTile<Arithmetic, Access, Rows>(route, reduction, offset, static_cast<int>(min(kTile, end - offset)));
 }
 
-__device__ __forceinline__ uintptr_t addressOf(const Tap& tap) { return reinterpret_cast<uintptr_t>(tap.data); }
+__device__ __forceinline__ uintptr_t addressOf(const DataPtr& pointer) {
+  return reinterpret_cast<uintptr_t>(pointer.data);
+}
 
 // Whether all of a route's addresses are equally far from a pack's boundary.
 __device__ __forceinline__ bool isInStep(const Route& route) {

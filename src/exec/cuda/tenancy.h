@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
-#include "device/device.h"
 #include "base/process.h"
+#include "device/device.h"
 #include "exec/cuda/kernel.h"
 
 namespace tutti {

@@ -39,18 +39,18 @@ class LaneTracer {
   __device__ void beginWait() { since_ = nanoseconds(); }
 
   // Before the order is published, which also hands the record over.
-  __device__ void endWait(uint32_t order, const Work& work, int step, int chunk, uint32_t bytes) {
+  __device__ void endWait(uint32_t op, const Work& work, int step, int chunk, uint32_t bytes) {
     if (threadInWarp() != 0) return;
     const uint64_t now = nanoseconds();
     const auto call = static_cast<uint32_t>(work.signature);
     if (now - since_ >= kShortestWait) writer_.add({since_, now, 0, Activity::wait, call, 0, 0});
-    recordOf(order) = {now, 0, bytes, Activity::step, call, static_cast<uint16_t>(step), static_cast<uint16_t>(chunk)};
+    recordOf(op) = {now, 0, bytes, Activity::step, call, static_cast<uint16_t>(step), static_cast<uint16_t>(chunk)};
   }
 
   // Orders overlap, so a step is shown from the end of the one before.
-  __device__ void endStep(uint32_t order) {
+  __device__ void endStep(uint32_t op) {
     if (threadInWarp() != 0) return;
-    TraceRecord record = recordOf(order);
+    TraceRecord record = recordOf(op);
     if (record.begin < since_) record.begin = since_;
     record.end = since_ = nanoseconds();
     writer_.add(record);
@@ -60,9 +60,9 @@ class LaneTracer {
   // In nanoseconds. Merely to look at a counter takes nearly as long.
   static constexpr uint64_t kShortestWait = 1000;
 
-  __device__ TraceRecord& recordOf(uint32_t order) const {
-    __shared__ TraceRecord records[kMaxLanes][OrderQueue::kLength];
-    return records[lane_][order % OrderQueue::kLength];
+  __device__ TraceRecord& recordOf(uint32_t op) const {
+    __shared__ TraceRecord records[kMaxLanes][CopyOpQueue::kLength];
+    return records[lane_][op % CopyOpQueue::kLength];
   }
 
   TrackWriter writer_;
@@ -72,7 +72,7 @@ class LaneTracer {
 
 // Direct's kernels record each work as a block's first thread sees it. Nothing is kept in between, since they have no
 // register to spare.
-__device__ __forceinline__ void traceDirect(const KernelContext& context, const Work& work, bool begins) {
+__device__ __forceinline__ void traceAllPairs(const KernelContext& context, const Work& work, bool begins) {
   if (context.trace == nullptr || threadIdx.x != 0) return;
   const TraceRings& rings = *context.trace;
   const int ring = (blockIdx.x + 1) * kTracksPerChannel - 1;

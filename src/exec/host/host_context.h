@@ -4,14 +4,14 @@
 #include <cstring>
 #include <vector>
 
-#include "trace/trace_record.h"
 #include "exec/host/host_fifo.h"
 #include "exec/host/reducer.h"
+#include "trace/trace_record.h"
 
 namespace tutti {
 
 // Room for a result, and for sources that have to be gathered or scaled.
-class Spares {
+class StagingBuffers {
  public:
   void prepare(size_t sources, size_t bytes) {
     stride_ = divideUp(bytes, sizeof(Line));
@@ -30,17 +30,17 @@ class Spares {
 };
 
 // Its lists only grow, so a repeated call allocates nothing.
-struct Workshop {
+struct HostContext {
   LinkFormat format;
-  LinkFormat directFormat;
+  LinkFormat allPairsFormat;
   Reducer reducer;
   int rank;
   TraceRings trace;
 
   std::vector<HostFifo> fifos;
   std::vector<const std::byte*> sources;
-  std::vector<Greeting> greetings;  // By rank.
-  Spares spares;
+  std::vector<BufferExchange> exchanges;  // By rank.
+  StagingBuffers staging;
 };
 
 // An output that no cache could keep is written past it. In place, the input has brought the lines in already.

@@ -15,10 +15,10 @@ namespace {
 class HostExecutor final : public Executor {
  public:
   HostExecutor(const ExecutorSetup& setup, SimdLevel simd)
-      : workshop_{setup.format, setup.directFormat, reducerFor(simd), setup.rank},
+      : context_{setup.format, setup.allPairsFormat, reducerFor(simd), setup.rank},
         proxy_(setup.proxy),
         stop_(setup.stop) {
-    if (setup.trace != nullptr) workshop_.trace = LaneTrace::addTracks(*setup.trace, setup.channels);
+    if (setup.trace != nullptr) context_.trace = LaneTrace::addTracks(*setup.trace, setup.channels);
   }
 
   size_t sliceUnit(Protocol /*protocol*/, int /*lanes*/) const override { return 64; }
@@ -76,12 +76,12 @@ class HostExecutor final : public Executor {
   void addRunners(const Work& work) {
     for (int channel = 0; channel < work.channels; ++channel) {
       for (int lane = 0; lane < work.lanes; ++lane) {
-        if (runners_.emplace_back(work, channel, lane, workshop_).done()) runners_.pop_back();
+        if (runners_.emplace_back(work, channel, lane, context_).done()) runners_.pop_back();
       }
     }
   }
 
-  Workshop workshop_;
+  HostContext context_;
   Proxy* proxy_;
   std::stop_token stop_;
   std::span<const Work> waiting_;

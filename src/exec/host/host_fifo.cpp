@@ -47,20 +47,20 @@ void claimLines(const std::byte* start, size_t bytes) {
 
 // Acquire: a slot is read after its tail, and overwritten after its head.
 bool HostFifo::isAllowed() const {
-  if (peerCount_ < turn_.awaited) peerCount_ = load(*end_.peerCount, std::memory_order_acquire);
-  return peerCount_ >= turn_.awaited;
+  if (peerCount_ < slot_.awaited) peerCount_ = load(*end_.peerCount, std::memory_order_acquire);
+  return peerCount_ >= slot_.awaited;
 }
 
 // Relaxed: it is a request, and vouches for no memory.
 void HostFifo::tellProxy(uint64_t more) const {
-  store(*end_.notes, Note::wanted(end_.route, count_ + more).word, std::memory_order_relaxed);
+  store(*end_.requests, ProxyRequest::wanted(end_.route, count_ + more).word, std::memory_order_relaxed);
 }
 
 // A CPU writes the label last, so under Simple that says all that the tail would, and saves a cache miss.
 // Acquire: the slot is read after its label.
 bool HostFifo::hasArrived() const {
   const bool mayBeFull = isProxied() ? isAllowed() : protocol_ == Protocol::simple || linesHaveArrived();
-  return mayBeFull && load(*header(), std::memory_order_acquire) == label_;
+  return mayBeFull && load(*header(), std::memory_order_acquire) == callTag_;
 }
 
 // Last to first, since the last is the one most likely to be missing.
@@ -70,30 +70,30 @@ bool HostFifo::linesHaveArrived() const {
        end -= isLl ? sizeof(uint64_t) : kLl128LineBytes) {
     // Acquire: an LL128 line's data is read after its flag. LL's is in the same word as the flag.
     const uint64_t last = load(word(end - sizeof(uint64_t)), std::memory_order_acquire);
-    if ((isLl ? last >> 32 : last) != turn_.flag) return false;
+    if ((isLl ? last >> 32 : last) != slot_.flag) return false;
   }
   return true;
 }
 
-const std::byte* HostFifo::read(std::byte* spare) const {
-  if (protocol_ == Protocol::simple) return turn_.slot;
+const std::byte* HostFifo::read(std::byte* staged) const {
+  if (protocol_ == Protocol::simple) return slot_.data;
   if (protocol_ == Protocol::ll) {
     for (size_t done = 0; done < bytes_; done += kLlWordData) {
       const auto data = static_cast<uint32_t>(load(word(2 * done), std::memory_order_relaxed));
-      copyPiece<kLlWordData>(spare + done, &data, bytes_ - done);
+      copyPiece<kLlWordData>(staged + done, &data, bytes_ - done);
     }
   } else {
     for (size_t done = 0, line = 0; done < bytes_; done += kLl128DataBytes, line += kLl128LineBytes) {
-      copyPiece<kLl128DataBytes>(spare + done, turn_.slot + line, bytes_ - done);
+      copyPiece<kLl128DataBytes>(staged + done, slot_.data + line, bytes_ - done);
     }
   }
-  return spare;
+  return staged;
 }
 
 void HostFifo::release() const {
   *end_.position = count_;
   // Release: our reads of the slot come before the next writes to it, and our writes before the next reads.
-  if (turn_.counter != nullptr) store(*turn_.counter, turn_.announcement, std::memory_order_release);
+  if (slot_.counter != nullptr) store(*slot_.counter, slot_.posted, std::memory_order_release);
 }
 
 void HostFifo::send(const std::byte* data) const {
@@ -101,32 +101,32 @@ void HostFifo::send(const std::byte* data) const {
     sendLl(data);
   } else if (protocol_ == Protocol::ll128) {
     sendLl128(data);
-  } else if (data != turn_.slot) {
-    std::memcpy(turn_.slot, data, bytes_);
+  } else if (data != slot_.data) {
+    std::memcpy(slot_.data, data, bytes_);
   }
   // Release: the slot is written before its label.
-  store(*header(), label_, std::memory_order_release);
+  store(*header(), callTag_, std::memory_order_release);
   release();
-  if (bytes_ <= kMostDemotedBytes && !isProxied()) demoteLines(turn_.slot, bytes_);
+  if (bytes_ <= kMostDemotedBytes && !isProxied()) demoteLines(slot_.data, bytes_);
   // The next message is likely to be of this size, and its lines can leave the peer's cache while we wait for a reply.
   if (bytes_ <= kMostClaimedBytes && !isProxied())
-    claimLines(end_.receiveTurn(count_ + 1, format_, protocol_).slot, bytes_);
+    claimLines(end_.receiveSlot(count_ + 1, format_, protocol_).data, bytes_);
 }
 
 void HostFifo::sendLl(const std::byte* data) const {
-  const size_t stamped = turn_.stampsWholeSlot ? format_.payloadBytes(Protocol::ll) : roundUp(bytes_, kLlDataBytes);
+  const size_t stamped = slot_.stampsWholeSlot ? format_.payloadBytes(Protocol::ll) : roundUp(bytes_, kLlDataBytes);
   for (size_t done = 0; done < stamped; done += kLlWordData) {
     uint32_t piece = 0;
     if (done < bytes_) copyPiece<kLlWordData>(&piece, data + done, bytes_ - done);
-    store(word(2 * done), turn_.flag << 32 | piece, std::memory_order_relaxed);
+    store(word(2 * done), slot_.flag << 32 | piece, std::memory_order_relaxed);
   }
 }
 
 void HostFifo::sendLl128(const std::byte* data) const {
   for (size_t done = 0, line = 0; done < bytes_; done += kLl128DataBytes, line += kLl128LineBytes) {
-    copyPiece<kLl128DataBytes>(turn_.slot + line, data + done, bytes_ - done);
+    copyPiece<kLl128DataBytes>(slot_.data + line, data + done, bytes_ - done);
     // Release: the line's data is written before its flag.
-    store(word(line + kLl128DataBytes), turn_.flag, std::memory_order_release);
+    store(word(line + kLl128DataBytes), slot_.flag, std::memory_order_release);
   }
 }
 

@@ -15,31 +15,31 @@ class HostFifo {
         protocol_(protocol),
         bytes_(bytes),
         count_(*end_.position + 1),
-        label_(end_.label(count_, signature)),
-        turn_(port.sends ? end_.sendTurn(count_, format, protocol, bytes)
-                         : end_.receiveTurn(count_, format, protocol)) {}
+        callTag_(end_.callTag(count_, signature)),
+        slot_(port.sends ? end_.sendSlot(count_, format, protocol, bytes)
+                         : end_.receiveSlot(count_, format, protocol)) {}
 
-  uint64_t* header() const { return turn_.header(); }
-  uint64_t label() const { return label_; }
+  uint64_t* header() const { return slot_.header(); }
+  uint64_t callTag() const { return callTag_; }
 
   // Whether the peer's counter has come far enough. For a sender, that means that there is room.
   bool isAllowed() const;
 
-  bool isProxied() const { return end_.notes != nullptr; }
+  bool isProxied() const { return end_.requests != nullptr; }
   // Tells the proxy that we want this message and `more` after it.
   void tellProxy(uint64_t more) const;
   bool hasArrived() const;
   // The message as contiguous bytes: in the slot if it is so there, else gathered into `spare`.
-  const std::byte* read(std::byte* spare) const;
+  const std::byte* read(std::byte* staged) const;
   // Hands the slot to the peer.
   void release() const;
 
   // Where a message can be built in place, or null if the protocol interleaves flags.
-  std::byte* window() const { return protocol_ == Protocol::simple ? turn_.slot : nullptr; }
+  std::byte* window() const { return protocol_ == Protocol::simple ? slot_.data : nullptr; }
   void send(const std::byte* data) const;
 
  private:
-  uint64_t& word(size_t offset) const { return *reinterpret_cast<uint64_t*>(turn_.slot + offset); }
+  uint64_t& word(size_t offset) const { return *reinterpret_cast<uint64_t*>(slot_.data + offset); }
   bool linesHaveArrived() const;
 
   void sendLl(const std::byte* data) const;
@@ -51,8 +51,8 @@ class HostFifo {
   Protocol protocol_;
   size_t bytes_;
   uint64_t count_;
-  uint64_t label_;
-  Turn turn_;
+  uint64_t callTag_;
+  SlotRef slot_;
 };
 
 }  // namespace tutti

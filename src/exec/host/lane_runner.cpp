@@ -9,17 +9,17 @@ bool isPort(int operand) { return operand >= 0; }
 
 }  // namespace
 
-LaneRunner::LaneRunner(const Work& work, int channel, int lane, Workshop& workshop)
+LaneRunner::LaneRunner(const Work& work, int channel, int lane, HostContext& context)
     : work_(work),
       lane_(HostLane::of(work, channel, lane)),
-      workshop_(workshop),
+      context_(context),
       reduction_(withScalarLoaded(work.reduction)),
       cursor_(work, channel, static_cast<int>(lane_.steps.size())),
-      zeroCopy_(work, channel, lane_, workshop),
-      trace_(workshop.trace, work, channel, lane) {}
+      zeroCopy_(work, channel, lane_, context),
+      trace_(context.trace, work, channel, lane) {}
 
 bool LaneRunner::advance() {
-  const bool greeted =
+  const bool exchanged =
       !zeroCopy_.isRefused() && trace_.record(Activity::zeroCopy, 0, 0, 0, [&] { return zeroCopy_.advance(); });
   int slices = 0;
   for (; zeroCopy_.isRefused() && slices < kSlots && !cursor_.done(); ++slices, cursor_.advance()) {
@@ -33,15 +33,15 @@ bool LaneRunner::advance() {
     });
     if (!moved) break;
   }
-  return greeted || slices > 0;
+  return exchanged || slices > 0;
 }
 
 // It leaves the step's FIFOs in the workshop, in the order of the operands.
 bool LaneRunner::isReady(const NumberedStep& step, size_t bytes) const {
-  workshop_.fifos.clear();
-  const LinkFormat& format = work_.shots == Shots::none ? workshop_.format : workshop_.directFormat;
+  context_.fifos.clear();
+  const LinkFormat& format = work_.shots == Shots::none ? context_.format : context_.allPairsFormat;
   const auto open = [&](int port) -> const HostFifo& {
-    return workshop_.fifos.emplace_back(lane_.ports[port], format, work_.protocol, bytes, work_.signature);
+    return context_.fifos.emplace_back(lane_.ports[port], format, work_.protocol, bytes, work_.signature);
   };
   bool ready = true;
   for (const int operand : step.sources) {
@@ -66,7 +66,7 @@ void LaneRunner::move(const NumberedStep& step, size_t bytes) const {
   } else if (!bypassesCache(work_)) {
     home = target();
   }
-  const std::byte* const result = reduce(step, home != nullptr ? home : workshop_.spares.result(), bytes);
+  const std::byte* const result = reduce(step, home != nullptr ? home : context_.staging.result(), bytes);
 
   const HostFifo* destination = firstDestination;
   for (const int operand : step.destinations) {
@@ -74,42 +74,42 @@ void LaneRunner::move(const NumberedStep& step, size_t bytes) const {
   }
   // After the sends, so that the peers do not wait for it.
   if (std::ranges::count(step.destinations, NumberedStep::kOutput) != 0) copyToOutput(work_, target(), result, bytes);
-  for (const HostFifo* source = workshop_.fifos.data(); source != firstDestination; ++source) source->release();
+  for (const HostFifo* source = context_.fifos.data(); source != firstDestination; ++source) source->release();
 }
 
 // Lists their data in the workshop, and gives the FIFO that comes after theirs.
 const HostFifo* LaneRunner::gatherSources(const NumberedStep& step, size_t bytes) const {
-  workshop_.spares.prepare(step.sources.size(), bytes);
-  workshop_.sources.clear();
-  const HostFifo* fifo = workshop_.fifos.data();
+  context_.staging.prepare(step.sources.size(), bytes);
+  context_.sources.clear();
+  const HostFifo* fifo = context_.fifos.data();
   for (const int operand : step.sources) {
-    std::byte* const spare = workshop_.spares.source(workshop_.sources.size());
-    const std::byte* data = isPort(operand)                    ? (fifo++)->read(spare)
+    std::byte* const staged = context_.staging.source(context_.sources.size());
+    const std::byte* data = isPort(operand)                    ? (fifo++)->read(staged)
                             : operand == NumberedStep::kOutput ? work_.outputAt(step.chunk, cursor_.offset())
                                                                : work_.inputAt(step.chunk, cursor_.offset());
     if (operand == NumberedStep::kInput && reduction_.scaling != Scaling::none) {
-      workshop_.reducer.scale(reduction_, spare, data, bytes);
-      data = spare;
+      context_.reducer.scale(reduction_, staged, data, bytes);
+      data = staged;
     }
-    workshop_.sources.push_back(data);
+    context_.sources.push_back(data);
   }
   return fifo;
 }
 
 // Gives the result, which is at `home` unless there was nothing to compute.
 const std::byte* LaneRunner::reduce(const NumberedStep& step, std::byte* home, size_t bytes) const {
-  std::span<const std::byte*> sources = workshop_.sources;
+  std::span<const std::byte*> sources = context_.sources;
   // Only Direct accumulates. The others round after each source, as on a GPU, and not at `home`: it may be a source.
   for (; work_.shots == Shots::none && sources.size() > 2; sources = sources.subspan(1)) {
-    workshop_.reducer.combine(reduction_, workshop_.spares.result(), sources.first(2), bytes);
-    sources[1] = workshop_.spares.result();
+    context_.reducer.combine(reduction_, context_.staging.result(), sources.first(2), bytes);
+    sources[1] = context_.staging.result();
   }
   if (sources.size() > 1) {
-    workshop_.reducer.combine(reduction_, home, sources, bytes);
+    context_.reducer.combine(reduction_, home, sources, bytes);
     sources[0] = home;
   }
   if (!step.completesReduction || reduction_.divisor == 1) return sources[0];
-  workshop_.reducer.divide(reduction_, home, sources[0], bytes);
+  context_.reducer.divide(reduction_, home, sources[0], bytes);
   return home;
 }
 

@@ -8,7 +8,7 @@ namespace tutti {
 
 class LaneRunner {
  public:
-  LaneRunner(const Work& work, int channel, int lane, Workshop& workshop);
+  LaneRunner(const Work& work, int channel, int lane, HostContext& context);
 
   // Two transfers have the same value here if they use the same FIFO.
   const void* fifoId() const { return lane_.ports.empty() ? nullptr : lane_.ports[0].end.position; }
@@ -29,7 +29,7 @@ class LaneRunner {
 
   const Work& work_;
   const HostLane& lane_;
-  Workshop& workshop_;
+  HostContext& context_;
   Reduction reduction_;
   SliceCursor cursor_;
   ZeroCopy zeroCopy_;

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "trace/trace.h"
 #include "exec/work.h"
+#include "trace/trace.h"
 
 namespace tutti {
 

@@ -16,90 +16,90 @@ namespace {
 constexpr size_t kPieceBytes = 8 * kKiB;  // It stays in the first-level cache while it is copied to every rank.
 constexpr size_t kStretchBytes = 256 * kKiB;
 
-enum Word { kSeal, kInput, kOutput, kScalar, kInUse };
+enum Word { kChecksum, kInput, kOutput, kScalar, kInUse };
 
 std::atomic_ref<uint64_t> wordOf(uint64_t* header, Word word) { return std::atomic_ref(header[word]); }
 
 // Release: the buffers were written before they are lent.
-void writeGreeting(const HostFifo& fifo, const Greeting& greeting) {
-  wordOf(fifo.header(), kInput).store(greeting.input, std::memory_order_relaxed);
-  wordOf(fifo.header(), kOutput).store(greeting.output, std::memory_order_relaxed);
-  wordOf(fifo.header(), kScalar).store(greeting.scalar, std::memory_order_relaxed);
-  wordOf(fifo.header(), kSeal).store(greeting.sealFor(fifo.label()), std::memory_order_release);
+void writeExchange(const HostFifo& fifo, const BufferExchange& exchange) {
+  wordOf(fifo.header(), kInput).store(exchange.input, std::memory_order_relaxed);
+  wordOf(fifo.header(), kOutput).store(exchange.output, std::memory_order_relaxed);
+  wordOf(fifo.header(), kScalar).store(exchange.scalar, std::memory_order_relaxed);
+  wordOf(fifo.header(), kChecksum).store(exchange.checksumFor(fifo.callTag()), std::memory_order_release);
 }
 
-std::optional<Greeting> readGreeting(const HostFifo& fifo) {
+std::optional<BufferExchange> readExchange(const HostFifo& fifo) {
   const auto read = [&](Word word) { return wordOf(fifo.header(), word).load(); };
-  const Greeting greeting{read(kSeal), read(kInput), read(kOutput), read(kScalar)};
-  return greeting.seal == greeting.sealFor(fifo.label()) ? std::optional(greeting) : std::nullopt;
+  const BufferExchange exchange{read(kChecksum), read(kInput), read(kOutput), read(kScalar)};
+  return exchange.checksum == exchange.checksumFor(fifo.callTag()) ? std::optional(exchange) : std::nullopt;
 }
 
 // Another thread may be filling the view in or clearing it.
-uint64_t addressFor(int peer, View view, const std::byte* buffer) {
-  const uint64_t shift = view == nullptr ? 0 : std::atomic_ref(const_cast<uint64_t&>(view[peer])).load();
-  return shift == 0 ? Greeting::kNotLent : reinterpret_cast<uint64_t>(buffer) + shift - kSeen;
+uint64_t addressFor(int peer, PeerOffsets offsets, const std::byte* buffer) {
+  const uint64_t shift = offsets == nullptr ? 0 : std::atomic_ref(const_cast<uint64_t&>(offsets[peer])).load();
+  return shift == 0 ? BufferExchange::kNotShared : reinterpret_cast<uint64_t>(buffer) + shift - kMapped;
 }
 
 }  // namespace
 
-ZeroCopy::ZeroCopy(const Work& work, int channel, const HostLane& lane, Workshop& workshop)
+ZeroCopy::ZeroCopy(const Work& work, int channel, const HostLane& lane, HostContext& context)
     : work_(work),
       lane_(lane),
-      workshop_(workshop),
-      phase_(work.greets ? Phase::greeting : Phase::refused),
+      context_(context),
+      phase_(work.exchangesBuffers ? Phase::exchange : Phase::refused),
       isFirstChannel_(channel == 0),
       offset_(channel * work.channelBytes),
       end_(std::min({offset_ + work.channelBytes, work.chunkBytes,
-                     work.totalBytes - std::min(work.totalBytes, workshop.rank * work.chunkBytes)})) {}
+                     work.totalBytes - std::min(work.totalBytes, context.rank * work.chunkBytes)})) {}
 
 bool ZeroCopy::advance() {
-  bool moved = phase_ == Phase::greeting && greet();
+  bool moved = phase_ == Phase::exchange && sendExchanges();
   moved |= phase_ == Phase::listening && listen();
   moved |= phase_ == Phase::working && work();
   moved |= phase_ == Phase::returning && awaitReturn();
   return moved;
 }
 
-bool ZeroCopy::greet() {
+bool ZeroCopy::sendExchanges() {
   scalar_ = withScalarLoaded(work_.reduction).scalar;
-  std::vector<Greeting>& greetings = workshop_.greetings;
-  greetings.resize(lane_.ports.size() / 2 + 1);
-  bool lends = true;
+  std::vector<BufferExchange>& exchanges = context_.exchanges;
+  exchanges.resize(lane_.ports.size() / 2 + 1);
+  bool shares = true;
   for (HostPort& port : lane_.ports) {
     if (!port.sends) continue;
     if (!fifo(port).isAllowed()) return false;
-    Greeting& greeting = greetings[port.peer];
-    greeting = {0, addressFor(port.peer, work_.inputView, work_.input),
-                addressFor(port.peer, work_.outputView, work_.output), scalar_};
-    lends &= greeting.input != Greeting::kNotLent && greeting.output != Greeting::kNotLent;
+    BufferExchange& exchange = exchanges[port.peer];
+    exchange = {0, addressFor(port.peer, work_.inputOffsets, work_.input),
+                addressFor(port.peer, work_.outputOffsets, work_.output), scalar_};
+    shares &= exchange.input != BufferExchange::kNotShared && exchange.output != BufferExchange::kNotShared;
   }
   for (HostPort& port : lane_.ports) {
     if (!port.sends) continue;
-    writeGreeting(fifo(port), lends ? greetings[port.peer] : Greeting{0, Greeting::kNotLent});
+    writeExchange(fifo(port), shares ? exchanges[port.peer] : BufferExchange{0, BufferExchange::kNotShared});
     ++*port.end.position;
   }
   phase_ = Phase::listening;
   // A rank that does not lend knows the outcome, and need not wait to be told.
-  if (!lends) releaseGreetings(Phase::refused);
+  if (!shares) releaseExchanges(Phase::refused);
   return true;
 }
 
 bool ZeroCopy::listen() {
-  bool allLend = true;
+  bool allShare = true;
   for (HostPort& port : lane_.ports) {
     if (port.sends) continue;
-    const std::optional<Greeting> greeting = readGreeting(fifo(port));
-    if (greeting && greeting->input == Greeting::kNotLent) {
-      releaseGreetings(Phase::refused);
+    const std::optional<BufferExchange> exchange = readExchange(fifo(port));
+    if (exchange && exchange->input == BufferExchange::kNotShared) {
+      releaseExchanges(Phase::refused);
       return true;
     }
-    allLend &= greeting.has_value();
+    allShare &= exchange.has_value();
   }
-  if (allLend) phase_ = Phase::working;
-  return allLend;
+  if (allShare) phase_ = Phase::working;
+  return allShare;
 }
 
-void ZeroCopy::releaseGreetings(Phase next) {
+void ZeroCopy::releaseExchanges(Phase next) {
   for (HostPort& port : lane_.ports) {
     if (!port.sends) fifo(port).release();
   }
@@ -108,14 +108,15 @@ void ZeroCopy::releaseGreetings(Phase next) {
 
 bool ZeroCopy::work() {
   markUse(1);
-  const bool isLent = readGreetings();
-  for (const uint64_t end = std::min(offset_ + kStretchBytes, end_); isLent && offset_ < end; offset_ += kPieceBytes) {
+  const bool isShared = readExchanges();
+  for (const uint64_t end = std::min(offset_ + kStretchBytes, end_); isShared && offset_ < end;
+       offset_ += kPieceBytes) {
     const size_t bytes = std::min<uint64_t>(kPieceBytes, end - offset_);
-    work_.roles.isAllToAll() ? exchange(offset_, bytes) : combine(offset_, bytes);
+    work_.roles.isAllToAll() ? transpose(offset_, bytes) : combine(offset_, bytes);
   }
   markUse(0);
-  if (isLent && offset_ >= end_) releaseGreetings(Phase::returning);
-  return isLent;
+  if (isShared && offset_ >= end_) releaseExchanges(Phase::returning);
+  return isShared;
 }
 
 void ZeroCopy::markUse(uint64_t inUse) const {
@@ -127,55 +128,55 @@ void ZeroCopy::markUse(uint64_t inUse) const {
 }
 
 // Into the workshop, by rank. False if one has been withdrawn.
-bool ZeroCopy::readGreetings() const {
-  std::vector<Greeting>& greetings = workshop_.greetings;
-  greetings[workshop_.rank] = {0, reinterpret_cast<uint64_t>(work_.input), reinterpret_cast<uint64_t>(work_.output),
-                               scalar_};
+bool ZeroCopy::readExchanges() const {
+  std::vector<BufferExchange>& exchanges = context_.exchanges;
+  exchanges[context_.rank] = {0, reinterpret_cast<uint64_t>(work_.input), reinterpret_cast<uint64_t>(work_.output),
+                              scalar_};
   return std::ranges::all_of(lane_.ports, [&](HostPort& port) {
     if (port.sends) return true;
-    const std::optional<Greeting> greeting = readGreeting(fifo(port));
-    if (greeting) greetings[port.peer] = *greeting;
-    return greeting.has_value();
+    const std::optional<BufferExchange> exchange = readExchange(fifo(port));
+    if (exchange) exchanges[port.peer] = *exchange;
+    return exchange.has_value();
   });
 }
 
 // A rank works on its own chunk of every rank's buffers.
 void ZeroCopy::combine(uint64_t offset, size_t bytes) const {
-  const auto [gives, from, to, collects] = work_.roles;
+  const auto [scatters, from, to, gathers] = work_.roles;
   const auto place = [&](uint64_t buffer, bool isOneChunk) {
-    return reinterpret_cast<std::byte*>(buffer + (isOneChunk ? 0 : workshop_.rank * work_.chunkBytes) + offset);
+    return reinterpret_cast<std::byte*>(buffer + (isOneChunk ? 0 : context_.rank * work_.chunkBytes) + offset);
   };
-  const auto outputOf = [&](int rank) { return place(workshop_.greetings[rank].output, work_.outputIsOneChunk); };
+  const auto outputOf = [&](int rank) { return place(context_.exchanges[rank].output, work_.outputIsOneChunk); };
   Reduction reduction = work_.reduction;
   const bool scales = reduction.scaling != Scaling::none;
-  Spares& spares = workshop_.spares;
-  spares.prepare(scales ? from.count : 0, kPieceBytes);
-  std::vector<const std::byte*>& sources = workshop_.sources;
+  StagingBuffers& staging = context_.staging;
+  staging.prepare(scales ? from.count : 0, kPieceBytes);
+  std::vector<const std::byte*>& sources = context_.sources;
   sources.clear();
   for (int rank = from.first; from.contains(rank); ++rank) {
-    const std::byte* data = place(workshop_.greetings[rank].input, work_.inputIsOneChunk);
+    const std::byte* data = place(context_.exchanges[rank].input, work_.inputIsOneChunk);
     if (scales) {
-      reduction.scalar = workshop_.greetings[rank].scalar;
-      workshop_.reducer.scale(reduction, spares.source(sources.size()), data, bytes);
-      data = spares.source(sources.size());
+      reduction.scalar = context_.exchanges[rank].scalar;
+      context_.reducer.scale(reduction, staging.source(sources.size()), data, bytes);
+      data = staging.source(sources.size());
     }
     sources.push_back(data);
   }
   const std::byte* result = sources[0];
   if (sources.size() > 1) {
     std::byte* const home =
-        bypassesCache(work_) ? spares.result() : outputOf(to.contains(workshop_.rank) ? workshop_.rank : to.first);
-    workshop_.reducer.combine(reduction, home, sources, bytes);
-    if (reduction.divisor != 1) workshop_.reducer.divide(reduction, home, home, bytes);
+        bypassesCache(work_) ? staging.result() : outputOf(to.contains(context_.rank) ? context_.rank : to.first);
+    context_.reducer.combine(reduction, home, sources, bytes);
+    if (reduction.divisor != 1) context_.reducer.divide(reduction, home, home, bytes);
     result = home;
   }
   for (int rank = to.first; to.contains(rank); ++rank) copyToOutput(work_, outputOf(rank), result, bytes);
 }
 
 // In AlltoAll it fetches that chunk of every input.
-void ZeroCopy::exchange(uint64_t offset, size_t bytes) const {
-  for (int rank = 0; work_.roles.collects.contains(rank); ++rank) {
-    const uint64_t block = workshop_.greetings[rank].input + workshop_.rank * work_.chunkBytes;
+void ZeroCopy::transpose(uint64_t offset, size_t bytes) const {
+  for (int rank = 0; work_.roles.gathers.contains(rank); ++rank) {
+    const uint64_t block = context_.exchanges[rank].input + context_.rank * work_.chunkBytes;
     copyToOutput(work_, work_.outputAt(rank, offset), reinterpret_cast<const std::byte*>(block + offset), bytes);
   }
 }
@@ -186,19 +187,19 @@ bool ZeroCopy::awaitReturn() {
     if (port.sends && std::atomic_ref(*port.end.peerCount).load(std::memory_order_acquire) < *port.end.position)
       return false;
   }
-  if (isFirstChannel_) logInfo(Subsystem::reg, "Rank {} ran a call with zero copy", workshop_.rank);
+  if (isFirstChannel_) logInfo(Subsystem::reg, "Rank {} ran a call with zero copy", context_.rank);
   phase_ = Phase::done;
   return true;
 }
 
 uint64_t* ZeroCopy::sentHeader(const HostPort& port) const {
-  return port.end.receiveTurn(*port.end.position, workshop_.directFormat, Protocol::simple).header();
+  return port.end.receiveSlot(*port.end.position, context_.allPairsFormat, Protocol::simple).header();
 }
 
 void ZeroCopy::withdraw() noexcept {
   if (phase_ != Phase::listening && phase_ != Phase::working && phase_ != Phase::returning) return;
   for (const HostPort& port : lane_.ports) {
-    if (port.sends) wordOf(sentHeader(port), kSeal).store(0);
+    if (port.sends) wordOf(sentHeader(port), kChecksum).store(0);
   }
   // A peer may have been killed or stopped in the middle of a stretch.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);

@@ -1,5 +1,5 @@
 // The opening of one channel of a work that may be zero copy, and the work itself if every rank lends its buffers.
-// See Greeting.
+// See BufferExchange.
 #pragma once
 
 #include "exec/host/host_context.h"
@@ -8,7 +8,7 @@ namespace tutti {
 
 class ZeroCopy {
  public:
-  ZeroCopy(const Work& work, int channel, const HostLane& lane, Workshop& workshop);
+  ZeroCopy(const Work& work, int channel, const HostLane& lane, HostContext& context);
 
   // If so, the data goes through the slots.
   bool isRefused() const { return phase_ == Phase::refused; }
@@ -21,24 +21,24 @@ class ZeroCopy {
   void withdraw() noexcept;
 
  private:
-  enum class Phase { greeting, listening, working, returning, done, refused };
+  enum class Phase { exchange, listening, working, returning, done, refused };
 
-  bool greet();
+  bool sendExchanges();
   bool listen();
   bool work();
   bool awaitReturn();
-  void releaseGreetings(Phase next);
+  void releaseExchanges(Phase next);
 
-  HostFifo fifo(HostPort& port) const { return {port, workshop_.directFormat, Protocol::simple, 0, work_.signature}; }
+  HostFifo fifo(HostPort& port) const { return {port, context_.allPairsFormat, Protocol::simple, 0, work_.signature}; }
   uint64_t* sentHeader(const HostPort& port) const;
   void markUse(uint64_t inUse) const;
-  bool readGreetings() const;
+  bool readExchanges() const;
   void combine(uint64_t offset, size_t bytes) const;
-  void exchange(uint64_t offset, size_t bytes) const;
+  void transpose(uint64_t offset, size_t bytes) const;
 
   const Work& work_;
   const HostLane& lane_;
-  Workshop& workshop_;
+  HostContext& context_;
   Phase phase_;
   bool isFirstChannel_;
   uint64_t scalar_ = 0;

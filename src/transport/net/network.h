@@ -9,8 +9,8 @@
 #include <stop_token>
 #include <string>
 
-#include "device/device.h"
 #include "base/settings/settings.h"
+#include "device/device.h"
 
 namespace tutti {
 

@@ -18,12 +18,13 @@ struct IbAttempt {
   std::unique_ptr<Network> network;
 };
 
-IbAttempt tryIb(const std::string& asked, const NetworkWish& wish, const Device& device, const Settings& settings) {
+IbAttempt tryIb(const std::string& asked, const NetworkOptions& options, const Device& device,
+                const Settings& settings) {
   if (settings.enabled("NCCL_IB_DISABLE")) return {IbState::declined, "NCCL_IB_DISABLE is set."};
   if (!asked.empty() && !equalsIgnoringCase(asked, "IB"))
     return {IbState::declined, "It asks for the network " + asked + "."};
   try {
-    std::unique_ptr<Network> network = openIbNetwork(device, settings, wish.trafficClass);
+    std::unique_ptr<Network> network = openIbNetwork(device, settings, options.trafficClass);
     if (network) return {IbState::usable, "", std::move(network)};
     return {IbState::absent, fmt::format("{} has no RDMA device, or no libibverbs.", shortHostName())};
   } catch (...) {
@@ -33,11 +34,11 @@ IbAttempt tryIb(const std::string& asked, const NetworkWish& wish, const Device&
 
 }  // namespace
 
-std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkWish& wish, const Device& device,
+std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
                                        const Settings& settings, ControlPlane& plane, const std::stop_token& stop) {
-  const std::string asked = settings.text("NCCL_NET").empty() ? wish.name : settings.text("NCCL_NET");
+  const std::string asked = settings.text("NCCL_NET").empty() ? options.name : settings.text("NCCL_NET");
   if (!needed && asked.empty()) return nullptr;
-  IbAttempt own = tryIb(asked, wish, device, settings);
+  IbAttempt own = tryIb(asked, options, device, settings);
   const Bytes report = toBytes(own.state) + own.reason;
   const std::vector<Bytes> reports =
       needed ? plane.allGather(ControlPlane::Occasion::init, plane.everyone(), report, {stop}) : std::vector{report};

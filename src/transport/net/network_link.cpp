@@ -20,15 +20,15 @@ class NetworkLinks::Link final : public PeerLink {
     }
   }
 
-  std::string ticket() const override {
+  std::string connectInfo() const override {
     std::string handles;
     for (size_t index = 0; index < strands_.size(); ++index)
       handles += toEntry(static_cast<int>(index), strands_[index].connection->handle());
     return handles;
   }
 
-  void open(const std::string& peerTicket, const std::stop_token& stop) override {
-    const std::vector<std::string> handles = fromEntries(peerTicket, strands_.size());
+  void open(const std::string& peerConnectInfo, const std::stop_token& stop) override {
+    const std::vector<std::string> handles = fromEntries(peerConnectInfo, strands_.size());
     for (size_t index = 0; index < strands_.size(); ++index) strands_[index].connection->connect(handles[index], stop);
   }
 
@@ -44,8 +44,8 @@ class NetworkLinks::Link final : public PeerLink {
     const Strand& strand = strands_[channels_.indexOf(channel)];
     ProxyCounters& counters = reinterpret_cast<ProxyCounters*>(bank_.counters.get())[strand.fifo];
     std::byte* const slots = bank_.slots.get() + owner_.supply_.formatOf(key_.traffic).fifoBytes() * strand.fifo;
-    return {slots,          &counters.fromProxy, &counters.fromExecutor, bank_.positions + strand.fifo,
-            counters.notes, strand.route};
+    return {slots,       &counters.fromProxy, &counters.fromExecutor, bank_.positions + strand.fifo, counters.requests,
+            strand.route};
   }
 
   void log(const std::string& ends) const override {

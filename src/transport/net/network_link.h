@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "transport/peer_link.h"
 #include "transport/net/proxy.h"
+#include "transport/peer_link.h"
 
 namespace tutti {
 

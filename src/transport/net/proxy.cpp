@@ -13,8 +13,8 @@ uint32_t ProxiedFifo::reserveRoute() {
 }
 
 // Acquire: the network reads a slot after the note that says that it is full.
-Note ProxiedFifo::noteOf(uint64_t count) const {
-  return {std::atomic_ref(counters_.notes[count % kSlots]).load(std::memory_order_acquire)};
+ProxyRequest ProxiedFifo::noteOf(uint64_t count) const {
+  return {std::atomic_ref(counters_.requests[count % kSlots]).load(std::memory_order_acquire)};
 }
 
 bool ProxiedFifo::progress(const TraceRings& trace) {
@@ -29,13 +29,13 @@ bool ProxiedFifo::progress(const TraceRings& trace) {
 
 bool ProxiedFifo::ship() {
   const uint64_t before = posted_;
-  for (Note note{}; (note = noteOf(posted_ + 1)).saysFilled(posted_ + 1);) post(note.route(), note.bytes());
+  for (ProxyRequest note{}; (note = noteOf(posted_ + 1)).saysFilled(posted_ + 1);) post(note.route(), note.bytes());
   const bool completed = collect();
   return completed || posted_ != before;
 }
 
 bool ProxiedFifo::fetch() {
-  const Note want = noteOf(0);
+  const ProxyRequest want = noteOf(0);
   if (want.route() >= routes_.size() || routes_[want.route()].connection == nullptr) return false;
   const uint64_t wanted = want.wantedCount(completed_);
   // Acquire: the network overwrites a slot after the executor has read it.

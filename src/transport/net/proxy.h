@@ -26,7 +26,7 @@ namespace tutti {
 struct ProxyCounters {
   alignas(128) uint64_t fromProxy;
   alignas(128) uint64_t fromExecutor;
-  uint64_t notes[kSlots];
+  uint64_t requests[kSlots];
 };
 
 class ProxiedFifo {
@@ -63,7 +63,7 @@ class ProxiedFifo {
 
   bool ship();
   bool fetch();
-  Note noteOf(uint64_t count) const;
+  ProxyRequest noteOf(uint64_t count) const;
   void post(uint32_t route, uint32_t bytes);
   bool collect();
 

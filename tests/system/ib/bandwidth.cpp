@@ -8,8 +8,8 @@ namespace {
 
 using namespace tutti;
 
-std::unique_ptr<Network> openOn(const std::string& card) {
-  setenv("NCCL_IB_HCA", ("=" + card).c_str(), 1);
+std::unique_ptr<Network> openOn(const std::string& hca) {
+  setenv("NCCL_IB_HCA", ("=" + hca).c_str(), 1);
   std::unique_ptr<Network> network = openIbNetwork(*openDevice(Backend::host, 0), Settings::fromEnvironment(), {});
   if (!network) throw Error(ncclSystemError, "This machine has no RDMA device.");
   return network;

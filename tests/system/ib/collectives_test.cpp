@@ -117,7 +117,7 @@ TEST_F(OverIb, JoinsProcessesOnDifferentCards) {
   set("NCCL_P2P_DISABLE", "0");
   set("NCCL_SHM_DISABLE", "0");
   set("NCCL_HOSTID", concat("node", side));
-  set("NCCL_IB_HCA", "=" + cardName(side));
+  set("NCCL_IB_HCA", "=" + hcaName(side));
   set("NCCL_IB_QPS_PER_CONNECTION", "2");
   const Log log;
   // Ranks 1 and 2 share a node, so their link is not on the network.
@@ -161,7 +161,7 @@ TEST_F(OverIb, WarnsWithTheReasonWhenItFallsBackToSockets) {
 
 // On a GPU the kernels stay until the abort, and on the host the calls return the error too.
 TEST_F(OverIb, AFailedCompletionBecomesAnAsynchronousError) {
-  set("NCCL_IB_HCA", cardName(1));  // Soft-RoCE still loops packets back on the card that only lost its carrier.
+  set("NCCL_IB_HCA", hcaName(1));  // Soft-RoCE still loops packets back on the card that only lost its carrier.
   set("NCCL_IB_TIMEOUT", "14");
   set("NCCL_IB_RETRY_CNT", "3");
   const Log log("WARN");

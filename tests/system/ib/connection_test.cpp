@@ -29,8 +29,8 @@ std::vector<std::byte> contentsOf(uint64_t message) {
 // A sender on one card and a receiver on the other.
 class Link : public OnRig {
  protected:
-  std::unique_ptr<Network> openOn(int card, std::optional<int> trafficClass = {}) {
-    const Variable list("NCCL_IB_HCA", "=" + cardName(card));
+  std::unique_ptr<Network> openOn(int hca, std::optional<int> trafficClass = {}) {
+    const Variable list("NCCL_IB_HCA", "=" + hcaName(hca));
     return openIbNetwork(*host_, Settings::fromEnvironment(), trafficClass);
   }
 
@@ -148,11 +148,11 @@ TEST_F(Link, TakesItsLevelAndClassFromTheConfigUnlessTheyAreSet) {
 TEST_F(Link, FindsItsGidByFamilyVersionAndRange) {
   NEEDS_THE_DOUBLE();
   editScene([](Scene& now) {
-    for (const int card : {0, 1}) {
-      std::vector<ibv_gid_entry>& gids = now.cards[card].ports[0].gids;
-      gids.push_back(verbs_double::gidEntry(2, concat("fd01::", card + 1), IBV_GID_TYPE_ROCE_V1));
-      gids.push_back(verbs_double::gidEntry(4, concat("fd02::", card + 1), IBV_GID_TYPE_ROCE_V2));
-      gids.push_back(verbs_double::gidEntry(5, concat("fd02::", card + 1), IBV_GID_TYPE_ROCE_V1));
+    for (const int hca : {0, 1}) {
+      std::vector<ibv_gid_entry>& gids = now.hcas[hca].ports[0].gids;
+      gids.push_back(verbs_double::gidEntry(2, concat("fd01::", hca + 1), IBV_GID_TYPE_ROCE_V1));
+      gids.push_back(verbs_double::gidEntry(4, concat("fd02::", hca + 1), IBV_GID_TYPE_ROCE_V2));
+      gids.push_back(verbs_double::gidEntry(5, concat("fd02::", hca + 1), IBV_GID_TYPE_ROCE_V1));
     }
   });
   set("NCCL_IB_ADDR_FAMILY", "AF_INET6");
@@ -166,10 +166,10 @@ TEST_F(Link, OnInfinibandGoesByLidAtTheSmallerMtu) {
   NEEDS_THE_DOUBLE();
   for (const bool needsHeader : {false, true}) {
     editScene([&](Scene& now) {
-      now.cards[0].ports = {Port::infiniband(4)};
-      now.cards[1].ports = {Port::infiniband(9)};
-      now.cards[1].ports[0].mtu = IBV_MTU_1024;
-      now.cards[1].ports[0].flags = needsHeader ? IBV_QPF_GRH_REQUIRED : 0;
+      now.hcas[0].ports = {Port::infiniband(4)};
+      now.hcas[1].ports = {Port::infiniband(9)};
+      now.hcas[1].ports[0].mtu = IBV_MTU_1024;
+      now.hcas[1].ports[0].flags = needsHeader ? IBV_QPF_GRH_REQUIRED : 0;
     });
     open();
     EXPECT_EQ(senderAttributes().ah_attr.dlid, 9);
@@ -181,7 +181,7 @@ TEST_F(Link, OnInfinibandGoesByLidAtTheSmallerMtu) {
 
 TEST_F(Link, RefusesToJoinInfinibandToRoce) {
   NEEDS_THE_DOUBLE();
-  editScene([](Scene& now) { now.cards[0].ports = {Port::infiniband(4)}; });
+  editScene([](Scene& now) { now.hcas[0].ports = {Port::infiniband(4)}; });
   expectThrow(ncclInvalidUsage, R"(\(LID 4\) cannot reach rank 1 on b \(GID ::ffff:10.77.0.2\).*NCCL_IB_HCA)",
               [&] { open(); });
 }
@@ -257,7 +257,7 @@ TEST_F(Link, NamesTheLockedMemoryLimitWhenItIsTooLow) {
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
     std::array<__user_cap_data_struct, 2> none{};
     EXPECT_EQ(syscall(SYS_capset, &header, none.data()), 0);
-    expectThrow(ncclSystemError, concat("register 131072 bytes with ", cardName(0), ".*only 32 KiB.*ulimit -l"),
+    expectThrow(ncclSystemError, concat("register 131072 bytes with ", hcaName(0), ".*only 32 KiB.*ulimit -l"),
                 [&] { const End end(*network, true, kSlotBytes); });
   }).join();
   setrlimit(RLIMIT_MEMLOCK, &usual);
@@ -268,7 +268,7 @@ TEST_F(Link, NamesBothAddressesWhenNothingAnswersAtThePeers) {
   std::string handle = receiver_->connection->handle();
   handle[offsetof(ib::PortAddress, gid) + 15] = 99;
   expectThrow(ncclSystemError,
-              concat(R"(Cannot reach rank 1 on b \(GID ::ffff:10.77.0.99\) from )", cardName(0),
+              concat(R"(Cannot reach rank 1 on b \(GID ::ffff:10.77.0.99\) from )", hcaName(0),
                      R"(:1 \(GID ::ffff:10.77.0.1\).*ping)"),
               [&] { sender_->connection->connect(handle, {}); });
 }
@@ -293,7 +293,7 @@ TEST_F(Link, ReportsWhatArrivedBeforeItsSenderWentAndThenTheFailure) {
     for (int message = 0; message < 3; ++message) EXPECT_TRUE(hasArrived(message));
     offer(4);
     expectThrow(ncclRemoteError,
-                concat(cardName(1), R"(:1 .* rank 0 on a \(GID ::ffff:10.77.0.1\).*status 12 \(transport retry )",
+                concat(hcaName(1), R"(:1 .* rank 0 on a \(GID ::ffff:10.77.0.1\).*status 12 \(transport retry )",
                        "counter exceeded.*NCCL_IB_TIMEOUT=14 and NCCL_IB_RETRY_CNT=3"),
                 [&] { pollUntilFailure(*receiver_); });
   }
@@ -320,12 +320,12 @@ TEST_F(Link, ReportsItsPortGoingDownAndComingBack) {
     });
   };
   setLinks(false);
-  awaitEvent(concat("WARN NET/IB : ", cardName(1), ":1 on .* went down"));
+  awaitEvent(concat("WARN NET/IB : ", hcaName(1), ":1 on .* went down"));
   offer(0);
-  expectThrow(ncclRemoteError, concat("rank 0 on a.*status [0-9]+.*", cardName(1), ":1 is now down"),
+  expectThrow(ncclRemoteError, concat("rank 0 on a.*status [0-9]+.*", hcaName(1), ":1 is now down"),
               [&] { pollUntilFailure(*receiver_); });
   setLinks(true);
-  awaitEvent(concat(cardName(1), ":1 is active again"));
+  awaitEvent(concat(hcaName(1), ":1 is active again"));
 }
 
 // Host memory stands in for the GPU's here. The collectives' tests use a real GPU where there is one.

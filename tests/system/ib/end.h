@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/posix.h"
-#include "transport/net/ib/endpoint.h"
 #include "transport/link.h"
+#include "transport/net/ib/endpoint.h"
 
 namespace test {
 

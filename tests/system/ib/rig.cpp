@@ -26,7 +26,7 @@ bool inGuest() { return std::getenv("TUTTI_SOFTROCE_GUEST") != nullptr; }
 
 bool onDouble() { return sceneEditor() != nullptr; }
 
-std::string cardName(int which) { return concat(onDouble() ? "double" : "rxe", which == 0 ? "1" : "11"); }
+std::string hcaName(int which) { return concat(onDouble() ? "double" : "rxe", which == 0 ? "1" : "11"); }
 
 void editScene(const std::function<void(Scene&)>& edit) { sceneEditor()(edit); }
 
@@ -39,13 +39,13 @@ Scene scene() {
 void setLinks(bool up) {
   if (onDouble()) {
     return editScene([&](Scene& now) {
-      for (verbs_double::Card& card : now.cards) card.ports[0].state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+      for (verbs_double::Hca& hca : now.hcas) hca.ports[0].state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
     });
   }
   // The other end of the pair loses its carrier with it.
   if (std::system(up ? "ip link set veth1 up" : "ip link set veth1 down") != 0) fail("Cannot change the guest's link");
   for (const int which : {0, 1}) {
-    const std::string file = concat("/sys/class/infiniband/", cardName(which), "/ports/1/state");
+    const std::string file = concat("/sys/class/infiniband/", hcaName(which), "/ports/1/state");
     await([&] { return (readFile(file).find("ACTIVE") != std::string::npos) == up; });
   }
 }

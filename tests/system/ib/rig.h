@@ -21,7 +21,7 @@ namespace test {
 using verbs_double::Scene;
 
 bool onDouble();
-std::string cardName(int which);
+std::string hcaName(int which);
 
 // Only on the double.
 void editScene(const std::function<void(Scene&)>& edit);

@@ -24,7 +24,7 @@ ib::GidTable mixedTable() {
           gidEntry(8, "::ffff:10.9.0.3", IBV_GID_TYPE_ROCE_V1), gidEntry(9, "::ffff:10.9.0.3", IBV_GID_TYPE_ROCE_V2)};
 }
 
-uint32_t indexFor(const ib::GidWish& wish) { return ib::chooseRoceGid(mixedTable(), wish, "port").gid_index; }
+uint32_t indexFor(const ib::GidOptions& options) { return ib::chooseRoceGid(mixedTable(), options, "port").gid_index; }
 
 TEST(Gid, IsTheFirstOfTheWantedVersionFamilyAndRange) {
   EXPECT_EQ(indexFor({}), 3);
@@ -60,11 +60,11 @@ class Discovery : public OnRig {
     return text.substr(start, text.find(" [RO]") - start);
   }
 
-  static void useMixedCards() {
+  static void useMixedHcas() {
     editScene([](Scene& now) {
-      now.cards = {{"mlx5_0", {Port::infiniband(4), Port::infiniband(5)}},
-                   {"mlx5_1", {Port::roce(1)}},
-                   {"mlx5_10", {Port::roce(2)}}};
+      now.hcas = {{"mlx5_0", {Port::infiniband(4), Port::infiniband(5)}},
+                  {"mlx5_1", {Port::roce(1)}},
+                  {"mlx5_10", {Port::roce(2)}}};
     });
   }
 };
@@ -87,7 +87,7 @@ TEST_F(Discovery, FindsNothingOnAMachineWithoutDevices) {
   NEEDS_THE_DOUBLE();
   std::error_code absent;
   const bool kernelHasSome = !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
-  editScene([](Scene& now) { now.cards.clear(); });
+  editScene([](Scene& now) { now.hcas.clear(); });
   if (kernelHasSome)
     return expectThrow(ncclSystemError, "libibverbs lists none.*/dev/infiniband", [] { openNetwork(); });
   const InternalLog log;
@@ -97,7 +97,7 @@ TEST_F(Discovery, FindsNothingOnAMachineWithoutDevices) {
 
 TEST_F(Discovery, FollowsTheGrammarOfHcaLists) {
   NEEDS_THE_DOUBLE();
-  useMixedCards();
+  useMixedHcas();
   EXPECT_EQ(portsUsedWith("mlx5"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB [2]mlx5_1:1/RoCE [3]mlx5_10:1/RoCE");
   EXPECT_EQ(portsUsedWith("mlx5_1"), "[0]mlx5_1:1/RoCE [1]mlx5_10:1/RoCE");
   EXPECT_EQ(portsUsedWith("=mlx5_1,mlx5_0:2"), "[0]mlx5_0:2/IB [1]mlx5_1:1/RoCE");
@@ -107,45 +107,44 @@ TEST_F(Discovery, FollowsTheGrammarOfHcaLists) {
 
 TEST_F(Discovery, LogsAPrefixThatAlsoSelectsAnotherCard) {
   const InternalLog log;
-  for (const std::string& harmless : {"=" + cardName(0), cardName(0) + "," + cardName(1), cardName(0).substr(0, 2)}) {
+  for (const std::string& harmless : {"=" + hcaName(0), hcaName(0) + "," + hcaName(1), hcaName(0).substr(0, 2)}) {
     set("NCCL_IB_HCA", harmless);
     openNetwork();
   }
   EXPECT_EQ(countLines(log.text(), "prefix"), 0);
-  set("NCCL_IB_HCA", cardName(0));
+  set("NCCL_IB_HCA", hcaName(0));
   EXPECT_EQ(openNetwork()->nicCount(), 2);
-  expectLine(log.text(), concat(cardName(0), " in NCCL_IB_HCA is a prefix, so it also selects ", cardName(1), ":1.*="));
+  expectLine(log.text(), concat(hcaName(0), " in NCCL_IB_HCA is a prefix, so it also selects ", hcaName(1), ":1.*="));
 }
 
 TEST_F(Discovery, ListsThePortsWhenTheHcaListMatchesNone) {
-  for (const std::string& list : {std::string("mlx4_0"), cardName(0) + ":2"}) {
+  for (const std::string& list : {std::string("mlx4_0"), hcaName(0) + ":2"}) {
     set("NCCL_IB_HCA", list);
-    expectThrow(ncclInvalidUsage,
-                concat("NCCL_IB_HCA=", list, " matches no .*", cardName(1), R"(:1 \(active\).*unset)"),
+    expectThrow(ncclInvalidUsage, concat("NCCL_IB_HCA=", list, " matches no .*", hcaName(1), R"(:1 \(active\).*unset)"),
                 [] { openNetwork(); });
   }
 }
 
 TEST_F(Discovery, ListsTheGidsWhenTheIndexIsEmpty) {
-  set("NCCL_IB_HCA", cardName(1));
+  set("NCCL_IB_HCA", hcaName(1));
   set("NCCL_IB_GID_INDEX", "9");
   expectThrow(ncclInvalidUsage,
-              concat("NCCL_IB_GID_INDEX=9 is an empty entry of ", cardName(1),
+              concat("NCCL_IB_GID_INDEX=9 is an empty entry of ", hcaName(1),
                      R"(:1 .*\[1\] ::ffff:10.77.0.2 \(RoCE v2\).*unset)"),
               [] { openNetwork(); });
 }
 
 TEST_F(Discovery, SaysSoWhenEveryPortIsDown) {
   setLinks(false);
-  expectThrow(ncclSystemError, concat("No RDMA port is active.*", cardName(0), R"(:1 \(down\).*cable)"),
+  expectThrow(ncclSystemError, concat("No RDMA port is active.*", hcaName(0), R"(:1 \(down\).*cable)"),
               [] { openNetwork(); });
   setLinks(true);
 }
 
 TEST_F(Discovery, LeavesAnIdlePortOutAndWarnsIfItWasAskedFor) {
   NEEDS_THE_DOUBLE();
-  useMixedCards();
-  editScene([](Scene& now) { now.cards[0].ports[1].state = IBV_PORT_INIT; });
+  useMixedHcas();
+  editScene([](Scene& now) { now.hcas[0].ports[1].state = IBV_PORT_INIT; });
   const InternalLog log("WARN");
   EXPECT_EQ(openNetwork()->nicCount(), 3);
   EXPECT_EQ(countLines(log.text(), "WARN"), 0);

@@ -1,10 +1,10 @@
 // Communicators whose nodes are on one machine and meet over Socket on loopback, on either back end.
 #include <thread>
 
-#include "system/network/suite.h"
 #include "support/process_team.h"
 #include "support/team.h"
 #include "support/watchdog.h"
+#include "system/network/suite.h"
 #if TUTTI_WITH_CUDA
 #include "support/cuda_objects.h"
 #endif

@@ -322,15 +322,16 @@ TEST_F(UnansweredHandshake, EndsWhenItIsStopped) {
 }
 
 // The names that are chosen on a machine with these interfaces, each with its address.
-std::string chosen(const std::vector<std::pair<std::string, std::string>>& machine, const InterfaceWish& wish) {
+std::string chosen(const std::vector<std::pair<std::string, std::string>>& machine, const InterfaceOptions& options) {
   std::vector<Interface> interfaces;
   for (const auto& [name, host] : machine) {
     const char* mask = host.starts_with('[') ? "[ffff::]:1" : "255.255.255.0:1";
     interfaces.push_back({name, Address::parse(host + ":1", AF_UNSPEC), Address::parse(mask, AF_UNSPEC)});
   }
   std::string text;
-  for (const Interface& each : chooseInterfaces(interfaces, wish)) text += each.name + " " + each.address.host() + ", ";
-  return text + "bootstrap " + chooseInterface(interfaces, wish).name;
+  for (const Interface& each : chooseInterfaces(interfaces, options))
+    text += each.name + " " + each.address.host() + ", ";
+  return text + "bootstrap " + chooseInterface(interfaces, options).name;
 }
 
 TEST(Interfaces, AreChosenForDataWithOneAddressEach) {

@@ -1,6 +1,6 @@
 // One rank of the collective suite. test_namespaces.py starts these, and sets RANK, WORLD_SIZE and NCCL_COMM_ID.
-#include "system/network/suite.h"
 #include "support/watchdog.h"
+#include "system/network/suite.h"
 
 namespace test {
 namespace {

@@ -24,14 +24,14 @@ std::vector<int> coresOfThisThread() {
 
 // That of the second of two ranks.
 Placement placementOf(int numa, const std::vector<int>& cores, bool standIns = false) {
-  Roster roster;
-  roster.sites.resize(2);
-  roster.nodes = {{0, 1}};
-  topo::NodeSurvey survey = topo::surveyNode({.ranks = {topo::kHostRank, topo::kHostRank}});
-  survey.standIns = standIns;
-  survey.ranks[1].numa = numa;
-  survey.ranks[1].cores = cores;
-  return JobMap(roster, {std::make_shared<topo::NodeSurvey>(survey)}, false, Settings()).placement(1);
+  PeerTable peerTable;
+  peerTable.peers.resize(2);
+  peerTable.nodes = {{0, 1}};
+  topo::NodeTopology topology = topo::discoverTopology({.ranks = {topo::kHostRank, topo::kHostRank}});
+  topology.standIns = standIns;
+  topology.ranks[1].numa = numa;
+  topology.ranks[1].cores = cores;
+  return ClusterTopology(peerTable, {std::make_shared<topo::NodeTopology>(topology)}, false, Settings()).placement(1);
 }
 
 std::vector<int> coresAfter(const Placement& placement) {

@@ -13,8 +13,8 @@ namespace {
 // Eight GPUs on NVLink, a port of 400 Gb/s for each, and a slower one for storage.
 Node server(const std::string& name) {
   Node node{{.name = name, .node = name, .engine = Engine::cuda, .promise = 370}, {{0, 8}}};
-  node.chart.rdmaRates.assign(8, 50);
-  node.chart.rdmaRates.push_back(12.5);
+  node.facts.rdmaRates.assign(8, 50);
+  node.facts.rdmaRates.push_back(12.5);
   return node;
 }
 
@@ -42,7 +42,7 @@ bool says(const Findings& findings, const char* words) { return findings.at(0).t
 
 TEST(Seats, EachGpuGetsOneRankHoweverTheProcessesSeeThem) {
   const auto process = [](const char* node, std::vector<int64_t> gpus) {
-    return Chart{.node = node, .engine = Engine::cuda, .gpus = std::move(gpus)};
+    return NodeFacts{.node = node, .engine = Engine::cuda, .gpus = std::move(gpus)};
   };
   const std::vector<Node> nodes =
       groupIntoNodes({process("alone", {1, 2, 3}), process("bound", {1}), process("crowd", {1, 2}),
@@ -51,7 +51,7 @@ TEST(Seats, EachGpuGetsOneRankHoweverTheProcessesSeeThem) {
   ASSERT_EQ(nodes.size(), 3);
   EXPECT_EQ(nodes[0].ranksOf, (Seats{{0, 3}}));
   EXPECT_EQ(nodes[1].ranksOf, (Seats{{1, 1}, {3, 1}}));
-  EXPECT_EQ(nodes[1].chart.gpus, (std::vector<int64_t>{1, 2}));
+  EXPECT_EQ(nodes[1].facts.gpus, (std::vector<int64_t>{1, 2}));
   EXPECT_EQ(nodes[2].ranksOf, (Seats{{2, 1}, {4, 1}, {5, 0}}));
 }
 
@@ -84,7 +84,7 @@ TEST(Judge, AllRanksTellTcpSpeedFromHalfTheNics) {
   EXPECT_EQ(troublesOf(judgeAll(half, {.lineRate = 200})), "");
   half.tutti.nics["b"] = {"0", "1", "2", "3"};
   EXPECT_EQ(troublesOf(judgeAll(half, {})), "fail idle-nics b");
-  half.nodes[1].chart.rdmaRates.resize(4);
+  half.nodes[1].facts.rdmaRates.resize(4);
   EXPECT_TRUE(says(judgeAll(half, {}), "b sends through only 4 of 8 NICs"));
 }
 

@@ -14,20 +14,20 @@ namespace {
 
 constexpr int kMostRanks = 64;
 
-void prove(const Layout& layout, Algorithm algorithm, Collective collective, int root) {
+void prove(const ChannelGraphs& layout, Algorithm algorithm, Collective collective, int root) {
   for (int channel = 0; channel < layout.variants(algorithm); ++channel) {
     std::vector<Schedule> schedules;
     schedules.reserve(layout.ranks());
     for (int rank = 0; rank < layout.ranks(); ++rank)
       schedules.push_back(layout.schedule(algorithm, collective, root, rank, channel));
-    ASSERT_EQ(findFlaw(collective, root, schedules).value_or(""), "")
+    ASSERT_EQ(findError(collective, root, schedules).value_or(""), "")
         << nameOf(algorithm) << " " << info(collective).name << ", " << layout.ranks() << " ranks on "
         << layout.treeNodes() << " nodes, root " << root << ", channel " << channel;
   }
 }
 
 // Every root for a few ranks; beyond that the ends and the middle.
-void proveAllCollectives(const Layout& layout, Algorithm algorithm) {
+void proveAllCollectives(const ChannelGraphs& layout, Algorithm algorithm) {
   const int ranks = layout.ranks();
   for (int index = 0; index <= static_cast<int>(Collective::scatter); ++index) {
     const auto collective = static_cast<Collective>(index);
@@ -41,7 +41,7 @@ void proveAllCollectives(const Layout& layout, Algorithm algorithm) {
 TEST(Schedules, EveryAlgorithmIsRightFor1To64Ranks) {
   for (int ranks = 1; ranks <= kMostRanks; ++ranks) {
     for (const Algorithm algorithm : kAlgorithms) {
-      proveAllCollectives(Layout(evenNodes(ranks, 1)), algorithm);
+      proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
     }
   }
 }
@@ -49,7 +49,7 @@ TEST(Schedules, EveryAlgorithmIsRightFor1To64Ranks) {
 TEST(Schedules, TreeIsRightWhereItBranches) {
   for (int ranks = 2; ranks <= kMostRanks; ++ranks) {
     for (const int nodes : std::set{2, 3, 4, 8, ranks})
-      proveAllCollectives(Layout(evenNodes(ranks, nodes)), Algorithm::tree);
+      proveAllCollectives(ChannelGraphs(evenNodes(ranks, nodes)), Algorithm::tree);
   }
 }
 
@@ -62,14 +62,14 @@ TEST(Schedules, RanksMayBeSpreadOverUnevenNodesInAnyOrder) {
     std::vector<std::vector<int>> nodes;
     for (const int rank : order)
       (nodes.empty() || random() % 2 == 0 ? nodes.emplace_back() : nodes.back()).push_back(rank);
-    proveAllCollectives(Layout(nodes), Algorithm::ring);
-    proveAllCollectives(Layout(nodes), Algorithm::tree);
+    proveAllCollectives(ChannelGraphs(nodes), Algorithm::ring);
+    proveAllCollectives(ChannelGraphs(nodes), Algorithm::tree);
   }
 }
 
 TEST(DoubleBinaryTree, EightNodesHaveTheKnownShapeAndItsMirror) {
   const std::vector<int> parents = {-1, 2, 4, 2, 0, 6, 4, 6};
-  const Layout layout(evenNodes(8, 8));
+  const ChannelGraphs layout(evenNodes(8, 8));
   for (int node = 0; node < 8; ++node) {
     EXPECT_EQ(layout.tree(0).parent(node), parents[node]);
     EXPECT_EQ(layout.tree(1).parent(7 - node), node == 0 ? -1 : 7 - parents[node]);
@@ -78,7 +78,7 @@ TEST(DoubleBinaryTree, EightNodesHaveTheKnownShapeAndItsMirror) {
 
 TEST(DoubleBinaryTree, IsShallowAndAtMostOneNodeHasChildrenInBothHalves) {
   for (int nodes = 2; nodes <= 100; ++nodes) {
-    const Layout layout(evenNodes(nodes, nodes));
+    const ChannelGraphs layout(evenNodes(nodes, nodes));
     int inBoth = 0;
     for (int node = 0; node < nodes; ++node) {
       EXPECT_LE(layout.tree(0).children(node).size(), 2U);

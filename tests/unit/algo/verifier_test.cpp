@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 std::vector<Schedule> builtIn(Algorithm algorithm, Collective collective, int ranks) {
-  const Layout layout(evenNodes(ranks, ranks));
+  const ChannelGraphs layout(evenNodes(ranks, ranks));
   std::vector<Schedule> schedules(ranks);
   for (int rank = 0; rank < ranks; ++rank) schedules[rank] = layout.schedule(algorithm, collective, 0, rank, 0);
   return schedules;
@@ -17,9 +17,9 @@ std::vector<Schedule> builtIn(Algorithm algorithm, Collective collective, int ra
 
 std::vector<Step>& stepsOf(std::vector<Schedule>& schedules, int rank) { return schedules[rank].lanes[0].steps; }
 
-void expectFlaw(const std::vector<Schedule>& schedules, const std::string& words,
-                Collective collective = Collective::allReduce) {
-  const std::string flaw = findFlaw(collective, 0, schedules).value_or("none");
+void expectError(const std::vector<Schedule>& schedules, const std::string& words,
+                 Collective collective = Collective::allReduce) {
+  const std::string flaw = findError(collective, 0, schedules).value_or("none");
   EXPECT_NE(flaw.find(words), std::string::npos) << flaw;
 }
 
@@ -59,7 +59,7 @@ TEST(Verifier, TheFormatCanSayAllPairsAndHalvingDoubling) {
     for (const int ranks : {2, 4, 16}) {
       std::vector<Schedule> schedules(ranks);
       for (int rank = 0; rank < ranks; ++rank) schedules[rank] = algorithm(ranks, rank);
-      EXPECT_EQ(findFlaw(Collective::allReduce, 0, schedules).value_or(""), "") << ranks;
+      EXPECT_EQ(findError(Collective::allReduce, 0, schedules).value_or(""), "") << ranks;
     }
   }
 }
@@ -74,7 +74,7 @@ TEST(Verifier, RejectsTheLossOfAnyStepOrOperand) {
         stepsOf(broken[1], rank)[index].sources.pop_back();
         stepsOf(broken[2], rank)[index].destinations.pop_back();
         for (const auto& schedules : broken)
-          EXPECT_TRUE(findFlaw(Collective::allReduce, 0, schedules)) << rank << " " << index;
+          EXPECT_TRUE(findError(Collective::allReduce, 0, schedules)) << rank << " " << index;
       }
     }
   }
@@ -83,40 +83,40 @@ TEST(Verifier, RejectsTheLossOfAnyStepOrOperand) {
 TEST(Verifier, NamesAMissingContribution) {
   auto schedules = builtIn(Algorithm::ring, Collective::reduce, 3);
   stepsOf(schedules, 2)[0].sources = {peer(1)};
-  expectFlaw(schedules, "holds rank 0 chunk 0 + rank 1 chunk 0, not", Collective::reduce);
+  expectError(schedules, "holds rank 0 chunk 0 + rank 1 chunk 0, not", Collective::reduce);
 }
 
 TEST(Verifier, RejectsAContributionAddedTwice) {
   Lane twice;
   twice.step(0).from(input).to(output);
   twice.step(0).from(input, output).complete().to(output);
-  expectFlaw({{1, {twice}}}, "holds rank 0 chunk 0 + rank 0 chunk 0");
+  expectError({{1, {twice}}}, "holds rank 0 chunk 0 + rank 0 chunk 0");
 }
 
 TEST(Verifier, RejectsABlockInTheWrongPlace) {
   auto schedules = builtIn(Algorithm::ring, Collective::allGather, 3);
   std::swap(stepsOf(schedules, 0)[1].chunk, stepsOf(schedules, 0)[2].chunk);
-  expectFlaw(schedules, "Output chunk 1 of rank 0 holds rank 2", Collective::allGather);
+  expectError(schedules, "Output chunk 1 of rank 0 holds rank 2", Collective::allGather);
 }
 
 TEST(Verifier, RejectsEndsThatDisagreeOnTheChunk) {
   auto schedules = builtIn(Algorithm::ring, Collective::allReduce, 3);
   stepsOf(schedules, 0)[0].chunk = 0;
-  expectFlaw(schedules, "which sent chunk 0");
+  expectError(schedules, "which sent chunk 0");
 }
 
 TEST(Verifier, RejectsAReductionCompletedNeverOrTooSoon) {
   auto schedules = builtIn(Algorithm::ring, Collective::allReduce, 3);
   stepsOf(schedules, 1)[2].completesReduction = false;
-  expectFlaw(schedules, "No step completes");
+  expectError(schedules, "No step completes");
   stepsOf(schedules, 1)[1].complete();
-  expectFlaw(schedules, "already completed");
+  expectError(schedules, "already completed");
 }
 
 TEST(Verifier, FindsTheDeadlockOfRanksThatBothReceiveFirst) {
   auto schedules = builtIn(Algorithm::ring, Collective::allGather, 2);
   for (const int rank : {0, 1}) std::swap(stepsOf(schedules, rank)[0], stepsOf(schedules, rank)[1]);
-  expectFlaw(schedules, "Deadlock. Rank 0 lane 0 step 0 waits for data from rank 1.", Collective::allGather);
+  expectError(schedules, "Deadlock. Rank 0 lane 0 step 0 waits for data from rank 1.", Collective::allGather);
 }
 
 TEST(Verifier, FindsADeadlockThatOnlyBoundedFifosHave) {
@@ -127,8 +127,8 @@ TEST(Verifier, FindsADeadlockThatOnlyBoundedFifosHave) {
     for (int chunk = 0; chunk < 3; ++chunk) lane.step(chunk).from(input, peer(1 - rank)).complete().to(output);
     schedules.push_back({3, {lane}});
   }
-  EXPECT_FALSE(findFlaw(Collective::allReduce, 0, schedules, 3));
-  expectFlaw(schedules, "step 2 waits for room at rank 1");
+  EXPECT_FALSE(findError(Collective::allReduce, 0, schedules, 3));
+  expectError(schedules, "step 2 waits for room at rank 1");
 }
 
 TEST(Verifier, RejectsWhatIsRightOnlyOutOfPlace) {
@@ -137,7 +137,7 @@ TEST(Verifier, RejectsWhatIsRightOnlyOutOfPlace) {
   schedules[0].lanes[0].step(0).from(input).to(peer(1));
   schedules[1].lanes[0].step(0).from(input).to(peer(0));
   schedules[1].lanes[0].step(0).from(input, peer(0)).complete().to(output);
-  expectFlaw(schedules, "In place: Rank 0 lane 0 step 1 reads input that was overwritten");
+  expectError(schedules, "In place: Rank 0 lane 0 step 1 reads input that was overwritten");
 }
 
 TEST(Verifier, RejectsLanesThatRace) {
@@ -146,20 +146,20 @@ TEST(Verifier, RejectsLanesThatRace) {
     schedules[rank].lanes[0].step(0).from(input).to(peer(1 - rank));
     schedules[rank].lanes[1].step(0).from(input, peer(1 - rank)).complete().to(output);
   }
-  expectFlaw(schedules, "races with lane 0");
+  expectError(schedules, "races with lane 0");
 }
 
 TEST(Verifier, RejectsMalformedSchedules) {
   const auto right = builtIn(Algorithm::tree, Collective::allReduce, 2);
   std::vector<std::vector<Schedule>> broken(4, right);
   stepsOf(broken[0], 1)[0].chunk = 1;
-  expectFlaw(broken[0], "does not exist");
+  expectError(broken[0], "does not exist");
   stepsOf(broken[1], 1)[0].to(peer(2));
-  expectFlaw(broken[1], "not a peer");
+  expectError(broken[1], "not a peer");
   broken[2][1].lanes[1].step(0).from(input).to(peer(0));
-  expectFlaw(broken[2], "share the FIFO to rank 0");
+  expectError(broken[2], "share the FIFO to rank 0");
   broken[3][1].lanes[0].step(0).from(input).to(peer(0));
-  expectFlaw(broken[3], "Rank 0 never reads a message from rank 1");
+  expectError(broken[3], "Rank 0 never reads a message from rank 1");
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ TEST_F(Rendezvous, EveryRankGetsEveryCardOverAFewConnectionsEach) {
   std::vector<std::unique_ptr<ControlPlane>> planes;
   for (auto& plane : join(claims)) planes.push_back(plane.get());
   for (const auto& plane : planes) {
-    for (int rank = 0; rank < kRanks; ++rank) ASSERT_EQ(plane->card(rank), "card " + std::to_string(rank));
+    for (int rank = 0; rank < kRanks; ++rank) ASSERT_EQ(plane->peerInfo(rank), "card " + std::to_string(rank));
   }
   EXPECT_LT(openDescriptors() - before, 10 * kRanks);
 }
@@ -106,7 +106,7 @@ TEST_F(Rendezvous, WorksOverIpv6) {
   if (std::ranges::none_of(listInterfaces(), [](const Interface& each) { return each.address.isV6Loopback(); }))
     GTEST_SKIP() << "loopback has no IPv6 address";
   setenv("NCCL_SOCKET_FAMILY", "AF_INET6", 1);
-  for (auto& plane : join({{2, 0}, {2, 1}})) EXPECT_EQ(plane.get()->card(1), "card 1");
+  for (auto& plane : join({{2, 0}, {2, 1}})) EXPECT_EQ(plane.get()->peerInfo(1), "card 1");
 }
 
 TEST_F(Rendezvous, TwoClaimsToOneRankFailOnAll) { expectAllFail({{3, 0}, {3, 1}, {3, 1}}, "Two callers claim rank 1"); }
@@ -123,25 +123,25 @@ class Mailboxes : public testing::Test {
   static std::unique_ptr<Mailbox> open(uint64_t token) {
     return std::make_unique<Mailbox>(numeric("127.0.0.1").withAnyPort(), token);
   }
-  static Patience briefly() { return {{}, std::chrono::steady_clock::now() + std::chrono::seconds(30)}; }
-  static Letter next(Mailbox& mailbox, const Mailbox::Wanted& wanted) {
-    Letter letter{};
-    EXPECT_FALSE(mailbox.receive(wanted, letter, briefly()));
-    return letter;
+  static WaitLimit briefly() { return {{}, std::chrono::steady_clock::now() + std::chrono::seconds(30)}; }
+  static Message next(Mailbox& mailbox, const Mailbox::Wanted& wanted) {
+    Message message{};
+    EXPECT_FALSE(mailbox.receive(wanted, message, briefly()));
+    return message;
   }
 
   std::unique_ptr<Mailbox> one_ = open(1);
   std::unique_ptr<Mailbox> two_ = open(2);
-  Letter unused_{};
+  Message unused_{};
 };
 
 TEST_F(Mailboxes, KeepOrderPerTagAndThenSayThatTheSenderHasGone) {
   const Contact sender = two_->contact();
-  for (const Letter& letter : {Letter{0, 5, "a"}, {0, 6, Bytes(1 << 20, 'x')}, {0, 5, "b"}})
-    ASSERT_FALSE(two_->send(one_->contact(), letter, {}));
+  for (const Message& message : {Message{0, 5, "a"}, {0, 6, Bytes(1 << 20, 'x')}, {0, 5, "b"}})
+    ASSERT_FALSE(two_->send(one_->contact(), message, {}));
   two_->leave("bye");
-  for (const Letter& letter : {Letter{0, 5, "a"}, {0, 5, "b"}, {0, 6, Bytes(1 << 20, 'x')}})
-    EXPECT_EQ(next(*one_, {0, letter.tag, sender}).body, letter.body);
+  for (const Message& message : {Message{0, 5, "a"}, {0, 5, "b"}, {0, 6, Bytes(1 << 20, 'x')}})
+    EXPECT_EQ(next(*one_, {0, message.tag, sender}).body, message.body);
   EXPECT_EQ(one_->receive({0, 5, sender}, unused_, briefly()), std::errc::connection_reset);
   EXPECT_EQ(next(*one_, {.tag = Mailbox::kFarewell}).body, "bye");
 }
@@ -154,26 +154,26 @@ TEST_F(Mailboxes, DropCallersWithoutTheToken) {
   EXPECT_EQ(next(*one_, {}).body, "true");
 }
 
-TEST_F(Mailboxes, RefuseALetterOverTheLimit) {
-  EXPECT_EQ(two_->send(one_->contact(), {0, 5, Bytes(kMaxLetterBytes + 1, 'x')}, {}), std::errc::message_size);
+TEST_F(Mailboxes, RefuseAMessageOverTheLimit) {
+  EXPECT_EQ(two_->send(one_->contact(), {0, 5, Bytes(kMaxMessageBytes + 1, 'x')}, {}), std::errc::message_size);
 }
 
-TEST_F(Mailboxes, GiveASubscriberWaitingAndLaterLettersToAnswer) {
+TEST_F(Mailboxes, GiveASubscriberWaitingAndLaterMessagesToAnswer) {
   two_->post(one_->contact(), {0, 5, "early"});
   two_->post(one_->contact(), {0, 6, "marker"});
   next(*one_, {.tag = 6});
-  const Subscription echo = one_->subscribe(5, [&](const Letter& letter) {
-    one_->post(two_->contact(), {1, 7, letter.body + "!"});
+  const Subscription echo = one_->subscribe(5, [&](const Message& message) {
+    one_->post(two_->contact(), {1, 7, message.body + "!"});
   });
   two_->post(one_->contact(), {0, 5, "late"});
   EXPECT_EQ(next(*two_, {1, 7}).body, "early!");
   EXPECT_EQ(next(*two_, {1, 7}).body, "late!");
 }
 
-TEST_F(Mailboxes, CarryUntiedLettersWithoutKeepingConnections) {
-  constexpr int kLetters = 300;
-  for (int index = 0; index < kLetters; ++index) two_->post(one_->contact(), {index, 5}, Tie::none);
-  for (int index = 0; index < kLetters; ++index) EXPECT_EQ(next(*one_, {index, 5}).origin, 0);
+TEST_F(Mailboxes, CarryUntiedMessagesWithoutKeepingConnections) {
+  constexpr int kMessages = 300;
+  for (int index = 0; index < kMessages; ++index) two_->post(one_->contact(), {index, 5}, Persistence::none);
+  for (int index = 0; index < kMessages; ++index) EXPECT_EQ(next(*one_, {index, 5}).origin, 0);
 }
 
 }  // namespace

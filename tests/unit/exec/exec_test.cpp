@@ -59,7 +59,7 @@ TEST(HostFifo, DeliversInOrderAndNeverOverrunsTheReceiver) {
   for (const Protocol protocol : kProtocols) {
     Fifo fifo(protocol, 31);
     std::vector<std::vector<std::byte>> messages;
-    std::vector<std::byte> spare(kSlotUnit);
+    std::vector<std::byte> staged(kSlotUnit);
     for (size_t read = 0; read < 1000;) {
       ASSERT_EQ(fifo.sender(1).isAllowed(), messages.size() - read < kSlots);
       ASSERT_EQ(fifo.receiver(1).hasArrived(), read < messages.size());
@@ -67,7 +67,7 @@ TEST(HostFifo, DeliversInOrderAndNeverOverrunsTheReceiver) {
         const std::vector<std::byte>& expected = messages[read++];
         const HostFifo receiver = fifo.receiver(expected.size());
         ASSERT_TRUE(receiver.hasArrived());
-        ASSERT_EQ(std::memcmp(receiver.read(spare.data()), expected.data(), expected.size()), 0);
+        ASSERT_EQ(std::memcmp(receiver.read(staged.data()), expected.data(), expected.size()), 0);
         receiver.release();
       } else {
         messages.push_back(randomBytes(random, 1 + random() % fifo.format.payloadBytes(protocol)));
@@ -91,9 +91,9 @@ TEST(HostFifo, NoStaleLlLineCarriesTheFlagOfALaterMessage) {
   Fifo fifo(Protocol::ll, 31);
   const std::vector<std::byte> message(fifo.format.payloadBytes(Protocol::ll));
   for (uint64_t count = 1; count < 500; ++count) {
-    const Turn turn = fifo.receiving.end.receiveTurn(count, fifo.format, Protocol::ll);
+    const SlotRef slot = fifo.receiving.end.receiveSlot(count, fifo.format, Protocol::ll);
     for (size_t word = 0; word < kSlotUnit / 8; ++word)
-      ASSERT_NE(reinterpret_cast<const uint64_t*>(turn.slot)[word] >> 32, turn.flag) << count;
+      ASSERT_NE(reinterpret_cast<const uint64_t*>(slot.data)[word] >> 32, slot.flag) << count;
     const size_t bytes = count % 101 == 3 ? message.size() : 1;
     fifo.sender(bytes).send(message.data());
     fifo.receiver(bytes).release();

@@ -18,65 +18,69 @@ namespace {
 namespace fs = std::filesystem;
 using Ints = std::vector<int>;
 
-SurveyRequest standIns(int ranks, bool multiNode) {
+TopologyRequest standIns(int ranks, bool multiNode) {
   return {{.topologyFile = SAMPLES "nccl-dump.xml"}, std::vector(ranks, kHostRank), multiNode, {"lo"}};
 }
 
-TEST(Survey, HostRanksAndRanksOnOneGpuGetOneChannelInRankOrder) {
+TEST(NodeDiscovery, HostRanksAndRanksOnOneGpuGetOneChannelInRankOrder) {
   for (const int64_t device : {kHostRank, int64_t{0x12000}}) {
-    const NodeSurvey survey = surveyNode({.ranks = std::vector(3, device)});
-    EXPECT_TRUE(survey.trivial);
-    EXPECT_EQ(survey.ring.channels, (std::vector<Channel>{{kNone, {0, 1, 2}, kNone}}));
-    EXPECT_EQ(survey.tree.channels, survey.ring.channels);
-    EXPECT_TRUE(survey.ranks[0].peers[2].direct);
+    const NodeTopology topology = discoverTopology({.ranks = std::vector(3, device)});
+    EXPECT_TRUE(topology.trivial);
+    EXPECT_EQ(topology.ring.channels, (std::vector<Channel>{{kNone, {0, 1, 2}, kNone}}));
+    EXPECT_EQ(topology.tree.channels, topology.ring.channels);
+    EXPECT_TRUE(topology.ranks[0].peers[2].direct);
   }
 }
 
-TEST(Survey, ADumpOfOneGpuChangesNothingElse) {
-  NodeSurvey survey = surveyNode({{.wantsXml = true}, {0x7771000, 0x7771000}});
-  EXPECT_NE(survey.topologyXml.find("rank=\"0\""), std::string::npos);
-  survey.topologyXml.clear();
-  survey.graphXml.clear();
-  EXPECT_TRUE(survey == surveyNode({.ranks = {0x7771000, 0x7771000}}));
+TEST(NodeDiscovery, ADumpOfOneGpuChangesNothingElse) {
+  NodeTopology topology = discoverTopology({{.wantsXml = true}, {0x7771000, 0x7771000}});
+  EXPECT_NE(topology.topologyXml.find("rank=\"0\""), std::string::npos);
+  topology.topologyXml.clear();
+  topology.graphXml.clear();
+  EXPECT_TRUE(topology == discoverTopology({.ranks = {0x7771000, 0x7771000}}));
 }
 
-TEST(Survey, StandInsTakeTheFilesGpusAndNics) {
+TEST(NodeDiscovery, StandInsTakeTheFilesGpusAndNics) {
   EXPECT_EQ(countGpus(SAMPLES "nccl-dump.xml"), 4);
-  const NodeSurvey survey = surveyNode(standIns(4, true));
-  EXPECT_TRUE(survey.standIns);
-  EXPECT_EQ(survey.nics, (std::vector<std::string>{"mlx5_0", "mlx5_1"}));
-  const NodeSurvey::Rank& rank = survey.ranks[2];
+  const NodeTopology topology = discoverTopology(standIns(4, true));
+  EXPECT_TRUE(topology.standIns);
+  EXPECT_EQ(topology.nics, (std::vector<std::string>{"mlx5_0", "mlx5_1"}));
+  const NodeTopology::Rank& rank = topology.ranks[2];
   EXPECT_EQ(rank.numa, 1);
   EXPECT_EQ(rank.cores.front(), 32);
   EXPECT_EQ(rank.nearestNics, Ints{1});
-  EXPECT_EQ(rank.peers[3], (NodeSurvey::Reach{PathType::nvl, 240, true}));
-  EXPECT_EQ(rank.peers[0], (NodeSurvey::Reach{PathType::sys, 16, false}));
-  EXPECT_EQ(rank.nics[1], (NodeSurvey::Reach{PathType::pix, 12.5, true}));
-  EXPECT_DOUBLE_EQ(survey.ring.bandwidth(), 25);
+  EXPECT_EQ(rank.peers[3], (NodeTopology::Reach{PathType::nvl, 240, true}));
+  EXPECT_EQ(rank.peers[0], (NodeTopology::Reach{PathType::sys, 16, false}));
+  EXPECT_EQ(rank.nics[1], (NodeTopology::Reach{PathType::pix, 12.5, true}));
+  EXPECT_DOUBLE_EQ(topology.ring.bandwidth(), 25);
 }
 
-TEST(Survey, FewerRanksSearchASubset) { EXPECT_DOUBLE_EQ(surveyNode(standIns(2, false)).ring.bandwidth(), 240); }
-
-TEST(Survey, RanksThatShareAGpuAreNeighbours) {
-  const NodeSurvey survey = surveyNode(standIns(6, false));
-  EXPECT_EQ(survey.ring.channels.at(0).order, (Ints{0, 4, 1, 5, 2, 3}));
-  EXPECT_EQ(survey.ranks[1].peers[5].type, PathType::loc);
+TEST(NodeDiscovery, FewerRanksSearchASubset) {
+  EXPECT_DOUBLE_EQ(discoverTopology(standIns(2, false)).ring.bandwidth(), 240);
 }
 
-TEST(Survey, GpusAndNicsThatThisProcessCannotSeeStillGetChannels) {
-  const NodeSurvey survey = surveyNode({{.wantsXml = true}, {0x7772000, 0x7771000}, true, {"lo", "absent_0:1"}});
-  EXPECT_EQ(survey.ranks[0].peers[1].type, PathType::phb);
-  EXPECT_EQ(survey.ranks[0].nearestNics, (Ints{0, 1}));
-  EXPECT_EQ(survey.ring.channels.size(), 2U);
-  EXPECT_NE(survey.topologyXml.find("busid=\"0077:72:00.0\""), std::string::npos);
-  EXPECT_NE(survey.graphXml.find("<net dev=\"0x1\"/>"), std::string::npos);
+TEST(NodeDiscovery, RanksThatShareAGpuAreNeighbours) {
+  const NodeTopology topology = discoverTopology(standIns(6, false));
+  EXPECT_EQ(topology.ring.channels.at(0).order, (Ints{0, 4, 1, 5, 2, 3}));
+  EXPECT_EQ(topology.ranks[1].peers[5].type, PathType::loc);
 }
 
-TEST(Survey, SurvivesEncoding) {
-  SurveyRequest request = standIns(6, true);
+TEST(NodeDiscovery, GpusAndNicsThatThisProcessCannotSeeStillGetChannels) {
+  const NodeTopology topology =
+      discoverTopology({{.wantsXml = true}, {0x7772000, 0x7771000}, true, {"lo", "absent_0:1"}});
+  EXPECT_EQ(topology.ranks[0].peers[1].type, PathType::phb);
+  EXPECT_EQ(topology.ranks[0].nearestNics, (Ints{0, 1}));
+  EXPECT_EQ(topology.ring.channels.size(), 2U);
+  EXPECT_NE(topology.topologyXml.find("busid=\"0077:72:00.0\""), std::string::npos);
+  EXPECT_NE(topology.graphXml.find("<net dev=\"0x1\"/>"), std::string::npos);
+}
+
+TEST(NodeDiscovery, SurvivesEncoding) {
+  TopologyRequest request = standIns(6, true);
   request.options.wantsXml = true;
-  for (const NodeSurvey& survey : {surveyNode(request), surveyNode({.ranks = std::vector(100, kHostRank)})}) {
-    EXPECT_TRUE(decodeSurvey(encode(survey)) == survey);
+  for (const NodeTopology& topology :
+       {discoverTopology(request), discoverTopology({.ranks = std::vector(100, kHostRank)})}) {
+    EXPECT_TRUE(decodeTopology(encode(topology)) == topology);
   }
 }
 

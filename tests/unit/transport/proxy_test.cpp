@@ -30,11 +30,11 @@ struct Bench {
   }
 
   void fill(uint32_t route, uint64_t count, Protocol protocol, uint32_t bytes) {
-    const LinkEnd end{slots.data(), nullptr, nullptr, nullptr, counters.notes, route};
-    const Turn turn = end.sendTurn(count, {kSlotUnit, ~0U}, protocol, bytes);
-    *turn.counter = turn.announcement;
+    const LinkEnd end{slots.data(), nullptr, nullptr, nullptr, counters.requests, route};
+    const SlotRef slot = end.sendSlot(count, {kSlotUnit, ~0U}, protocol, bytes);
+    *slot.counter = slot.posted;
   }
-  void want(uint32_t route, uint64_t count) { counters.notes[0] = Note::wanted(route, count).word; }
+  void want(uint32_t route, uint64_t count) { counters.requests[0] = ProxyRequest::wanted(route, count).word; }
 
   ProxyCounters counters{};
   std::array<std::byte, kSlots * kStride> slots{};
@@ -106,10 +106,10 @@ TEST(Proxy, AClosedConnectionIsAnErrorOnlyOnceItIsNeeded) {
   EXPECT_THROW(bench.fifo.progress(), Error);
 }
 
-TEST(Note, AWantedCountSurvivesTheWrapOfItsField) {
+TEST(ProxyRequest, AWantedCountSurvivesTheWrapOfItsField) {
   for (const uint64_t count : {uint64_t{5}, (uint64_t{1} << 40) - 1, uint64_t{1} << 40, (uint64_t{3} << 40) + 2}) {
-    EXPECT_EQ(Note::wanted(77, count).wantedCount(count - 4), count);
-    EXPECT_EQ(Note::wanted(77, count).wantedCount(count + 8), count);
+    EXPECT_EQ(ProxyRequest::wanted(77, count).wantedCount(count - 4), count);
+    EXPECT_EQ(ProxyRequest::wanted(77, count).wantedCount(count + 8), count);
   }
 }
 

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "perf/table_text.h"
 #include "common/wording.h"
+#include "perf/table_text.h"
 
 namespace tutti::cli {
 namespace {

@@ -10,11 +10,11 @@
 
 #include "base/posix.h"
 #include "base/text.h"
+#include "common/wording.h"
 #include "perf/children.h"
 #include "perf/progress.h"
 #include "perf/provenance.h"
 #include "perf/table_text.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "common/wording.h"
 #include "perf/table_text.h"
 #include "tutti/compare/result_files.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

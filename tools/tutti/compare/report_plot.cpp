@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "tutti/compare/report.h"
 #include "common/wording.h"
+#include "tutti/compare/report.h"
 
 namespace tutti::cli {
 namespace {

@@ -5,15 +5,15 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "plan/tuning.h"
+#include "common/wording.h"
 #include "perf/children.h"
 #include "perf/job.h"
 #include "perf/table_text.h"
+#include "plan/tuning.h"
 #include "tutti/compare/board.h"
 #include "tutti/compare/compare_table.h"
 #include "tutti/compare/fresh_runs.h"
 #include "tutti/compare/tune_table.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -56,8 +56,8 @@ class TuningWriter {
     auto& times = tuning_.jobs[job_][collective][operation.blockBytes()];
     times.clear();
     for (const Sample& each : row) {
-      const std::optional<Tuning::Way> way = wayNamed(each.algorithm + " " + each.protocol);
-      if (way && !each.settings.empty() && each.isRight()) times[*way] = each.time();
+      const std::optional<Tuning::AlgoProto> algoProto = algoProtoNamed(each.algorithm + " " + each.protocol);
+      if (algoProto && !each.settings.empty() && each.isRight()) times[*algoProto] = each.time();
     }
     replaceFile(tuning_.path, tuning_.toJson(), false);
   }

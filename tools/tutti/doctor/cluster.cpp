@@ -49,13 +49,13 @@ bool includes(const Party& party, int process) {
 }
 
 // A rank for each GPU, which the processes that see it take in turn. On the host, a rank for each process.
-void seatRanks(Node& node, const std::vector<Chart>& charts) {
+void seatRanks(Node& node, const std::vector<NodeFacts>& allFacts) {
   std::map<std::vector<int64_t>, std::vector<int>> pools;
   for (auto& [process, ranks] : node.ranksOf) {
-    const Chart& chart = charts[process];
-    if (chart.engine != node.chart.engine) continue;
-    if (chart.engine == Engine::cuda && !chart.gpus.empty()) {
-      pools[chart.gpus].push_back(process);
+    const NodeFacts& facts = allFacts[process];
+    if (facts.engine != node.facts.engine) continue;
+    if (facts.engine == Engine::cuda && !facts.gpus.empty()) {
+      pools[facts.gpus].push_back(process);
     } else {
       ranks = 1;
     }
@@ -63,21 +63,21 @@ void seatRanks(Node& node, const std::vector<Chart>& charts) {
   for (const auto& [gpus, processes] : pools) {
     for (size_t gpu = 0; gpu < gpus.size(); ++gpu) {
       ++node.ranksOf[processes[gpu % processes.size()]];
-      if (std::ranges::count(node.chart.gpus, gpus[gpu]) == 0) node.chart.gpus.push_back(gpus[gpu]);
+      if (std::ranges::count(node.facts.gpus, gpus[gpu]) == 0) node.facts.gpus.push_back(gpus[gpu]);
     }
   }
 }
 
 }  // namespace
 
-std::vector<Node> groupIntoNodes(const std::vector<Chart>& charts) {
+std::vector<Node> groupIntoNodes(const std::vector<NodeFacts>& allFacts) {
   std::vector<Node> nodes;
-  for (int process = 0; process < std::ssize(charts); ++process) {
-    auto node = std::ranges::find(nodes, charts[process].node, [](const Node& each) { return each.chart.node; });
-    if (node == nodes.end()) node = nodes.insert(node, {charts[process]});
+  for (int process = 0; process < std::ssize(allFacts); ++process) {
+    auto node = std::ranges::find(nodes, allFacts[process].node, [](const Node& each) { return each.facts.node; });
+    if (node == nodes.end()) node = nodes.insert(node, {allFacts[process]});
     node->ranksOf[process] = 0;
   }
-  for (Node& node : nodes) seatRanks(node, charts);
+  for (Node& node : nodes) seatRanks(node, allFacts);
   return nodes;
 }
 
@@ -88,8 +88,8 @@ Cluster::Cluster(perf::Peers& peers, const Options& options) : peers_(peers), op
   mine_.node = hostId.empty() ? mine_.machine : hostId;
   mine_.sysfs = options.sysfs;
   if (!options.nccl.empty()) mine_.ncclWish = std::filesystem::absolute(options.nccl);
-  shareCharts();
-  mine_.isCluster = std::ranges::count(charts_, mine_.machine, &Chart::machine) < peers.size();
+  shareFacts();
+  mine_.isCluster = std::ranges::count(allFacts_, mine_.machine, &NodeFacts::machine) < peers.size();
 }
 
 // An exchange takes equal lengths, and has a limit.
@@ -109,17 +109,17 @@ std::vector<std::string> Cluster::gather(const std::string& mine) {
   return all;
 }
 
-void Cluster::shareCharts() {
-  Chart shared = mine_;
+void Cluster::shareFacts() {
+  NodeFacts shared = mine_;
   shared.counters.clear();
-  charts_.clear();
-  for (const std::string& bytes : gather(encode(shared))) charts_.push_back(decode<Chart>(bytes));
-  nodes_ = groupIntoNodes(charts_);
+  allFacts_.clear();
+  for (const std::string& bytes : gather(encode(shared))) allFacts_.push_back(decode<NodeFacts>(bytes));
+  nodes_ = groupIntoNodes(allFacts_);
 }
 
 Findings Cluster::examine(int step) {
   // Processes of one node may differ in their variables, limits and GPUs. After step 1, the first speaks for all.
-  const Node& node = *std::ranges::find_if(nodes_, [&](const Node& each) { return each.chart.node == mine_.node; });
+  const Node& node = *std::ranges::find_if(nodes_, [&](const Node& each) { return each.facts.node == mine_.node; });
   const bool isFirst = node.ranksOf.begin()->first == peers_.rank();
   mine_.findings.clear();
   for (const Examination& examination : kExaminations) {
@@ -127,16 +127,16 @@ Findings Cluster::examine(int step) {
     if (examination.run == examineNccl && !options_.wantsNccl) continue;
     if (examination.run != examineTopology) {
       doctor::examine(examination, mine_, options_.timeoutSeconds);
-    } else if (mine_.engine == Engine::cuda && node.chart.gpus.size() > 1) {
-      const std::vector<int64_t> own = std::exchange(mine_.gpus, node.chart.gpus);
+    } else if (mine_.engine == Engine::cuda && node.facts.gpus.size() > 1) {
+      const std::vector<int64_t> own = std::exchange(mine_.gpus, node.facts.gpus);
       doctor::examine(examination, mine_, options_.timeoutSeconds);
       mine_.gpus = own;
     }
   }
-  shareCharts();
+  shareFacts();
   Findings findings;
-  for (const Chart& chart : charts_) {
-    for (const Finding& finding : chart.findings) findings.emplace_back(finding).nodes = {chart.name};
+  for (const NodeFacts& facts : allFacts_) {
+    for (const Finding& finding : facts.findings) findings.emplace_back(finding).nodes = {facts.name};
   }
   return findings;
 }
@@ -149,7 +149,7 @@ std::vector<Outcome> Cluster::probe(const std::vector<Party>& parties, bool onNc
   Outcome share;
   for (const Party& party : parties) {
     if (!includes(party, peers_.rank())) continue;
-    const Chart& first = party.front()->chart;
+    const NodeFacts& first = party.front()->facts;
     const Venue& venue = venues[party.front()->ranksOf.begin()->first];
     const size_t usualBytes = first.engine == Engine::cuda ? 1 << 30 : 16 << 20;
     Order order{.library = onNccl ? mine_.nccl : perf::Library::tuttiPath().string(),
@@ -200,10 +200,10 @@ Outcome Cluster::runShare(const Party& party, Order order) const {
   }
   // The ranks watch the clock themselves, and say where they were. This is for when they cannot.
   const int seconds = 2 * options_.timeoutSeconds + kMeetingSeconds;
-  std::list<Errand> errands;
+  std::list<Subprocess> errands;
   for (int i = 0; i < own; ++i, ++order.process) errands.emplace_back(kProbeTask, encode(order), seconds);
   Outcome outcome;
-  for (Errand& errand : errands) outcome.merge(outcomeOf(errand.finish(), mine_.name));
+  for (Subprocess& subprocess : errands) outcome.merge(outcomeOf(subprocess.finish(), mine_.name));
   return outcome;
 }
 

@@ -8,7 +8,7 @@
 namespace tutti::doctor {
 
 // From the charts of all processes, in their order.
-std::vector<Node> groupIntoNodes(const std::vector<Chart>& charts);
+std::vector<Node> groupIntoNodes(const std::vector<NodeFacts>& allFacts);
 
 // Every process makes the same calls in the same order, and gets the same answers.
 class Cluster {
@@ -26,13 +26,13 @@ class Cluster {
 
  private:
   std::vector<std::string> gather(const std::string& mine);
-  void shareCharts();
+  void shareFacts();
   Outcome runShare(const Party& party, Order order) const;
 
   perf::Peers& peers_;
   const Options& options_;
-  Chart mine_;
-  std::vector<Chart> charts_;  // By process.
+  NodeFacts mine_;
+  std::vector<NodeFacts> allFacts_;  // By process.
   std::vector<Node> nodes_;
 };
 

@@ -111,43 +111,43 @@ std::string listOf(const Counters& counters, Symptom symptom) {
 }
 
 // Errors and losses that the probes caused are a step worse than those of the past, which may have been mended.
-void judgeCounters(Chart& chart, const char* check, const Counters& counters, bool areFresh) {
+void judgeCounters(NodeFacts& facts, const char* check, const Counters& counters, bool areFresh) {
   const char* when = areFresh ? "during the probes" : "since the counters were reset";
   const std::string errors = listOf(counters, Symptom::error);
   const std::string losses = listOf(counters, Symptom::loss);
   const std::string congestion = listOf(counters, Symptom::congestion);
   if (!errors.empty()) {
-    chart.add(areFresh ? Grade::fail : Grade::warn, check, fmt::format("Link errors {}: {}.", when, errors),
+    facts.add(areFresh ? Grade::fail : Grade::warn, check, fmt::format("Link errors {}: {}.", when, errors),
               "If they keep growing, clean or replace that port's cable and transceivers.");
   }
   if (!losses.empty()) {
-    chart.add(areFresh ? Grade::warn : Grade::pass, check, fmt::format("Losses {}: {}.", when, losses),
+    facts.add(areFresh ? Grade::warn : Grade::pass, check, fmt::format("Losses {}: {}.", when, losses),
               areFresh ? "RoCE needs PFC and ECN on the priority that NCCL_IB_TC selects, on every card and switch. On "
                          "InfiniBand, run ibdiagnet."
                        : "");
   }
   if (!congestion.empty()) {
-    chart.add(Grade::pass, check, fmt::format("Pauses and congestion marks {}: {}.", when, congestion));
+    facts.add(Grade::pass, check, fmt::format("Pauses and congestion marks {}: {}.", when, congestion));
   }
   if ((errors + losses + congestion).empty()) {
-    chart.add(Grade::pass, check, fmt::format("No error, loss, pause or congestion mark {}.", when));
+    facts.add(Grade::pass, check, fmt::format("No error, loss, pause or congestion mark {}.", when));
   }
 }
 
 }  // namespace
 
-void examineCounters(Chart& chart) {
-  chart.counters = readCounters(chart.sysfs);
-  if (!chart.counters.empty()) judgeCounters(chart, "counters", chart.counters, false);
+void examineCounters(NodeFacts& facts) {
+  facts.counters = readCounters(facts.sysfs);
+  if (!facts.counters.empty()) judgeCounters(facts, "counters", facts.counters, false);
 }
 
-void examineGrowth(Chart& chart) {
+void examineGrowth(NodeFacts& facts) {
   Counters growth;
-  for (const auto& [key, value] : readCounters(chart.sysfs)) {
-    const auto before = chart.counters.find(key);
-    if (before != chart.counters.end()) growth[key] = value - std::min(value, before->second);
+  for (const auto& [key, value] : readCounters(facts.sysfs)) {
+    const auto before = facts.counters.find(key);
+    if (before != facts.counters.end()) growth[key] = value - std::min(value, before->second);
   }
-  if (!growth.empty()) judgeCounters(chart, "congestion", growth, true);
+  if (!growth.empty()) judgeCounters(facts, "congestion", growth, true);
 }
 
 }  // namespace tutti::doctor

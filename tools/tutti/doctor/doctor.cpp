@@ -66,10 +66,10 @@ class Walk {
     std::vector<Party> equipped;
     std::vector<Result*> theirResults;
     for (size_t i = 0; i < parties.size(); ++i) {
-      for (const Node* node : parties[i]) results[i].nodes.emplace_back(*node).chart.findings.clear();
+      for (const Node* node : parties[i]) results[i].nodes.emplace_back(*node).facts.findings.clear();
       results[i].tutti = std::move(ours[i]);
       const auto hasNccl = [&](const Node* node) {
-        return !node->chart.nccl.empty() && (variant == nullptr || !ncclFailsWithin_.contains(node));
+        return !node->facts.nccl.empty() && (variant == nullptr || !ncclFailsWithin_.contains(node));
       };
       if ((variant != nullptr && !variant->isForNccl) || !std::ranges::all_of(parties[i], hasNccl)) continue;
       equipped.push_back(parties[i]);
@@ -93,7 +93,7 @@ class Walk {
     report_.add(ofTopology_);
     std::vector<Party> parties;
     for (const Node& node : cluster_.nodes()) {
-      if (node.chart.engine != Engine::none) parties.push_back({&node});
+      if (node.facts.engine != Engine::none) parties.push_back({&node});
     }
     if (parties.empty()) return report_.add({{Grade::skip, "node-bandwidth", "Tutti runs on no node."}});
     const std::vector<Result> results = probe(parties);
@@ -118,8 +118,8 @@ class Walk {
       std::vector<Party> parties;
       for (const Node* node : nodes) {
         // PCIe may tear LL128's lines, so neither library chooses it there.
-        const bool isUnsafe = variant.protocol == "LL128" && node->chart.engine == Engine::cuda &&
-                              node->chart.gpus.size() > 1 && !node->chart.isNvlinked;
+        const bool isUnsafe = variant.protocol == "LL128" && node->facts.engine == Engine::cuda &&
+                              node->facts.gpus.size() > 1 && !node->facts.isNvlinked;
         if (!isUnsafe) parties.push_back({node});
       }
       const std::vector<Result> results = probe(parties, &variant);
@@ -132,10 +132,10 @@ class Walk {
   Party findMembers(const char* check) {
     Party members;
     for (const Node& node : cluster_.nodes()) {
-      if (node.chart.engine != Engine::none && node.chart.isReachable) {
+      if (node.facts.engine != Engine::none && node.facts.isReachable) {
         members.push_back(&node);
       } else if (cluster_.nodes().size() > 1) {
-        report_.add({{Grade::skip, check, "Left out, for a failure in step 1.", "", {node.chart.name}}});
+        report_.add({{Grade::skip, check, "Left out, for a failure in step 1.", "", {node.facts.name}}});
       }
     }
     if (cluster_.nodes().size() == 1) {
@@ -197,15 +197,15 @@ perf::Exit run(const Options& options) {
   return peers.leave(isUnwell ? perf::Exit::wrongResult : perf::Exit::success);
 }
 
-bool runErrand(int argc, char** argv) {
-  if (argc != 3 || argv[1] != kErrandWord) return false;
-  serveErrand([task = std::string_view(argv[2])](std::string_view question) {
+bool runSubprocess(int argc, char** argv) {
+  if (argc != 3 || argv[1] != kSubprocessWord) return false;
+  serveSubprocess([task = std::string_view(argv[2])](std::string_view question) {
     if (task == kProbeTask) return encode(carryOut(decode<Order>(question)));
     const auto* examination = std::ranges::find(kExaminations, task, &Examination::check);
     if (examination == kExaminations.end()) perf::fail(perf::Exit::usage, "'{}' is not an errand.", task);
-    auto chart = decode<Chart>(question);
-    examination->run(chart);
-    return encode(chart);
+    auto facts = decode<NodeFacts>(question);
+    examination->run(facts);
+    return encode(facts);
   });
   return true;
 }

@@ -31,6 +31,6 @@ struct Options {
 perf::Exit run(const Options& options);
 
 // If the command line is that of an errand, does the errand.
-bool runErrand(int argc, char** argv);
+bool runSubprocess(int argc, char** argv);
 
 }  // namespace tutti::doctor

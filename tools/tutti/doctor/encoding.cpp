@@ -8,7 +8,7 @@
 namespace tutti::doctor {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, grade, check, text, remedy)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chart, name, node, machine, sysfs, ncclWish, isCluster, findings, traits,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFacts, name, node, machine, sysfs, ncclWish, isCluster, findings, traits,
                                    jobSettings, engine, nccl, gpus, hasDmaBuf, promise, isNvlinked, interface, address,
                                    isReachable, hasCommId, rdmaRates, tcpRates, declinesRdma, counters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, library, variables, process, processes, ranksPerProcess, rootHost, rootPort,
@@ -49,10 +49,10 @@ Message decode(std::string_view bytes) {
   return Json::from_msgpack(bytes).get<Message>();
 }
 
-template std::string encode(const Chart&);
+template std::string encode(const NodeFacts&);
 template std::string encode(const Order&);
 template std::string encode(const Outcome&);
-template Chart decode(std::string_view);
+template NodeFacts decode(std::string_view);
 template Order decode(std::string_view);
 template Outcome decode(std::string_view);
 

@@ -8,23 +8,23 @@
 
 namespace tutti::doctor {
 
-void examineGpus(Chart& chart);
-void examinePcie(Chart& chart);
-void examineRdma(Chart& chart);
-void examineCounters(Chart& chart);
-void examineLimits(Chart& chart);
-void examineVariables(Chart& chart);
-void examineInterface(Chart& chart);
-void examineTutti(Chart& chart);
-void examineNccl(Chart& chart);
+void examineGpus(NodeFacts& facts);
+void examinePcie(NodeFacts& facts);
+void examineRdma(NodeFacts& facts);
+void examineCounters(NodeFacts& facts);
+void examineLimits(NodeFacts& facts);
+void examineVariables(NodeFacts& facts);
+void examineInterface(NodeFacts& facts);
+void examineTutti(NodeFacts& facts);
+void examineNccl(NodeFacts& facts);
 // Works out the promise for the chart's GPUs.
-void examineTopology(Chart& chart);
+void examineTopology(NodeFacts& facts);
 // Tells how the counters have grown since examineCounters.
-void examineGrowth(Chart& chart);
+void examineGrowth(NodeFacts& facts);
 
 struct Examination {
   std::string_view check;  // Its name among the errands, and the check of the finding if it breaks down.
-  void (*run)(Chart&);
+  void (*run)(NodeFacts&);
   int step;
   const char* remedy;  // For a breakdown.
 };
@@ -49,6 +49,6 @@ inline constexpr auto kExaminations = std::to_array<Examination>({
 });
 
 // The doctor's side: has an errand make the examination. If that hangs or fails, the chart gains a finding instead.
-void examine(const Examination& examination, Chart& chart, int seconds);
+void examine(const Examination& examination, NodeFacts& facts, int seconds);
 
 }  // namespace tutti::doctor

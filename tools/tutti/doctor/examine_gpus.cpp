@@ -38,8 +38,8 @@ std::string fabricManagerVersion() {
 
 class GpuExamination {
  public:
-  explicit GpuExamination(Chart& chart)
-      : chart_(chart), nvmlStatus_(nvml_.status("nvmlInit_v2")), cudaStatus_(cuda_.status("cuInit", 0U)) {}
+  explicit GpuExamination(NodeFacts& facts)
+      : facts_(facts), nvmlStatus_(nvml_.status("nvmlInit_v2")), cudaStatus_(cuda_.status("cuInit", 0U)) {}
 
   void run() {
     if (!checkDriver()) return;
@@ -56,16 +56,16 @@ class GpuExamination {
   bool checkDriver() {
     const char* reload = "Reboot, or reload the nvidia modules, so that they are of the libraries' version.";
     if (nvmlStatus_ == nvml::kVersionMismatch || cudaStatus_ == kCudaMismatch) {
-      chart_.add(Grade::fail, "driver", "The driver's libraries and its kernel module differ in version.", reload);
+      facts_.add(Grade::fail, "driver", "The driver's libraries and its kernel module differ in version.", reload);
       return false;
     }
     const bool lacksCuda = cudaStatus_ == topo::DriverLibrary::kMissing || cudaStatus_ == kCudaStub;
     if (nvmlStatus_ != 0 && (lacksCuda || cudaStatus_ == kCudaNoDevice)) {
-      const size_t onBus = nvidiaDevices(chart_.sysfs, kDisplayClass).size();
+      const size_t onBus = nvidiaDevices(facts_.sysfs, kDisplayClass).size();
       if (onBus == 0) {
-        chart_.add(Grade::skip, "driver", "There is no NVIDIA GPU and no driver.");
+        facts_.add(Grade::skip, "driver", "There is no NVIDIA GPU and no driver.");
       } else {
-        chart_.add(Grade::fail, "driver",
+        facts_.add(Grade::fail, "driver",
                    fmt::format("The PCI bus has {}, but no driver answers.", counted(onBus, "NVIDIA GPU")),
                    "Install NVIDIA's driver and load it. Start a container with --gpus all.");
       }
@@ -73,19 +73,19 @@ class GpuExamination {
     }
     std::array<char, 80> version{};
     nvml_.call("nvmlSystemGetDriverVersion", version.data(), static_cast<unsigned>(version.size() - 1));
-    chart_.traits["the driver"] = driver_ = version.data();
+    facts_.traits["the driver"] = driver_ = version.data();
     int cuda = 0;
     cuda_.call("cuDriverGetVersion", &cuda);
     const std::string title = "Driver " + (driver_.empty() ? "of unknown version" : driver_);
     if (lacksCuda) {
-      chart_.add(Grade::fail, "driver", title + " answers, but libcuda.so.1 is missing or a stub.",
+      facts_.add(Grade::fail, "driver", title + " answers, but libcuda.so.1 is missing or a stub.",
                  "Take CUDA's stubs folder out of LD_LIBRARY_PATH. Give a container the compute capability, by "
                  "NVIDIA_DRIVER_CAPABILITIES=compute,utility.");
     } else if (cudaStatus_ != 0 && cudaStatus_ != kCudaNoDevice && cudaStatus_ != kCudaNotReady) {
-      chart_.add(Grade::fail, "driver", fmt::format("{} answers, but cuInit gives error {}.", title, cudaStatus_),
+      facts_.add(Grade::fail, "driver", fmt::format("{} answers, but cuInit gives error {}.", title, cudaStatus_),
                  "See that the module nvidia_uvm is loaded and /dev/nvidia-uvm is there, and look at dmesg.");
     } else {
-      chart_.add(Grade::pass, "driver", fmt::format("{}, for CUDA {}.{}.", title, cuda / 1000, cuda % 1000 / 10));
+      facts_.add(Grade::pass, "driver", fmt::format("{}, for CUDA {}.{}.", title, cuda / 1000, cuda % 1000 / 10));
     }
     return true;
   }
@@ -97,7 +97,7 @@ class GpuExamination {
       Board board{index};
       const int status = nvml_.status("nvmlDeviceGetHandleByIndex_v2", index, &board.device);
       if (status == nvml::kGpuIsLost) {
-        chart_.add(Grade::fail, "gpus", fmt::format("GPU {} has fallen off the bus.", index),
+        facts_.add(Grade::fail, "gpus", fmt::format("GPU {} has fallen off the bus.", index),
                    "Reboot. If it happens again, check the GPU's power, cooling and seating.");
       }
       if (status != 0) continue;  // A control group may deny us some.
@@ -117,34 +117,34 @@ class GpuExamination {
   void checkCount() {
     if (cudaStatus_ == 0) {
       for (const topo::DriverGpu& found : topo::askGpuDriver().value_or(std::vector<topo::DriverGpu>())) {
-        if (!found.gpu.hidden) chart_.gpus.push_back(found.pci.busId);
+        if (!found.gpu.hidden) facts_.gpus.push_back(found.pci.busId);
       }
       constexpr int kDmaBufSupported = 124;
       int supported = 0;
-      chart_.hasDmaBuf = cuda_.call("cuDeviceGetAttribute", &supported, kDmaBufSupported, 0) && supported != 0;
+      facts_.hasDmaBuf = cuda_.call("cuDeviceGetAttribute", &supported, kDmaBufSupported, 0) && supported != 0;
     }
     std::map<std::string, int> models;
     for (const Board& board : boards_) ++models[board.model];
     std::string list;
     for (const auto& [model, count] : models) list += fmt::format("{}{} x {}", list.empty() ? "" : ", ", count, model);
-    if (list.empty()) list = counted(chart_.gpus.size(), "GPU");
-    chart_.traits["the GPUs"] = list;
+    if (list.empty()) list = counted(facts_.gpus.size(), "GPU");
+    facts_.traits["the GPUs"] = list;
     if (cudaStatus_ == kCudaNoDevice) {
-      chart_.add(Grade::warn, "gpus", list + ", but CUDA sees none.",
+      facts_.add(Grade::warn, "gpus", list + ", but CUDA sees none.",
                  "Check CUDA_VISIBLE_DEVICES, and that the job asked its scheduler for GPUs.");
     } else if (models.size() > 1) {
-      chart_.add(Grade::warn, "gpus", list + ": the slowest sets the pace.",
+      facts_.add(Grade::warn, "gpus", list + ": the slowest sets the pace.",
                  "Choose GPUs of one model with CUDA_VISIBLE_DEVICES.");
     } else {
-      const bool hidesSome = cudaStatus_ == 0 && chart_.gpus.size() < boards_.size();
-      chart_.add(Grade::pass, "gpus",
-                 list + (hidesSome ? fmt::format(", of which this process may use {}.", chart_.gpus.size()) : "."));
+      const bool hidesSome = cudaStatus_ == 0 && facts_.gpus.size() < boards_.size();
+      facts_.add(Grade::pass, "gpus",
+                 list + (hidesSome ? fmt::format(", of which this process may use {}.", facts_.gpus.size()) : "."));
     }
   }
 
   void checkHealth(const Board& board) {
     const auto report = [&](Grade grade, const std::string& what, const char* remedy) {
-      chart_.add(grade, "gpus", fmt::format("GPU {} {}.", board.index, what), remedy);
+      facts_.add(grade, "gpus", fmt::format("GPU {} {}.", board.index, what), remedy);
     };
     constexpr int kUncorrected = 1;
     constexpr int kSinceDriverLoad = 0;
@@ -168,8 +168,8 @@ class GpuExamination {
   }
 
   void checkPeerAccess() {
-    const int count = static_cast<int>(chart_.gpus.size());
-    if (count < 2) return chart_.add(Grade::skip, "peer-access", "It takes two GPUs.");
+    const int count = static_cast<int>(facts_.gpus.size());
+    if (count < 2) return facts_.add(Grade::skip, "peer-access", "It takes two GPUs.");
     std::vector<int> devices(count);
     for (int ordinal = 0; ordinal < count; ++ordinal) cuda_.call("cuDeviceGet", &devices[ordinal], ordinal);
     const auto reaches = [&](int from, int to) {
@@ -182,8 +182,8 @@ class GpuExamination {
         if (!reaches(a, b) || !reaches(b, a)) apart.push_back(fmt::format("{}-{}", a, b));
       }
     }
-    if (apart.empty()) return chart_.add(Grade::pass, "peer-access", "Every GPU can map every other's memory.");
-    chart_.add(Grade::warn, "peer-access",
+    if (apart.empty()) return facts_.add(Grade::pass, "peer-access", "Every GPU can map every other's memory.");
+    facts_.add(Grade::warn, "peer-access",
                fmt::format("These CUDA devices must talk through host memory: {}.", fmt::join(apart, ", ")),
                "`nvidia-smi topo -p2p r` gives the reason. GeForce cards and some virtual machines have no peer "
                "access.");
@@ -194,7 +194,7 @@ class GpuExamination {
     const char* remedy =
         "Look at `nvidia-smi nvlink -s` and for Xid errors in dmesg. Reset the GPUs, and reseat or replace the board "
         "or bridge if the links stay down.";
-    const size_t before = chart_.findings.size();
+    const size_t before = facts_.findings.size();
     int most = 0;
     bool hasInactive = false;
     for (const Board& board : boards_) {
@@ -203,28 +203,28 @@ class GpuExamination {
       most = std::max(most, best);
       hasInactive = hasInactive || !board.inactiveLinks.empty();
       if (board.activeLinks == best) continue;
-      chart_.add(Grade::fail, "nvlink",
+      facts_.add(Grade::fail, "nvlink",
                  fmt::format("GPU {} has {} active NVLinks where others have {}. Inactive: {}.", board.index,
                              board.activeLinks, best, fmt::join(board.inactiveLinks, ", ")),
                  remedy);
     }
-    if (chart_.findings.size() > before) return;
-    chart_.traits["the active NVLinks of a GPU"] = std::to_string(most);
+    if (facts_.findings.size() > before) return;
+    facts_.traits["the active NVLinks of a GPU"] = std::to_string(most);
     if (hasInactive && boards_.size() > 1) {
-      chart_.add(Grade::warn, "nvlink",
+      facts_.add(Grade::warn, "nvlink",
                  fmt::format("Each GPU has {} active NVLinks and {} inactive.", most, boards_[0].inactiveLinks.size()),
                  fmt::format("That is normal for PCIe cards without all their bridges. Otherwise: {}", remedy));
     } else if (most == 0) {
-      chart_.add(Grade::skip, "nvlink", "No NVLink is in use.");
+      facts_.add(Grade::skip, "nvlink", "No NVLink is in use.");
     } else {
-      chart_.add(Grade::pass, "nvlink", fmt::format("{} NVLinks a GPU are active.", most));
+      facts_.add(Grade::pass, "nvlink", fmt::format("{} NVLinks a GPU are active.", most));
     }
   }
 
   // From Hopper on, each GPU tells whether it has joined the fabric. Before that, only CUDA's refusal to start does.
   void checkFabric() {
     std::vector<unsigned> outside;
-    bool isNeeded = cudaStatus_ == kCudaNotReady || !nvidiaDevices(chart_.sysfs, kSwitchClass).empty();
+    bool isNeeded = cudaStatus_ == kCudaNotReady || !nvidiaDevices(facts_.sysfs, kSwitchClass).empty();
     for (const Board& board : boards_) {
       nvml::FabricInfo info{};
       nvml_.call("nvmlDeviceGetGpuFabricInfo", board.device, &info);
@@ -232,7 +232,7 @@ class GpuExamination {
       isNeeded = true;
       if (info.state != nvml::kFabricCompleted || info.status != 0) outside.push_back(board.index);
     }
-    if (!isNeeded) return chart_.add(Grade::skip, "fabric-manager", "No NVSwitch is in sight.");
+    if (!isNeeded) return facts_.add(Grade::skip, "fabric-manager", "No NVSwitch is in sight.");
 
     const std::string version = fabricManagerVersion();
     const bool differs = !version.empty() && !driver_.empty() && version != driver_;
@@ -246,18 +246,18 @@ class GpuExamination {
                                    ? "CUDA does not start until the NVSwitches are set up (error 802)."
                                    : fmt::format("GPU {} did not join the NVSwitch fabric.", fmt::join(outside, ", "));
       const bool isHarmless = cudaStatus_ == 0 && boards_.size() == 1;
-      chart_.add(isHarmless ? Grade::warn : Grade::fail, "fabric-manager", differs ? text + " " + mismatch : text,
+      facts_.add(isHarmless ? Grade::warn : Grade::fail, "fabric-manager", differs ? text + " " + mismatch : text,
                  remedy);
     } else if (differs) {
-      chart_.add(Grade::warn, "fabric-manager", mismatch + " The fabric is up, but will not start again.", remedy);
+      facts_.add(Grade::warn, "fabric-manager", mismatch + " The fabric is up, but will not start again.", remedy);
     } else if (cudaStatus_ == 0) {
-      chart_.add(Grade::pass, "fabric-manager",
+      facts_.add(Grade::pass, "fabric-manager",
                  "The NVSwitch fabric is up. " + (version.empty() ? "Fabric Manager's version cannot be seen from here."
                                                                   : "Fabric Manager is " + version + "."));
     }
   }
 
-  Chart& chart_;
+  NodeFacts& facts_;
   topo::DriverLibrary nvml_{"libnvidia-ml.so.1"};
   topo::DriverLibrary cuda_{"libcuda.so.1"};
   int nvmlStatus_;
@@ -268,6 +268,6 @@ class GpuExamination {
 
 }  // namespace
 
-void examineGpus(Chart& chart) { GpuExamination(chart).run(); }
+void examineGpus(NodeFacts& facts) { GpuExamination(facts).run(); }
 
 }  // namespace tutti::doctor

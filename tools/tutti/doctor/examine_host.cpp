@@ -8,9 +8,9 @@
 #include "base/settings/sources.h"
 #include "base/text.h"
 #include "bootstrap/interface.h"
+#include "common/wording.h"
 #include "topo/sysfs.h"
 #include "tutti/doctor/examine.h"
-#include "common/wording.h"
 
 namespace tutti::doctor {
 namespace {
@@ -45,7 +45,7 @@ std::string limitText(rlim_t bytes) { return bytes == RLIM_INFINITY ? "unlimited
 
 }  // namespace
 
-void examineLimits(Chart& chart) {
+void examineLimits(NodeFacts& facts) {
   constexpr size_t kEnoughBytes = size_t{1} << 30;
   constexpr rlim_t kEnoughFiles = 1024;
   const rlim_t locked = softLimit(RLIMIT_MEMLOCK);
@@ -53,69 +53,69 @@ void examineLimits(Chart& chart) {
   struct statvfs shm {};
   const size_t shared = statvfs("/dev/shm", &shm) == 0 ? shm.f_bavail * shm.f_frsize : 0;
 
-  const size_t before = chart.findings.size();
-  if (!chart.rdmaRates.empty() && locked < kEnoughBytes) {
-    chart.add(Grade::warn, "limits",
+  const size_t before = facts.findings.size();
+  if (!facts.rdmaRates.empty() && locked < kEnoughBytes) {
+    facts.add(Grade::warn, "limits",
               fmt::format("RDMA pins its buffers, but only {} may be locked.", limitText(locked)),
               "Set `ulimit -l unlimited`: in limits.conf, as LimitMEMLOCK=infinity for slurmd, or with Docker's "
               "--ulimit memlock=-1.");
   }
   if (files < kEnoughFiles) {
-    chart.add(Grade::warn, "limits", fmt::format("Only {} files may be open, and each peer takes some.", files),
+    facts.add(Grade::warn, "limits", fmt::format("Only {} files may be open, and each peer takes some.", files),
               "Raise `ulimit -n` to 65536.");
   }
-  if (chart.gpus.size() > 1 && shared < kEnoughBytes) {
-    chart.add(Grade::warn, "limits", fmt::format("/dev/shm has only {} free, and NCCL needs it.", limitText(shared)),
+  if (facts.gpus.size() > 1 && shared < kEnoughBytes) {
+    facts.add(Grade::warn, "limits", fmt::format("/dev/shm has only {} free, and NCCL needs it.", limitText(shared)),
               "Start the container with --shm-size=1g or more.");
   }
-  if (chart.findings.size() > before) return;
-  chart.add(Grade::pass, "limits", fmt::format("Locked memory {}, open files {}.", limitText(locked), files));
+  if (facts.findings.size() > before) return;
+  facts.add(Grade::pass, "limits", fmt::format("Locked memory {}, open files {}.", limitText(locked), files));
 }
 
-void examineVariables(Chart& chart) {
+void examineVariables(NodeFacts& facts) {
   const Settings settings = Settings::fromEnvironment();
-  const size_t before = chart.findings.size();
+  const size_t before = facts.findings.size();
   for (const tutti::Finding& finding : tutti::examine(settings)) {
     if (finding.level != tutti::Finding::Level::warning) continue;
-    chart.add(Grade::warn, "variables", finding.text, "Correct it or unset it. `tutti env` shows where it comes from.");
+    facts.add(Grade::warn, "variables", finding.text, "Correct it or unset it. `tutti env` shows where it comes from.");
   }
   for (const Brake& brake : kBrakes) {
     const std::optional<size_t> row = rowNamed(brake.variable);
     const std::string value = row && settings.given(*row) != nullptr ? settings.spelling(*row) : "";
     if (value.empty() || (brake.value != nullptr && !equalsIgnoringCase(value, brake.value))) continue;
-    chart.add(Grade::warn, "variables", fmt::format("{}={} {}.", brake.variable, value, brake.effect),
+    facts.add(Grade::warn, "variables", fmt::format("{}={} {}.", brake.variable, value, brake.effect),
               "Unset it, unless you have measured that it helps.");
   }
   if (const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING"); blocking != nullptr && *blocking == '1') {
-    chart.add(Grade::warn, "variables",
+    facts.add(Grade::warn, "variables",
               "CUDA_LAUNCH_BLOCKING=1 makes each launch wait, which hangs a thread that drives several ranks.",
               "Unset it.");
   }
-  if (chart.findings.size() == before) chart.add(Grade::pass, "variables", "None is suspicious.");
-  chart.jobSettings.merge(settings.jobValues());
+  if (facts.findings.size() == before) facts.add(Grade::pass, "variables", "None is suspicious.");
+  facts.jobSettings.merge(settings.jobValues());
 }
 
-void examineInterface(Chart& chart) {
-  const InterfaceWish wish = InterfaceWish::from(Settings::fromEnvironment());
+void examineInterface(NodeFacts& facts) {
+  const InterfaceOptions options = InterfaceOptions::from(Settings::fromEnvironment());
   const std::vector<Interface> all = listInterfaces();
-  const Interface chosen = chooseInterface(all, wish);
-  for (const Interface& each : chooseInterfaces(all, wish)) {
-    chart.tcpRates.push_back(topo::Sysfs(chart.sysfs).interface(each.name).nic.speed / 8000.0);
+  const Interface chosen = chooseInterface(all, options);
+  for (const Interface& each : chooseInterfaces(all, options)) {
+    facts.tcpRates.push_back(topo::Sysfs(facts.sysfs).interface(each.name).nic.speed / 8000.0);
   }
-  chart.interface = chosen.name;
-  chart.address = chosen.address.host();
-  chart.hasCommId = wish.commId.has_value();
+  facts.interface = chosen.name;
+  facts.address = chosen.address.host();
+  facts.hasCommId = options.commId.has_value();
 
   const auto isInward = [](const Interface& each) {
     return each.name == "lo" || NameList("docker,virbr,br-").selects(each.name);
   };
-  chart.isReachable = !chart.isCluster || !isInward(chosen);
-  if (!isInward(chosen)) return chart.add(Grade::pass, "interface", "The bootstrap uses " + chosen.name + ".");
+  facts.isReachable = !facts.isCluster || !isInward(chosen);
+  if (!isInward(chosen)) return facts.add(Grade::pass, "interface", "The bootstrap uses " + chosen.name + ".");
   std::set<std::string> others;
   for (const Interface& each : all) {
     if (!isInward(each)) others.insert(each.name);
   }
-  chart.add(chart.gradeForCluster(), "interface",
+  facts.add(facts.gradeForCluster(), "interface",
             fmt::format("The bootstrap uses {}, which no other machine can reach.", chosen.name),
             others.empty() ? "For a job of several machines, give this one a network. One machine needs none."
                            : fmt::format("For a job of several machines, set NCCL_SOCKET_IFNAME to one of: {}.",

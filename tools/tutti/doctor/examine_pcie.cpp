@@ -31,20 +31,20 @@ Climb climbFrom(const fs::path& device, bool isGpu) {
   return climb;
 }
 
-std::vector<Climb> findClimbs(const Chart& chart) {
+std::vector<Climb> findClimbs(const NodeFacts& facts) {
   std::vector<Climb> climbs;
-  for (const fs::path& gpu : nvidiaDevices(chart.sysfs, kDisplayClass)) climbs.push_back(climbFrom(gpu, true));
+  for (const fs::path& gpu : nvidiaDevices(facts.sysfs, kDisplayClass)) climbs.push_back(climbFrom(gpu, true));
   std::set<topo::BusId> cards;
-  for (const topo::SystemPort& port : topo::Sysfs(chart.sysfs).ports()) {
+  for (const topo::SystemPort& port : topo::Sysfs(facts.sysfs).ports()) {
     if (!port.nic.rdma || !port.card || !cards.insert(*port.card).second) continue;
-    climbs.push_back(climbFrom(fs::path(chart.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.card), false));
+    climbs.push_back(climbFrom(fs::path(facts.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.card), false));
   }
   return climbs;
 }
 
-void checkLinks(Chart& chart, const std::vector<Climb>& climbs) {
+void checkLinks(NodeFacts& facts, const std::vector<Climb>& climbs) {
   constexpr int kMostLanes = 32;  // A virtual function reports 0, or all ones.
-  const size_t before = chart.findings.size();
+  const size_t before = facts.findings.size();
   std::set<fs::path> seen;
   for (const Climb& climb : climbs) {
     for (size_t level = 0; level < climb.functions.size(); level += 2) {
@@ -53,11 +53,11 @@ void checkLinks(Chart& chart, const std::vector<Climb>& climbs) {
       if (width == 0 || width > kMostLanes || !seen.insert(end).second) continue;
       const std::string id = end.filename();
       const double speed = topo::parseLinkSpeed(topo::readText(end / "current_link_speed"));
-      const topo::PcieLink best = topo::Sysfs(chart.sysfs).uplinkOf(topo::parseBusId(id).value_or(0));
+      const topo::PcieLink best = topo::Sysfs(facts.sysfs).uplinkOf(topo::parseBusId(id).value_or(0));
       const bool isGpu = level == 0 && climb.isGpu;
       // An idle GPU slows its link to save power, so only its width tells.
       if (width >= best.width && (isGpu || speed == 0 || speed >= best.gigatransfers)) continue;
-      chart.add(Grade::warn, "pcie",
+      facts.add(Grade::warn, "pcie",
                 fmt::format("The link of {} {} runs at {} GT/s x{}, but both ends can do {} GT/s x{}.",
                             level > 0 ? "switch"
                             : isGpu   ? "GPU"
@@ -66,9 +66,9 @@ void checkLinks(Chart& chart, const std::vector<Climb>& climbs) {
                 "Reseat the card and its riser, and check the slot's speed and lanes in the BIOS.");
     }
   }
-  if (seen.empty()) return chart.add(Grade::skip, "pcie", "sysfs shows no PCIe link of a GPU or an RDMA card.");
-  if (chart.findings.size() > before) return;
-  chart.add(Grade::pass, "pcie", fmt::format("None of {} is degraded.", counted(seen.size(), "link")));
+  if (seen.empty()) return facts.add(Grade::skip, "pcie", "sysfs shows no PCIe link of a GPU or an RDMA card.");
+  if (facts.findings.size() > before) return;
+  facts.add(Grade::pass, "pcie", fmt::format("None of {} is degraded.", counted(seen.size(), "link")));
 }
 
 // Whether a port sends traffic between devices up to the CPU. Only root may read far enough to tell.
@@ -88,46 +88,46 @@ std::optional<bool> redirects(const fs::path& port) {
   return false;
 }
 
-void checkAcs(Chart& chart, const std::vector<Climb>& climbs) {
+void checkAcs(NodeFacts& facts, const std::vector<Climb>& climbs) {
   std::set<fs::path> ports;
   for (const Climb& climb : climbs) {
     for (size_t level = 1; level + 1 < climb.functions.size(); level += 2) ports.insert(climb.functions[level]);
   }
-  if (ports.empty()) return chart.add(Grade::skip, "acs", "No GPU or RDMA card is behind a PCIe switch.");
+  if (ports.empty()) return facts.add(Grade::skip, "acs", "No GPU or RDMA card is behind a PCIe switch.");
   std::vector<std::string> redirecting;
   for (const fs::path& port : ports) {
     const std::optional<bool> isOn = redirects(port);
-    if (!isOn) return chart.add(Grade::skip, "acs", "Only root can read it.", "Run `sudo tutti doctor --steps 1`.");
+    if (!isOn) return facts.add(Grade::skip, "acs", "Only root can read it.", "Run `sudo tutti doctor --steps 1`.");
     if (*isOn) redirecting.push_back(port.filename());
   }
   if (redirecting.empty()) {
-    return chart.add(Grade::pass, "acs", fmt::format("It is off on {}.", counted(ports.size(), "switch port")));
+    return facts.add(Grade::pass, "acs", fmt::format("It is off on {}.", counted(ports.size(), "switch port")));
   }
-  chart.add(Grade::warn, "acs",
+  facts.add(Grade::warn, "acs",
             fmt::format("ACS sends P2P and GPUDirect traffic through the CPU at {}.", fmt::join(redirecting, ", ")),
             "On bare metal, turn ACS off in the BIOS, or after each boot by `setpci -s PORT ECAP_ACS+0x6.w=0000`. "
             "Virtual machines need it, with ATS on the cards.");
 }
 
-void checkIommu(Chart& chart, const std::vector<Climb>& climbs) {
+void checkIommu(NodeFacts& facts, const std::vector<Climb>& climbs) {
   const auto isTranslated = [](const Climb& climb) {
     return climb.isGpu && !climb.functions.empty() &&
            topo::readText(climb.functions[0] / "iommu_group/type").starts_with("DMA");
   };
   if (std::ranges::none_of(climbs, isTranslated)) return;
-  chart.add(Grade::warn, "iommu", "The IOMMU translates the GPUs' addresses, which can slow or break P2P over PCIe.",
+  facts.add(Grade::warn, "iommu", "The IOMMU translates the GPUs' addresses, which can slow or break P2P over PCIe.",
             "On bare metal, boot with iommu=pt.");
 }
 
 }  // namespace
 
-void examinePcie(Chart& chart) {
-  const std::vector<Climb> climbs = findClimbs(chart);
-  checkLinks(chart, climbs);
+void examinePcie(NodeFacts& facts) {
+  const std::vector<Climb> climbs = findClimbs(facts);
+  checkLinks(facts, climbs);
   // These concern traffic between a GPU and another device.
   if (climbs.size() < 2 || !climbs[0].isGpu) return;
-  checkAcs(chart, climbs);
-  checkIommu(chart, climbs);
+  checkAcs(facts, climbs);
+  checkIommu(facts, climbs);
 }
 
 }  // namespace tutti::doctor

@@ -13,15 +13,15 @@ namespace {
 
 using Ports = std::map<std::string, topo::Nic>;  // By a name such as mlx5_0:1.
 
-Ports kernelPorts(const Chart& chart) {
+Ports kernelPorts(const NodeFacts& facts) {
   Ports ports;
-  for (const topo::SystemPort& port : topo::Sysfs(chart.sysfs).ports()) {
+  for (const topo::SystemPort& port : topo::Sysfs(facts.sysfs).ports()) {
     if (port.nic.rdma) ports[fmt::format("{}:{}", port.nic.name, port.nic.port)] = port.nic;
   }
   return ports;
 }
 
-void checkStates(Chart& chart, const Ports& ports, bool areChosenByName) {
+void checkStates(NodeFacts& facts, const Ports& ports, bool areChosenByName) {
   const char* remedy =
       "Check the cable, and the subnet manager (InfiniBand) or that the interface is up (RoCE). If the port is not "
       "meant to be used, name the others in NCCL_IB_HCA.";
@@ -31,13 +31,13 @@ void checkStates(Chart& chart, const Ports& ports, bool areChosenByName) {
   }
   // The transport warns of an idle port that was asked for by name.
   if (const std::string warning = lastWarning(); !warning.empty()) {
-    chart.add(Grade::warn, "rdma-ports", warning, remedy);
+    facts.add(Grade::warn, "rdma-ports", warning, remedy);
   } else if (!idle.empty() && !areChosenByName) {
-    chart.add(Grade::warn, "rdma-ports", fmt::format("Not active: {}.", fmt::join(idle, ", ")), remedy);
+    facts.add(Grade::warn, "rdma-ports", fmt::format("Not active: {}.", fmt::join(idle, ", ")), remedy);
   }
 }
 
-void checkRates(Chart& chart, const Ports& ports, const std::vector<ib::Nic>& nics) {
+void checkRates(NodeFacts& facts, const Ports& ports, const std::vector<ib::Nic>& nics) {
   std::map<int, std::vector<std::string>, std::greater<>> byRate;
   for (const ib::Nic& nic : nics) {
     const auto port = ports.find(nic.name());
@@ -49,16 +49,16 @@ void checkRates(Chart& chart, const Ports& ports, const std::vector<ib::Nic>& ni
     groups.push_back(fmt::format("{} at {}", fmt::join(names, ", "),
                                  rate == 0 ? "an unknown rate" : fmt::format("{} Gb/s", rate / 1000.0)));
   }
-  chart.traits["the RDMA ports in use"] =
+  facts.traits["the RDMA ports in use"] =
       fmt::format("{} at up to {} Gb/s", nics.size(), byRate.begin()->first / 1000.0);
   const std::string text = fmt::format("Jobs use {}.", fmt::join(groups, "; "));
-  if (byRate.size() == 1) return chart.add(Grade::pass, "rdma-ports", text);
-  chart.add(Grade::warn, "rdma-rate", text + " The slower ones hold back their channels.",
+  if (byRate.size() == 1) return facts.add(Grade::pass, "rdma-ports", text);
+  facts.add(Grade::warn, "rdma-rate", text + " The slower ones hold back their channels.",
             "Check those ports' cables and switch ports. If they serve storage or management, leave them out with "
             "NCCL_IB_HCA.");
 }
 
-void checkMtu(Chart& chart, const std::vector<ib::Nic>& nics) {
+void checkMtu(NodeFacts& facts, const std::vector<ib::Nic>& nics) {
   constexpr int kFullMtu = 4096;
   int least = kFullMtu;
   std::vector<std::string> small;
@@ -67,23 +67,23 @@ void checkMtu(Chart& chart, const std::vector<ib::Nic>& nics) {
     least = std::min(least, mtu);
     if (mtu < kFullMtu) small.push_back(fmt::format("{} on {}", mtu, nic.name()));
   }
-  chart.traits["the RDMA MTU"] = std::to_string(least);
-  if (small.empty()) return chart.add(Grade::pass, "rdma-mtu", "The MTU is 4096.");
-  chart.add(Grade::warn, "rdma-mtu", fmt::format("The MTU is {}, of a possible 4096.", fmt::join(small, ", ")),
+  facts.traits["the RDMA MTU"] = std::to_string(least);
+  if (small.empty()) return facts.add(Grade::pass, "rdma-mtu", "The MTU is 4096.");
+  facts.add(Grade::warn, "rdma-mtu", fmt::format("The MTU is {}, of a possible 4096.", fmt::join(small, ", ")),
             "For RoCE, give the interfaces and the switches an MTU of 4200 or more. For InfiniBand, raise the "
             "partition's MTU in the subnet manager.");
 }
 
-void checkGids(Chart& chart, std::vector<ib::Nic>& nics, const ib::Options& options) {
+void checkGids(NodeFacts& facts, std::vector<ib::Nic>& nics, const ib::Options& options) {
   const char* remedy =
       "Unset NCCL_IB_GID_INDEX, since the right entry is found without it, and give each RoCE interface an address.";
-  const size_t before = chart.findings.size();
+  const size_t before = facts.findings.size();
   std::set<std::string> kinds;
   for (ib::Nic& nic : nics) {
     try {
       ib::configure(nic, options);
     } catch (const Error& error) {
-      chart.add(Grade::fail, "rdma-gid", error.what(), options.gid.index >= 0 ? remedy : kSettingRemedy);
+      facts.add(Grade::fail, "rdma-gid", error.what(), options.gid.index >= 0 ? remedy : kSettingRemedy);
       continue;
     }
     const bool isV2 = nic.gid.gid_type == IBV_GID_TYPE_ROCE_V2;
@@ -91,43 +91,43 @@ void checkGids(Chart& chart, std::vector<ib::Nic>& nics, const ib::Options& opti
     kinds.insert(nic.isRoce() ? roce : "InfiniBand");
     const bool isLinkLocal = ib::textOf(nic.gid.gid).starts_with("fe80:");
     if (!nic.isRoce() || (isV2 && !isLinkLocal)) continue;
-    chart.add(Grade::warn, "rdma-gid",
+    facts.add(Grade::warn, "rdma-gid",
               fmt::format("{} uses GID {}, {}, which is {} and crosses no router.", nic.name(), nic.gid.gid_index,
                           ib::textOf(nic.gid.gid), isV2 ? "link-local" : "RoCE v1"),
               remedy);
   }
   if (kinds.empty()) return;
-  const std::string list = chart.traits["the kind of GID"] = fmt::to_string(fmt::join(kinds, " and "));
+  const std::string list = facts.traits["the kind of GID"] = fmt::to_string(fmt::join(kinds, " and "));
   if (kinds.size() > 1) {
-    chart.add(Grade::warn, "rdma-gid", fmt::format("The ports mix {}, which cannot reach each other.", list),
+    facts.add(Grade::warn, "rdma-gid", fmt::format("The ports mix {}, which cannot reach each other.", list),
               "Choose the ports of one fabric with NCCL_IB_HCA.");
   }
-  if (chart.findings.size() == before) chart.add(Grade::pass, "rdma-gid", "Every port has a GID for " + list + ".");
+  if (facts.findings.size() == before) facts.add(Grade::pass, "rdma-gid", "Every port has a GID for " + list + ".");
 }
 
-void checkGpuDirect(Chart& chart, const Settings& settings) {
-  if (chart.gpus.empty()) return;
+void checkGpuDirect(NodeFacts& facts, const Settings& settings) {
+  if (facts.gpus.empty()) return;
   std::error_code ignored;
-  const bool hasPeermem = std::filesystem::exists(chart.sysfs + "/module/nvidia_peermem", ignored);
+  const bool hasPeermem = std::filesystem::exists(facts.sysfs + "/module/nvidia_peermem", ignored);
   const bool hasDmaBuf =
-      chart.hasDmaBuf && ib::verbs().regDmaBufMr != nullptr && settings.enabled("NCCL_DMABUF_ENABLE");
+      facts.hasDmaBuf && ib::verbs().regDmaBufMr != nullptr && settings.enabled("NCCL_DMABUF_ENABLE");
   if (hasPeermem || hasDmaBuf) {
-    return chart.add(Grade::pass, "gpudirect", hasDmaBuf ? "The driver has DMA-BUF." : "nvidia-peermem is loaded.");
+    return facts.add(Grade::pass, "gpudirect", hasDmaBuf ? "The driver has DMA-BUF." : "nvidia-peermem is loaded.");
   }
-  chart.add(Grade::warn, "gpudirect", "Neither DMA-BUF nor nvidia-peermem is there, so data is staged in host memory.",
+  facts.add(Grade::warn, "gpudirect", "Neither DMA-BUF nor nvidia-peermem is there, so data is staged in host memory.",
             "Use NVIDIA's open kernel modules, or run `modprobe nvidia-peermem`.");
 }
 
 }  // namespace
 
-void examineRdma(Chart& chart) {
+void examineRdma(NodeFacts& facts) {
   const Settings settings = Settings::fromEnvironment();
-  const Ports ports = kernelPorts(chart);
+  const Ports ports = kernelPorts(facts);
   for (const auto& [name, port] : ports) {
-    if (!port.idle) chart.rdmaRates.push_back(port.speed / 8000.0);
+    if (!port.idle) facts.rdmaRates.push_back(port.speed / 8000.0);
   }
-  chart.declinesRdma = settings.enabled("NCCL_IB_DISABLE") || equalsIgnoringCase(settings.text("NCCL_NET"), "Socket");
-  if (chart.declinesRdma) return chart.add(Grade::skip, "rdma-ports", "The variables turn RDMA off.");
+  facts.declinesRdma = settings.enabled("NCCL_IB_DISABLE") || equalsIgnoringCase(settings.text("NCCL_NET"), "Socket");
+  if (facts.declinesRdma) return facts.add(Grade::skip, "rdma-ports", "The variables turn RDMA off.");
 
   const std::string wanted = settings.text("NCCL_IB_HCA");
   std::vector<ib::Nic> nics;
@@ -137,23 +137,23 @@ void examineRdma(Chart& chart) {
     if (!nics.empty()) options = ib::Options::from(settings, std::nullopt);
   } catch (const Error& error) {
     const bool isMistake = error.code() == ncclInvalidUsage;
-    return chart.add(isMistake ? Grade::fail : chart.gradeForCluster(), "rdma-ports", error.what(),
+    return facts.add(isMistake ? Grade::fail : facts.gradeForCluster(), "rdma-ports", error.what(),
                      isMistake ? kSettingRemedy : "Mend that, or set NCCL_IB_DISABLE=1 if TCP is what you want.");
   }
   if (nics.empty() && ports.empty()) {
-    return chart.add(Grade::skip, "rdma-ports", "There is no RDMA device, so nodes talk over TCP.");
+    return facts.add(Grade::skip, "rdma-ports", "There is no RDMA device, so nodes talk over TCP.");
   }
   if (nics.empty()) {
-    return chart.add(chart.gradeForCluster(), "rdma-ports",
+    return facts.add(facts.gradeForCluster(), "rdma-ports",
                      fmt::format("The kernel has {}, but libibverbs lists none.", counted(ports.size(), "port")),
                      "Install libibverbs1 and ibverbs-providers, and give a container /dev/infiniband.");
   }
-  if (chart.rdmaRates.empty()) chart.rdmaRates.resize(nics.size());
-  checkStates(chart, ports, !wanted.empty());
-  checkRates(chart, ports, nics);
-  checkMtu(chart, nics);
-  checkGids(chart, nics, options);
-  checkGpuDirect(chart, settings);
+  if (facts.rdmaRates.empty()) facts.rdmaRates.resize(nics.size());
+  checkStates(facts, ports, !wanted.empty());
+  checkRates(facts, ports, nics);
+  checkMtu(facts, nics);
+  checkGids(facts, nics, options);
+  checkGpuDirect(facts, settings);
 }
 
 }  // namespace tutti::doctor

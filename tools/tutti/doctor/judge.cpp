@@ -70,19 +70,19 @@ void judgeNccl(const Result& result, const std::string& subject, Findings& findi
   }
 }
 
-void judgeTraits(const std::vector<Node>& nodes, std::map<std::string, std::string> Chart::*traits, Grade grade,
+void judgeTraits(const std::vector<Node>& nodes, std::map<std::string, std::string> NodeFacts::*traits, Grade grade,
                  const char* remedy, Findings& findings) {
   std::set<std::string> subjects;
   for (const Node& node : nodes) {
-    for (const auto& [subject, value] : node.chart.*traits) subjects.insert(subject);
+    for (const auto& [subject, value] : node.facts.*traits) subjects.insert(subject);
   }
   for (const std::string& subject : subjects) {
     std::map<std::string, std::vector<std::string>> holders;
     for (const Node& node : nodes) {
-      const auto own = (node.chart.*traits).find(subject);
-      const bool isUnknown = own == (node.chart.*traits).end();
+      const auto own = (node.facts.*traits).find(subject);
+      const bool isUnknown = own == (node.facts.*traits).end();
       if (isUnknown && grade == Grade::fail) continue;  // Its examination broke off, which is a finding already.
-      holders[isUnknown || own->second.empty() ? "none" : own->second].push_back(node.chart.name);
+      holders[isUnknown || own->second.empty() ? "none" : own->second].push_back(node.facts.name);
     }
     if (holders.size() < 2) continue;
     const auto usual = std::ranges::max_element(holders, {}, [](const auto& each) { return each.second.size(); });
@@ -96,15 +96,15 @@ void judgeTraits(const std::vector<Node>& nodes, std::map<std::string, std::stri
   }
 }
 
-bool hasRdma(const Node& node) { return !node.chart.rdmaRates.empty(); }
-bool isOnGpus(const Result& result) { return result.nodes[0].chart.engine == Engine::cuda; }
+bool hasRdma(const Node& node) { return !node.facts.rdmaRates.empty(); }
+bool isOnGpus(const Result& result) { return result.nodes[0].facts.engine == Engine::cuda; }
 
 bool fallsBack(const Result& result) {
   return result.tutti.uses("NET/Socket") && std::ranges::any_of(result.nodes, hasRdma);
 }
 
 Finding fallBackOf(const Result& result, const char* check, const std::string& text) {
-  const bool isAsked = std::ranges::any_of(result.nodes, [](const Node& node) { return node.chart.declinesRdma; });
+  const bool isAsked = std::ranges::any_of(result.nodes, [](const Node& node) { return node.facts.declinesRdma; });
   if (isAsked) {
     return {Grade::warn, check, text + " The variables ask for that.", "Unset NCCL_IB_DISABLE and NCCL_NET.",
             result.names()};
@@ -140,10 +140,10 @@ void judgeTransports(const std::vector<Result>& results, Findings& findings) {
 
 // The trouble of one pair, blamed on the link between the two, or on a node if it has that with every partner.
 Finding blame(const Result& pair, const Node* culprit, double usual, double enough) {
-  const Chart& a = pair.nodes[0].chart;
-  const Chart& b = pair.nodes[1].chart;
+  const NodeFacts& a = pair.nodes[0].facts;
+  const NodeFacts& b = pair.nodes[1].facts;
   const char* check = culprit != nullptr ? "node" : "link";
-  const std::string subject = culprit != nullptr ? fmt::format("Every pair with {}", culprit->chart.name)
+  const std::string subject = culprit != nullptr ? fmt::format("Every pair with {}", culprit->facts.name)
                                                  : fmt::format("The pair of {} and {}", a.name, b.name);
   Finding finding;
   if (pair.tutti.isSound()) {
@@ -162,7 +162,7 @@ Finding blame(const Result& pair, const Node* culprit, double usual, double enou
                           "Set NCCL_SOCKET_IFNAME to interfaces that reach each other, and let TCP through the "
                           "firewall on all ports. If RDMA is what fails, try ib_write_bw between the two.");
   }
-  if (culprit != nullptr) finding.nodes = {culprit->chart.name};
+  if (culprit != nullptr) finding.nodes = {culprit->facts.name};
   return finding;
 }
 
@@ -173,7 +173,7 @@ struct Line {
 };
 
 Line lineOf(const Node& node, const Standard& standard) {
-  const std::vector<double>& rates = hasRdma(node) ? node.chart.rdmaRates : node.chart.tcpRates;
+  const std::vector<double>& rates = hasRdma(node) ? node.facts.rdmaRates : node.facts.tcpRates;
   const double fastest = rates.empty() ? 0 : std::ranges::max(rates);
   const size_t nics = std::min<size_t>(std::ranges::count(rates, fastest), node.ranks());
   return {standard.lineRate.value_or(fastest * static_cast<double>(nics)), nics};
@@ -221,22 +221,22 @@ int Node::ranks() const {
 std::vector<std::string> Result::names() const {
   std::vector<std::string> all;
   all.reserve(nodes.size());
-  for (const Node& node : nodes) all.push_back(node.chart.name);
+  for (const Node& node : nodes) all.push_back(node.facts.name);
   return all;
 }
 
 Findings judgeLikeness(const std::vector<Node>& nodes) {
   if (nodes.size() < 2) return {};
   Findings findings;
-  judgeTraits(nodes, &Chart::traits, Grade::warn, "Make the nodes alike: the weakest sets the pace.", findings);
-  judgeTraits(nodes, &Chart::jobSettings, Grade::fail,
+  judgeTraits(nodes, &NodeFacts::traits, Grade::warn, "Make the nodes alike: the weakest sets the pace.", findings);
+  judgeTraits(nodes, &NodeFacts::jobSettings, Grade::fail,
               "Init fails unless all ranks agree on it. mpirun passes a variable on only with -x.", findings);
   if (findings.empty()) findings.push_back({Grade::pass, "likeness", "The nodes are alike."});
   return findings;
 }
 
 Findings judgeNode(const Result& result, const Standard& standard) {
-  const Chart& chart = result.nodes[0].chart;
+  const NodeFacts& facts = result.nodes[0].facts;
   if (!result.tutti.isSound()) {
     return {breakdownOf(result, "node-bandwidth", "AllReduce within the node",
                         "Mend what step 1 found. Then try NCCL_P2P_DISABLE=1: if that helps, look at ACS and the "
@@ -244,15 +244,15 @@ Findings judgeNode(const Result& result, const Standard& standard) {
   }
   Finding finding{Grade::pass, "node-bandwidth", "", "", result.names()};
   const int ranks = std::max(result.nodes[0].ranks(), 2);
-  const double enough = standard.share * chart.promise;
-  if (chart.promise == 0) {
-    const char* where = !isOnGpus(result) ? "on the CPU" : chart.gpus.size() == 1 ? "that share the GPU" : "on GPUs";
+  const double enough = standard.share * facts.promise;
+  if (facts.promise == 0) {
+    const char* where = !isOnGpus(result) ? "on the CPU" : facts.gpus.size() == 1 ? "that share the GPU" : "on GPUs";
     finding.text =
         fmt::format("{} ranks {} reach {}. No figure is promised for that.", ranks, where, figuresOf(result));
   } else {
     finding.text =
         fmt::format("{} GPUs reach {}, {:.0f}% of the {} that the topology promises.", ranks, figuresOf(result),
-                    100 * result.tutti.bandwidth / chart.promise, rateText(chart.promise));
+                    100 * result.tutti.bandwidth / facts.promise, rateText(facts.promise));
   }
   if (result.tutti.bandwidth < enough) {
     finding.grade = result.tutti.bandwidth < enough / 2 ? Grade::fail : Grade::warn;
@@ -322,19 +322,19 @@ Findings judgePairs(const std::vector<Result>& results, const Standard& standard
   std::map<std::string, int> pairsWith;
   for (const Result& pair : results) {
     for (const Node& node : pair.nodes) {
-      ++pairsWith[node.chart.node];
-      if (isGood(pair)) cleared.insert(node.chart.node);
+      ++pairsWith[node.facts.node];
+      if (isGood(pair)) cleared.insert(node.facts.node);
     }
   }
   const auto isCulprit = [&](const Node& node) {
-    return !cleared.empty() && !cleared.contains(node.chart.node) && pairsWith[node.chart.node] > 1;
+    return !cleared.empty() && !cleared.contains(node.facts.node) && pairsWith[node.facts.node] > 1;
   };
   std::set<std::string> blamed;
   for (const Result& pair : results) {
     if (isGood(pair)) continue;
     if (std::ranges::none_of(pair.nodes, isCulprit)) findings.push_back(blame(pair, nullptr, usual, enough));
     for (const Node& node : pair.nodes) {
-      if (isCulprit(node) && blamed.insert(node.chart.node).second)
+      if (isCulprit(node) && blamed.insert(node.facts.node).second)
         findings.push_back(blame(pair, &node, usual, enough));
     }
   }
@@ -363,7 +363,7 @@ Findings judgeAll(const Result& result, const Standard& standard) {
   int ranks = 0;
   for (const Node& node : result.nodes) {
     line = std::max(line, lineOf(node, standard).rate);
-    if (node.chart.promise > 0) promise = std::min(promise, node.chart.promise);
+    if (node.facts.promise > 0) promise = std::min(promise, node.facts.promise);
     ranks += node.ranks();
   }
   const double expected = std::min(line, promise);

@@ -11,7 +11,7 @@ namespace tutti::doctor {
 struct Node {
   int ranks() const;
 
-  Chart chart;                 // Its first process's, with the GPUs of all.
+  NodeFacts facts;             // Its first process's, with the GPUs of all.
   std::map<int, int> ranksOf;  // For each of its processes, how many ranks that one starts in a probe.
 };
 

@@ -10,7 +10,7 @@ namespace tutti::doctor {
 // Where Tutti runs here, if it does.
 enum class Engine : uint8_t { none, host, cuda };
 
-struct Chart {
+struct NodeFacts {
   void add(Grade grade, std::string check, std::string text, std::string remedy = "") {
     findings.push_back({grade, std::move(check), std::move(text), std::move(remedy)});
   }

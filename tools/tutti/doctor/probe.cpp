@@ -166,7 +166,7 @@ Outcome carryOut(const Order& order) {
   return order.process == 0 ? outcome : Outcome();
 }
 
-Outcome outcomeOf(const Errand::Ending& ending, const std::string& node) {
+Outcome outcomeOf(const Subprocess::Ending& ending, const std::string& node) {
   Outcome outcome = ending.failure.empty() ? decode<Outcome>(ending.answer) : Outcome{.failure = ending.failure};
   outcome.isUnsupported = ending.code == perf::Exit::unsupported;
   outcome.isSilent = ending.isSilent;

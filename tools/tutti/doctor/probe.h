@@ -51,6 +51,6 @@ struct Outcome {
 Outcome carryOut(const Order& order);
 
 // The doctor's side: what a process on `node` has left behind.
-Outcome outcomeOf(const Errand::Ending& ending, const std::string& node);
+Outcome outcomeOf(const Subprocess::Ending& ending, const std::string& node);
 
 }  // namespace tutti::doctor

@@ -52,7 +52,7 @@ std::string describeCrash(std::string_view errors, int status) {
 
 }  // namespace
 
-Errand::Errand(const std::string& task, std::string_view question, int seconds)
+Subprocess::Subprocess(const std::string& task, std::string_view question, int seconds)
     : log_(makeMemoryFile()),
       errors_(makeMemoryFile()),
       answer_(makeMemoryFile()),
@@ -63,7 +63,7 @@ Errand::Errand(const std::string& task, std::string_view question, int seconds)
   const FileDescriptor input = makeMemoryFile();
   fill(input.get(), question);
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
-  const std::array<const char*, 4> words = {"tutti", kErrandWord.data(), task.c_str(), nullptr};
+  const std::array<const char*, 4> words = {"tutti", kSubprocessWord.data(), task.c_str(), nullptr};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -78,14 +78,14 @@ Errand::Errand(const std::string& task, std::string_view question, int seconds)
 }
 
 // A process that is stuck in a driver does not die, and is left behind.
-Errand::~Errand() {
+Subprocess::~Subprocess() {
   if (pid_ == 0) return;
   kill(pid_, SIGKILL);
   int status = 0;
   reap(Clock::now() + 5s, status);
 }
 
-bool Errand::reap(Clock::time_point deadline, int& status) {
+bool Subprocess::reap(Clock::time_point deadline, int& status) {
   for (; waitpid(pid_, &status, WNOHANG) != pid_; std::this_thread::sleep_for(5ms)) {
     if (Clock::now() > deadline) return false;
   }
@@ -93,7 +93,7 @@ bool Errand::reap(Clock::time_point deadline, int& status) {
   return true;
 }
 
-Errand::Ending Errand::finish() {
+Subprocess::Ending Subprocess::finish() {
   int status = 0;
   const bool hasEnded = reap(deadline_, status);
   Ending ending{.answer = contentsOf(answer_.get()), .log = contentsOf(log_.get())};
@@ -111,11 +111,11 @@ Errand::Ending Errand::finish() {
   return ending;
 }
 
-void serveErrand(const std::function<std::string(std::string_view)>& work) {
+void serveSubprocess(const std::function<std::string(std::string_view)>& work) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const std::string question = contentsOf(STDIN_FILENO);
-  if (question.empty()) perf::fail(perf::Exit::usage, "{} is for `tutti doctor` to start.", kErrandWord);
+  if (question.empty()) perf::fail(perf::Exit::usage, "{} is for `tutti doctor` to start.", kSubprocessWord);
   fill(kAnswerDescriptor, work(question));
 }
 

@@ -9,10 +9,10 @@
 
 namespace tutti::doctor {
 
-// The copy is started as `tutti doctor-errand TASK`.
-inline constexpr std::string_view kErrandWord = "doctor-errand";
+// The copy is started as `tutti doctor-subprocess TASK`.
+inline constexpr std::string_view kSubprocessWord = "doctor-subprocess";
 
-class Errand {
+class Subprocess {
  public:
   struct Ending {
     std::string answer;
@@ -22,10 +22,10 @@ class Errand {
     std::string log;                        // Its standard output.
   };
 
-  Errand(const std::string& task, std::string_view question, int seconds);
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  ~Errand();
+  Subprocess(const std::string& task, std::string_view question, int seconds);
+  Subprocess(const Subprocess&) = delete;
+  Subprocess& operator=(const Subprocess&) = delete;
+  ~Subprocess();
 
   // Waits for the copy until its time is up.
   Ending finish();
@@ -44,6 +44,6 @@ class Errand {
 };
 
 // The copy's side: reads the question, and writes the answer that `work` gives.
-void serveErrand(const std::function<std::string(std::string_view)>& work);
+void serveSubprocess(const std::function<std::string(std::string_view)>& work);
 
 }  // namespace tutti::doctor

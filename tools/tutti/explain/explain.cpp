@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "device/device_model.h"
 #include "base/error.h"
 #include "base/settings/findings.h"
 #include "base/text.h"
-#include "plan/planner.h"
-#include "perf/options.h"
-#include "tutti/explain/explanation.h"
 #include "common/wording.h"
+#include "device/device_model.h"
+#include "perf/options.h"
+#include "plan/planner.h"
+#include "tutti/explain/explanation.h"
 
 namespace tutti::cli {
 namespace {
@@ -38,7 +38,7 @@ Plan ofWholeCall(Plan plan, const Planner& planner, const ImaginedJob& job, Coll
   if (!info(collective).pairwise || collective == Collective::send || ranks == 1) return plan;
   if (plan.algorithm == Algorithm::custom) return plan;
   const auto turns = static_cast<double>(divideUp(ranks - 1, planner.channels() / planner.channelsPerPeer()));
-  const double locals = job.nodes() > 1 ? static_cast<double>(job.map.roster().nodes[0].size()) : 1;
+  const double locals = job.nodes() > 1 ? static_cast<double>(job.map.peerTable().nodes[0].size()) : 1;
   const double blocks = (collective == Collective::allToAll ? locals : 1) * (ranks - locals);
   const double overhead = static_cast<double>(kMiB) / static_cast<double>(LinkFormat{kMiB}.payloadBytes(plan.protocol));
   const double onWires = blocks * static_cast<double>(blockBytes) * overhead / job.map.costs().ring.speed / 1000;
@@ -71,9 +71,9 @@ void citeMeasurements(const std::vector<Planner::Candidate>& candidates, std::ve
 Tuning consultTuning(const ExplainOptions& options, const Settings& settings, Explanation& explanation) {
   Tuning tuning = Tuning::read(settings.text("TUTTI_TUNING_FILE"));
   if (tuning.path.empty()) return tuning;
-  const JobMap& map = explanation.job.map;
+  const ClusterTopology& map = explanation.job.map;
   // A topology file does not name the model of its GPUs.
-  if (options.job.file.empty()) tuning.requireDevice(modelOf(map.roster().sites[0].device));
+  if (options.job.file.empty()) tuning.requireDevice(modelOf(map.peerTable().peers[0].device));
   std::string note = fmt::format("The tuning file {} has {} for this job ({}).", tuning.path,
                                  tuning.jobs.contains(map.describe()) ? "times" : "no times", map.describe());
   if (tuning.jobs.contains(map.describe())) {

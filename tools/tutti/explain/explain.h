@@ -11,7 +11,7 @@ namespace tutti::cli {
 struct ExplainOptions {
   std::string collective = "all_reduce";
   std::string size = "64M";
-  JobWish job;
+  JobOptions job;
   bool json = false;
 };
 

@@ -13,7 +13,7 @@ constexpr int kMostRanksListed = 64;
 using Pairs = std::vector<std::pair<int, int>>;
 
 // Who sends to whom on a channel, of the senders below `senders`. The root is rank 0.
-Pairs pairsOf(const Layout& layout, Collective collective, Algorithm algorithm, int channel, int senders) {
+Pairs pairsOf(const ChannelGraphs& layout, Collective collective, Algorithm algorithm, int channel, int senders) {
   const int ranks = layout.ranks();
   Pairs pairs;
   const auto add = [&](int from, int to) {
@@ -66,12 +66,12 @@ void describeNetwork(ExplainedLink& link, const ImaginedJob& job, const Settings
   const ChannelSet only = ChannelSet::range(channel, 1);
   const LinkRoute sending = job.map.route(link.from, {traffic, link.to, true}, only);
   const LinkRoute receiving = job.map.route(link.to, {traffic, link.from, false}, only);
-  const topo::NodeSurvey& survey = job.map.surveyOf(link.from);
+  const topo::NodeTopology& topology = job.map.topologyOf(link.from);
   link.transport = job.isRdma ? "NET/IB" : "NET/Socket";
-  if (survey.nics.empty()) return;
-  link.fromNic = survey.nics[sending.nics[0]];
-  link.toNic = job.map.surveyOf(link.to).nics[receiving.nics[0]];
-  if (!survey.trivial) link.path = nameOf(survey.ranks[job.map.localRank(link.from)].nics[sending.nics[0]].type);
+  if (topology.nics.empty()) return;
+  link.fromNic = topology.nics[sending.nics[0]];
+  link.toNic = job.map.topologyOf(link.to).nics[receiving.nics[0]];
+  if (!topology.trivial) link.path = nameOf(topology.ranks[job.map.localRank(link.from)].nics[sending.nics[0]].type);
   if (job.isRdma && job.gpus > 0 && sending.allowsGpuDirect && settings.enabled("NCCL_IB_CUDA_SUPPORT") &&
       settings.integer("NCCL_NET_GDR_READ") != 0) {
     link.transport += "/GDRDMA";
@@ -87,8 +87,8 @@ ExplainedLink describe(int from, int to, const ImaginedJob& job, const Settings&
     case Transport::shm: link.transport = "SHM"; break;
     case Transport::network: describeNetwork(link, job, settings, traffic, channel); return link;
   }
-  const topo::NodeSurvey& survey = job.map.surveyOf(from);
-  if (!survey.trivial) link.path = nameOf(survey.ranks[job.map.localRank(from)].peers[job.map.localRank(to)].type);
+  const topo::NodeTopology& topology = job.map.topologyOf(from);
+  if (!topology.trivial) link.path = nameOf(topology.ranks[job.map.localRank(from)].peers[job.map.localRank(to)].type);
   return link;
 }
 
@@ -97,7 +97,8 @@ ExplainedLink describe(int from, int to, const ImaginedJob& job, const Settings&
 ExplainedLinks linksOf(const ImaginedJob& job, const Planner& planner, const Settings& settings, Collective collective,
                        const Plan& plan) {
   ExplainedLinks links{.complete = job.ranks() <= kMostRanksListed};
-  const int senders = links.complete ? job.ranks() : std::min<int>(kMostRanksListed, job.map.roster().nodes[0].size());
+  const int senders =
+      links.complete ? job.ranks() : std::min<int>(kMostRanksListed, job.map.peerTable().nodes[0].size());
   std::map<std::tuple<int, int, std::string, std::string>, ExplainedLink> alike;
   for (int nth = 0; nth < plan.channels; ++nth) {
     const bool isCustom = plan.algorithm == Algorithm::custom;

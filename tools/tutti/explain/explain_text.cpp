@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/text.h"
-#include "tutti/explain/explanation.h"
 #include "common/wording.h"
+#include "tutti/explain/explanation.h"
 
 namespace tutti::cli {
 namespace {
@@ -17,8 +17,8 @@ std::string headerText(const Explanation& explanation) {
   std::string text = fmt::format("{} of {} on {}, {} like {}\n", explanation.operation.collective->name,
                                  roundedSize(explanation.operation.bytes()), counted(job.ranks(), "rank"),
                                  counted(job.nodes(), "node"), printable(job.source));
-  text += fmt::format("A node has {} in {} on {}. The job has {}.\n", counted(job.map.roster().nodes[0].size(), "rank"),
-                      counted(job.processes, "process", "es"),
+  text += fmt::format("A node has {} in {} on {}. The job has {}.\n",
+                      counted(job.map.peerTable().nodes[0].size(), "rank"), counted(job.processes, "process", "es"),
                       job.gpus > 0 ? counted(job.gpus, "GPU") : "the host back end",
                       counted(job.map.channels(), "channel"));
   if (!explanation.settings.empty())

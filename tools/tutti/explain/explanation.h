@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/planner.h"
 #include "perf/operation.h"
+#include "plan/planner.h"
 #include "tutti/explain/imagined_job.h"
 
 namespace tutti::cli {

@@ -7,8 +7,9 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "plan/discovery.h"
+#include "comm/config.h"
 #include "perf/device.h"
+#include "plan/discovery.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
 
@@ -92,13 +93,13 @@ void findNetwork(Machine& machine, const Settings& settings) {
   for (int nic = 0; nic < network->nicCount(); ++nic) machine.nics.push_back(network->nicName(nic));
 }
 
-Nodes dealRanks(const JobWish& wish, const Machine& machine) {
-  const int64_t ranks =
-      wish.ranks > 0
-          ? wish.ranks
-          : std::max<int64_t>(int64_t{wish.nodes > 0 ? wish.nodes : 1} * machine.usualRanks, wish.file.empty() ? 2 : 1);
-  const bool sharesOneDevice = machine.usualRanks == 1 && wish.file.empty() && ranks <= kMostRanksOnOneDevice;
-  const int64_t nodes = wish.nodes > 0 ? wish.nodes : sharesOneDevice ? 1 : divideUp(ranks, machine.usualRanks);
+Nodes dealRanks(const JobOptions& options, const Machine& machine) {
+  const int64_t ranks = options.ranks > 0
+                            ? options.ranks
+                            : std::max<int64_t>(int64_t{options.nodes > 0 ? options.nodes : 1} * machine.usualRanks,
+                                                options.file.empty() ? 2 : 1);
+  const bool sharesOneDevice = machine.usualRanks == 1 && options.file.empty() && ranks <= kMostRanksOnOneDevice;
+  const int64_t nodes = options.nodes > 0 ? options.nodes : sharesOneDevice ? 1 : divideUp(ranks, machine.usualRanks);
   const auto refuse = [&](const std::string& why) {
     return Error(ncclInvalidUsage, fmt::format("There cannot be {} ranks on {} nodes: {}.", ranks, nodes, why));
   };
@@ -108,10 +109,10 @@ Nodes dealRanks(const JobWish& wish, const Machine& machine) {
   return evenNodes(static_cast<int>(ranks), static_cast<int>(nodes));
 }
 
-std::vector<Site> sitesOf(const Nodes& nodes, const Machine& machine, int processes, const Settings& settings) {
-  const Site pattern = Site::here(*openDevice(Backend::host), settings);
-  std::vector<Site> sites;
-  sites.reserve(nodes.size() * nodes[0].size());
+std::vector<PeerInfo> peersOf(const Nodes& nodes, const Machine& machine, int processes, const Settings& settings) {
+  const PeerInfo pattern = PeerInfo::here(*openDevice(Backend::host), settings);
+  std::vector<PeerInfo> peers;
+  peers.reserve(nodes.size() * nodes[0].size());
   for (size_t node = 0; node < nodes.size(); ++node) {
     const std::string prefix = std::to_string(node) + "/";
     std::vector<DeviceInfo> devices = machine.devices;
@@ -125,38 +126,39 @@ std::vector<Site> sitesOf(const Nodes& nodes, const Machine& machine, int proces
       const size_t place = static_cast<size_t>(processes) <= devices.size()
                                ? device * processes / std::min(devices.size(), nodes[node].size())
                                : local * processes / nodes[node].size();
-      Site& site = sites.emplace_back(pattern);
-      site.hostId = prefix;
-      site.pid = static_cast<int>(place);
-      site.device = devices[device];
+      PeerInfo& peer = peers.emplace_back(pattern);
+      peer.hostId = prefix;
+      peer.pid = static_cast<int>(place);
+      peer.device = devices[device];
     }
   }
-  return sites;
+  return peers;
 }
 
 // Nodes with as many ranks share a survey.
-std::vector<std::shared_ptr<const topo::NodeSurvey>> surveyNodes(const Roster& roster, const JobWish& wish,
-                                                                 const Machine& machine, const Settings& settings) {
-  std::map<size_t, std::shared_ptr<const topo::NodeSurvey>> bySize;
-  std::vector<std::shared_ptr<const topo::NodeSurvey>> surveys;
-  for (int node = 0; node < std::ssize(roster.nodes); ++node) {
-    std::shared_ptr<const topo::NodeSurvey>& survey = bySize[roster.nodes[node].size()];
-    if (!survey) {
-      topo::SurveyRequest request = surveyRequest(roster, node, settings);
+std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerTable& peerTable,
+                                                                     const JobOptions& options, const Machine& machine,
+                                                                     const Settings& settings) {
+  std::map<size_t, std::shared_ptr<const topo::NodeTopology>> bySize;
+  std::vector<std::shared_ptr<const topo::NodeTopology>> topologies;
+  for (int node = 0; node < std::ssize(peerTable.nodes); ++node) {
+    std::shared_ptr<const topo::NodeTopology>& topology = bySize[peerTable.nodes[node].size()];
+    if (!topology) {
+      topo::TopologyRequest request = topologyRequest(peerTable, node, settings);
       request.nics = machine.nics;
       request.options.wantsXml = false;
-      if (!wish.file.empty()) request.options.topologyFile = wish.file;
-      survey = std::make_shared<topo::NodeSurvey>(topo::surveyNode(request));
+      if (!options.file.empty()) request.options.topologyFile = options.file;
+      topology = std::make_shared<topo::NodeTopology>(topo::discoverTopology(request));
     }
-    surveys.push_back(survey);
+    topologies.push_back(topology);
   }
-  return surveys;
+  return topologies;
 }
 
 void noteAssumptions(ImaginedJob& job) {
-  const topo::NodeSurvey& survey = job.map.surveyOf(0);
-  if (!survey.standIns || !job.map.usesNetwork()) return;
-  if (survey.nics.empty()) {
+  const topo::NodeTopology& topology = job.map.topologyOf(0);
+  if (!topology.standIns || !job.map.usesNetwork()) return;
+  if (topology.nics.empty()) {
     job.notes.emplace_back("The file lists no network port, so the network's speed bounds nothing here.");
   } else if (job.isRdma) {
     job.notes.emplace_back("The file's network ports are taken to do RDMA. NCCL_NET=Socket describes TCP.");
@@ -165,22 +167,22 @@ void noteAssumptions(ImaginedJob& job) {
 
 }  // namespace
 
-ImaginedJob imagineJob(const JobWish& wish, const Settings& settings) {
-  Machine machine = wish.file.empty() ? thisMachine(settings) : machineOfFile(wish.file, settings);
-  Roster roster;
-  roster.nodes = dealRanks(wish, machine);
-  const int locals = static_cast<int>(roster.nodes[0].size());
+ImaginedJob imagineJob(const JobOptions& options, const Settings& settings) {
+  Machine machine = options.file.empty() ? thisMachine(settings) : machineOfFile(options.file, settings);
+  PeerTable peerTable;
+  peerTable.nodes = dealRanks(options, machine);
+  const int locals = static_cast<int>(peerTable.nodes[0].size());
   const int gpus = machine.devices[0].backend == Backend::cuda ? std::min(locals, machine.usualRanks) : 0;
-  if (wish.processes > locals)
+  if (options.processes > locals)
     throw Error(ncclInvalidUsage,
-                fmt::format("--procs {} is more than the {} ranks of a node.", wish.processes, locals));
-  const int processes = wish.processes > 0 ? wish.processes : gpus > 0 ? gpus : locals;
-  roster.sites = sitesOf(roster.nodes, machine, processes, settings);
-  roster.channelBounds = Config().with(nullptr, settings).channelBounds(settings);
-  if (wish.file.empty() && roster.mayNeedNetwork()) findNetwork(machine, settings);
+                fmt::format("--procs {} is more than the {} ranks of a node.", options.processes, locals));
+  const int processes = options.processes > 0 ? options.processes : gpus > 0 ? gpus : locals;
+  peerTable.peers = peersOf(peerTable.nodes, machine, processes, settings);
+  peerTable.channelBounds = Config().with(nullptr, settings).channelBounds(settings);
+  if (options.file.empty() && peerTable.mayNeedNetwork()) findNetwork(machine, settings);
 
-  auto surveys = surveyNodes(roster, wish, machine, settings);
-  ImaginedJob job{JobMap(std::move(roster), std::move(surveys), machine.isRdma, settings),
+  auto topologies = discoverNodes(peerTable, options, machine, settings);
+  ImaginedJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings),
                   machine.name,
                   gpus,
                   processes,

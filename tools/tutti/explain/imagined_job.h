@@ -10,7 +10,7 @@
 namespace tutti::cli {
 
 struct ImaginedJob {
-  JobMap map;
+  ClusterTopology map;
   std::string source;  // The file, or the host's name.
   int gpus;            // These two are of the first node, which no other exceeds.
   int processes;
@@ -18,10 +18,10 @@ struct ImaginedJob {
   std::vector<std::string> notes;  // What had to be assumed.
 
   int ranks() const { return map.layout().ranks(); }
-  int nodes() const { return static_cast<int>(map.roster().nodes.size()); }
+  int nodes() const { return static_cast<int>(map.peerTable().nodes.size()); }
 };
 
 // Throws if there can be no such job.
-ImaginedJob imagineJob(const JobWish& wish, const Settings& settings);
+ImaginedJob imagineJob(const JobOptions& options, const Settings& settings);
 
 }  // namespace tutti::cli

@@ -8,7 +8,7 @@ namespace tutti::cli {
 inline constexpr int kMostImaginedRanks = 1 << 20;
 
 // Zero leaves a count to follow from the others and from the machine.
-struct JobWish {
+struct JobOptions {
   std::string file;  // Empty for this machine.
   int nodes = 0;
   int ranks = 0;

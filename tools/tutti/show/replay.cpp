@@ -74,7 +74,7 @@ class Recorder {
 }  // namespace
 
 Replay::Replay(const JobSchedule& job) : schedule(job) {
-  flaw = findFlaw(job.collective, job.root, job.ranks, kMessagesPerFifo, Recorder(*this));
+  flaw = findError(job.collective, job.root, job.ranks, kMessagesPerFifo, Recorder(*this));
   std::ranges::stable_sort(messages, {},
                            [](const Message& one) { return std::tuple(one.round, one.sender, one.receiver); });
   std::ranges::stable_sort(writes, {}, &Write::round);

@@ -58,7 +58,7 @@ JobSchedule builtIn(const ShowOptions& options) {
   if (options.root >= options.ranks)
     fail(Exit::usage, "--root is {}, but the ranks are 0 to {}.", options.root, options.ranks - 1);
   if (options.root != 0 && !info(collective).rooted) fail(Exit::usage, "{} has no root.", info(collective).name);
-  const Layout layout(evenNodes(options.ranks, nodes));
+  const ChannelGraphs layout(evenNodes(options.ranks, nodes));
   const char* shots = algorithm == Algorithm::oneShot ? ", one-shot" : isDirect(algorithm) ? ", two-shot" : "";
   JobSchedule schedule{fmt::format("{}{}", nameOf(algorithm), shots), collective, options.root};
   for (int rank = 0; rank < options.ranks; ++rank)
@@ -111,7 +111,7 @@ Exit show(const ShowOptions& options) {
 
 Exit verify(const std::string& file) {
   const JobSchedule schedule = load(file);
-  if (const auto flaw = findFlaw(schedule.collective, schedule.root, schedule.ranks))
+  if (const auto flaw = findError(schedule.collective, schedule.root, schedule.ranks))
     fail(Exit::wrongResult, "{} is wrong. {}", file, *flaw);
   if (const auto obstacle = findObstacle(schedule))
     fail(Exit::unsupported, "{} is right, but cannot run from a file. {}", file, *obstacle);

@@ -10,11 +10,11 @@
 #include "base/process.h"
 #include "base/settings/settings.h"
 #include "comm/config.h"
+#include "common/wording.h"
 #include "topo/graph_file.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
 #include "tutti/topo/topo_report.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -22,17 +22,17 @@ namespace {
 using namespace topo;
 
 // The variables count here as they would in a job.
-SurveyOptions surveyOptionsFor(const TopoOptions& options) {
+TopologyOptions topologyOptionsFor(const TopoOptions& options) {
   const Settings settings = Settings::fromEnvironment();
-  SurveyOptions survey = SurveyOptions::from(settings);
+  TopologyOptions topology = TopologyOptions::from(settings);
   const ChannelBounds bounds = Config().with(nullptr, settings).channelBounds(settings);
-  survey.search.minChannels = bounds.least;
-  survey.search.maxChannels = bounds.most;
+  topology.search.minChannels = bounds.least;
+  topology.search.maxChannels = bounds.most;
   if (!options.graphFile.empty()) {
     if (access(options.graphFile.c_str(), R_OK) != 0) throw systemError("open " + options.graphFile);
-    survey.graphFile = options.graphFile;
+    topology.graphFile = options.graphFile;
   }
-  return survey;
+  return topology;
 }
 
 // The search numbers only the NICs that are in use, and the report lists them all.
@@ -49,15 +49,15 @@ void countIdleNics(Graph& graph, const Node& node) {
 }
 
 TopoReport study(const TopoOptions& options) {
-  const SurveyOptions survey = surveyOptionsFor(options);
-  Node node = options.file.empty() ? loadMachine(survey) : readTopologyFile(options.file);
+  const TopologyOptions topology = topologyOptionsFor(options);
+  Node node = options.file.empty() ? loadMachine(topology) : readTopologyFile(options.file);
   std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
   // A file's unknown devices stay, since it may have no others.
   if (options.file.empty()) node.dropUnusedBranches();
   const Node usable = usablePart(node);
 
   const auto start = std::chrono::steady_clock::now();
-  Graphs graphs = findGraphs(usable, Paths(usable, survey.levels), options.nodes > 1, survey);
+  Graphs graphs = findGraphs(usable, Paths(usable, topology.levels), options.nodes > 1, topology);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
 
   if (!options.topologyOutput.empty()) replaceFile(options.topologyOutput, toNcclXml(usable));
@@ -65,7 +65,7 @@ TopoReport study(const TopoOptions& options) {
   countIdleNics(graphs.ring, node);
   countIdleNics(graphs.tree, node);
   const std::string source = options.file.empty() ? shortHostName() : options.file;
-  return {source, options.nodes, node, Paths(node, survey.levels), graphs, time.count()};
+  return {source, options.nodes, node, Paths(node, topology.levels), graphs, time.count()};
 }
 
 }  // namespace

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <map>
 
+#include "common/wording.h"
 #include "topo/xml_file.h"
 #include "tutti/topo/topo_report.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

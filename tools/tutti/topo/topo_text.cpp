@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "tutti/topo/topo_report.h"
 #include "common/wording.h"
+#include "tutti/topo/topo_report.h"
 
 namespace tutti::cli {
 namespace {

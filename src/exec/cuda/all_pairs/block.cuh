@@ -9,30 +9,30 @@
 namespace tutti {
 
 // A place to read or write, and a word on it: an LL slot's flag, or the scalars that a source is multiplied by.
-struct alignas(16) Tap {
+struct alignas(16) DataPtr {
   std::byte* data;
   uint64_t word;
 };
 
 // Four arrays of taps, each indexed by rank.
-class TapTable {
+class DataPtrTable {
  public:
-  __device__ explicit TapTable(int ranks) : ranks_(ranks) {}
+  __device__ explicit DataPtrTable(int ranks) : ranks_(ranks) {}
 
-  __device__ Tap* gives() const { return all(); }
-  __device__ Tap* sources() const { return all() + ranks_; }
-  __device__ Tap* destinations() const { return all() + 2 * ranks_; }
-  __device__ Tap* collects() const { return all() + 3 * ranks_; }
-  __device__ Tap* end() const { return all() + 4 * ranks_; }
+  __device__ DataPtr* scatters() const { return all(); }
+  __device__ DataPtr* sources() const { return all() + ranks_; }
+  __device__ DataPtr* destinations() const { return all() + 2 * ranks_; }
+  __device__ DataPtr* gathers() const { return all() + 3 * ranks_; }
+  __device__ DataPtr* end() const { return all() + 4 * ranks_; }
 
   // A port is used up to twice for a slice: *early* to carry a contribution, and *late* to carry a result.
-  __device__ Tap& keeperEarly() const { return all()[threadIdx.x]; }
-  __device__ Tap& keeperLate() const { return all()[2 * ranks_ + threadIdx.x]; }
+  __device__ DataPtr& ownEarly() const { return all()[threadIdx.x]; }
+  __device__ DataPtr& ownLate() const { return all()[2 * ranks_ + threadIdx.x]; }
 
  private:
-  __device__ static Tap* all() {
-    extern __shared__ Tap taps[];
-    return taps;
+  __device__ static DataPtr* all() {
+    extern __shared__ DataPtr pointers[];
+    return pointers;
   }
 
   int ranks_;
@@ -73,27 +73,27 @@ struct ChannelRange {
 };
 
 // A word that is to be stored, or awaited, at an address. It is void if that is null.
-struct alignas(16) Signal {
+struct alignas(16) FlagWrite {
   uint64_t* at;
   uint64_t word;
 };
 
 // What a keeper remembers during a work. It is in shared memory, which leaves the registers to the data.
-struct Post {
-  DirectPort port;
-  Signal label;  // In the header of the first slot.
-  Signal announcements[2];
+struct PortState {
+  AllPairsPort port;
+  FlagWrite callTag;  // In the header of the first slot.
+  FlagWrite posts[2];
 };
 
 // A thread's port. In a thread that keeps none, it is used neither early nor late.
-class Keeper {
+class PortThread {
  public:
-  __device__ Keeper(const KernelContext& context, const Work& work) : context_(context), work_(work) {
+  __device__ PortThread(const KernelContext& context, const Work& work) : context_(context), work_(work) {
     if (!hasPort()) return;
-    const DirectPort loaded = stored();
+    const AllPairsPort loaded = stored();
     mayStart_ = !isAbandoned(context);
     port() = loaded;
-    post().label.at = nullptr;
+    state().callTag.at = nullptr;
   }
 
   // Only the keepers ask, so that the other threads need not wait for the answer.
@@ -107,23 +107,25 @@ class Keeper {
 
   // The rest is only for a thread that has a port.
   __device__ bool isUsedEarly() const {
-    return sends() ? work_.roles.gives.contains(peer()) : work_.roles.sources.contains(peer());
+    return sends() ? work_.roles.scatters.contains(peer()) : work_.roles.sources.contains(peer());
   }
   __device__ bool isUsedLate() const {
-    return sends() ? work_.roles.destinations.contains(peer()) : work_.roles.collects.contains(peer());
+    return sends() ? work_.roles.destinations.contains(peer()) : work_.roles.gathers.contains(peer());
   }
 
-  __device__ Post& post() const { return reinterpret_cast<Post*>(TapTable(context_.ranks).end())[threadIdx.x]; }
-  __device__ DirectPort& port() const { return post().port; }
+  __device__ PortState& state() const {
+    return reinterpret_cast<PortState*>(DataPtrTable(context_.ranks).end())[threadIdx.x];
+  }
+  __device__ AllPairsPort& port() const { return state().port; }
 
-  __device__ Turn takeTurn(uint32_t bytes) const {
+  __device__ SlotRef nextSlot(uint32_t bytes) const {
     const uint64_t count = ++port().position;
-    return sends() ? port().end.sendTurn(count, context_.format, Protocol::simple, bytes)
-                   : port().end.receiveTurn(count, context_.format, Protocol::simple);
+    return sends() ? port().end.sendSlot(count, context_.format, Protocol::simple, bytes)
+                   : port().end.receiveSlot(count, context_.format, Protocol::simple);
   }
 
-  __device__ Signal labelOf(const Turn& turn) const {
-    return {turn.header(), port().end.label(port().position, work_.signature)};
+  __device__ FlagWrite callTagOf(const SlotRef& slot) const {
+    return {slot.header(), port().end.callTag(port().position, work_.signature)};
   }
 
   // Acquire: the block reads a slot after its tail, and overwrites one after its head.
@@ -138,8 +140,8 @@ class Keeper {
              return port().peerCount >= count;
            });
   }
-  __device__ bool awaitLabel(Signal label) const {
-    return spinUntil(context_, [&] { return inSystem(*label.at).load(cuda::memory_order_relaxed) == label.word; });
+  __device__ bool awaitCallTag(FlagWrite callTag) const {
+    return spinUntil(context_, [&] { return inSystem(*callTag.at).load(cuda::memory_order_relaxed) == callTag.word; });
   }
 
   __device__ void close() const {
@@ -149,8 +151,8 @@ class Keeper {
   }
 
  private:
-  __device__ DirectPort& stored() const {
-    return reinterpret_cast<DirectPort*>(
+  __device__ AllPairsPort& stored() const {
+    return reinterpret_cast<AllPairsPort*>(
         const_cast<LaneProgram*>(work_.program))[blockIdx.x * 2 * context_.ranks + threadIdx.x];
   }
 

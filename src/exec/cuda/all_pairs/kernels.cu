@@ -10,25 +10,25 @@ namespace {
 
 template <size_t Capacity, class Arithmetic, Path ThePath, int Batch, Shots Known = Shots::none>
 __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, 2)
-    runDirectLl(const __grid_constant__ Arguments<Capacity> arguments) {
+    runAllPairsLl(const __grid_constant__ Arguments<Capacity> arguments) {
   awaitEarlierKernels();
   for (int index = 0; index < arguments.size(); ++index) {
     const Work& work = arguments.works[index];
     if (Capacity > 1 && blockIdx.x >= work.channels) continue;
-    if (Capacity > 1) traceDirect(arguments.context, work, true);
-    const bool finished = DirectLl<Arithmetic, ThePath, Batch, Known>(arguments.context, work).run();
-    if (Capacity > 1) traceDirect(arguments.context, work, false);
+    if (Capacity > 1) traceAllPairs(arguments.context, work, true);
+    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known>(arguments.context, work).run();
+    if (Capacity > 1) traceAllPairs(arguments.context, work, false);
     if (!finished) return;
   }
 }
 
 template <class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPerMultiprocessor>
 __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
-    runDirectSimple(const __grid_constant__ Arguments<1> arguments) {
+    runAllPairsSimple(const __grid_constant__ Arguments<1> arguments) {
   awaitEarlierKernels();
-  traceDirect(arguments.context, arguments.works[0], true);
-  DirectSimple<Arithmetic, Rows>(arguments.context, arguments.works[0]).run();
-  traceDirect(arguments.context, arguments.works[0], false);
+  traceAllPairs(arguments.context, arguments.works[0], true);
+  AllPairsSimple<Arithmetic, Rows>(arguments.context, arguments.works[0]).run();
+  traceAllPairs(arguments.context, arguments.works[0], false);
 }
 
 // Each common kind of arithmetic has kernels to itself. They are short, which is what a small call's time depends on,
@@ -36,26 +36,29 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultipr
 enum Kind { copies, floatSums, bfloatSums, halfSums, anything, folds };
 
 template <int Blocks>
-constexpr Kernel<1> kSimpleKernels[] = {
-    runDirectSimple<Copy, Blocks>,    runDirectSimple<FloatSum, Blocks>,           runDirectSimple<BfloatSum, Blocks>,
-    runDirectSimple<HalfSum, Blocks>, runDirectSimple<AnySum, Blocks, 2 / Blocks>, runDirectSimple<AnyFold, Blocks>};
+constexpr Kernel<1> kSimpleKernels[] = {runAllPairsSimple<Copy, Blocks>,
+                                        runAllPairsSimple<FloatSum, Blocks>,
+                                        runAllPairsSimple<BfloatSum, Blocks>,
+                                        runAllPairsSimple<HalfSum, Blocks>,
+                                        runAllPairsSimple<AnySum, Blocks, 2 / Blocks>,
+                                        runAllPairsSimple<AnyFold, Blocks>};
 
 // For one work of one slice a channel. A lone warp takes about 3 ns an instruction, so these leave out all that they
 // can, tracing too.
 template <int Batch, Shots Known>
 constexpr Kernel<1> kShortLlKernels[] = {
-    runDirectLl<1, Copy, Path::fast, Batch, Known>, runDirectLl<1, FloatSum, Path::fast, Batch, Known>,
-    runDirectLl<1, BfloatSum, Path::fast, Batch, Known>, runDirectLl<1, HalfSum, Path::fast, Batch, Known>,
-    runDirectLl<1, AnySum, Path::general, 2>};
+    runAllPairsLl<1, Copy, Path::fast, Batch, Known>, runAllPairsLl<1, FloatSum, Path::fast, Batch, Known>,
+    runAllPairsLl<1, BfloatSum, Path::fast, Batch, Known>, runAllPairsLl<1, HalfSum, Path::fast, Batch, Known>,
+    runAllPairsLl<1, AnySum, Path::general, 2>};
 
 constexpr const Kernel<1>* kShortLlTables[][2] = {{kShortLlKernels<2, Shots::one>, kShortLlKernels<2, Shots::two>},
                                                   {kShortLlKernels<4, Shots::one>, kShortLlKernels<4, Shots::two>}};
 
 constexpr size_t kMany = kMaxWorksPerLaunch;
 constexpr Kernel<kMany> kLlKernels[] = {
-    runDirectLl<kMany, Copy, Path::fast, 4>, runDirectLl<kMany, FloatSum, Path::fast, 4>,
-    runDirectLl<kMany, BfloatSum, Path::fast, 4>, runDirectLl<kMany, HalfSum, Path::fast, 4>,
-    runDirectLl<kMany, AnySum, Path::general, 2>};
+    runAllPairsLl<kMany, Copy, Path::fast, 4>, runAllPairsLl<kMany, FloatSum, Path::fast, 4>,
+    runAllPairsLl<kMany, BfloatSum, Path::fast, 4>, runAllPairsLl<kMany, HalfSum, Path::fast, 4>,
+    runAllPairsLl<kMany, AnySum, Path::general, 2>};
 
 Kind kindOf(const Work& work) {
   if (work.roles.sources.count <= 1 && work.reduction.scaling == Scaling::none) return copies;
@@ -78,7 +81,7 @@ int warpsWanted(const Work& work, int ranks) {
 
 }  // namespace
 
-std::vector<const void*> directKernels() {
+std::vector<const void*> allPairsKernels() {
   std::vector<const void*> kernels;
   const auto add = [&](auto kernel) { kernels.push_back(reinterpret_cast<const void*>(kernel)); };
   std::ranges::for_each(kSimpleKernels<1>, add);
@@ -90,11 +93,11 @@ std::vector<const void*> directKernels() {
   return kernels;
 }
 
-size_t sharedBytesOfDirect(int ranks) { return ranks * (4 * sizeof(Tap) + 2 * sizeof(Post)); }
+size_t sharedBytesOfAllPairs(int ranks) { return ranks * (4 * sizeof(DataPtr) + 2 * sizeof(PortState)); }
 
-cudaError_t launchDirectKernel(const Launch& launch) {
+cudaError_t launchAllPairsKernel(const Launch& launch) {
   const int ranks = launch.context.ranks;
-  BlockShape block{static_cast<int>(divideUp(2 * ranks, kWarpThreads)), 0, sharedBytesOfDirect(ranks)};
+  BlockShape block{static_cast<int>(divideUp(2 * ranks, kWarpThreads)), 0, sharedBytesOfAllPairs(ranks)};
   // A multiprocessor sets aside shared memory for the first block that it gets, and cannot add to that until it is
   // empty. A waiting block that had asked for little would keep out the general kernel's, which could deadlock.
   if (launch.density == Density::twoPerMultiprocessor)

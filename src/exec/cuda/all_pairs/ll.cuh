@@ -11,10 +11,10 @@ namespace tutti {
 // The fast path is for buffers that are made of whole, aligned words. Loads are issued for `Batch` ranks before any is
 // waited for. Unless `Known` is none, the work has those shots and one slice a channel.
 template <class Arithmetic, Path ThePath, int Batch, Shots Known>
-class DirectLl {
+class AllPairsLl {
  public:
-  __device__ DirectLl(const KernelContext& context, const Work& work)
-      : context_(context), work_(work), taps_(context.ranks), keeper_(context, work) {}
+  __device__ AllPairsLl(const KernelContext& context, const Work& work)
+      : context_(context), work_(work), pointers_(context.ranks), portThread_(context, work) {}
 
   // Returns false if the communicator was stopped.
   __device__ bool run() {
@@ -29,7 +29,7 @@ class DirectLl {
         if (!runSlice(range.sliceAt(work_, offset))) return false;
       }
     }
-    keeper_.close();
+    portThread_.close();
     return true;
   }
 
@@ -43,19 +43,19 @@ class DirectLl {
 
   __device__ bool runSlice(Slice slice) {
     slice_ = slice;
-    bool alive = !keeper_.hasPort() || open();
+    bool alive = !portThread_.hasPort() || open();
     // On its way while the keepers wait for their ports.
-    const Pack first = isOneShot() && work_.roles.gives.count != 0 ? loadInput(0, warpFromLast()) : Pack{};
+    const Pack first = isOneShot() && work_.roles.scatters.count != 0 ? loadInput(0, warpFromLast()) : Pack{};
     if (__syncthreads_or(!alive)) return false;
     if (isOneShot()) {
-      giveWhole(first);
+      scatterWhole(first);
     } else {
-      giveChunks();
+      scatterChunks();
     }
-    alive = !keeper_.hasPort() || inspect();
-    const bool holdsAllKeepers = threadIdx.x < kWarpThreads && 2 * context_.ranks <= kWarpThreads;
-    if (Known != Shots::none && holdsAllKeepers && __all_sync(kWholeWarp, alive)) admitNextKernel();
-    alive = alive && combine() && (isOneShot() || collect());
+    alive = !portThread_.hasPort() || inspect();
+    const bool holdsAllPorts = threadIdx.x < kWarpThreads && 2 * context_.ranks <= kWarpThreads;
+    if (Known != Shots::none && holdsAllPorts && __all_sync(kWholeWarp, alive)) admitNextKernel();
+    alive = alive && combine() && (isOneShot() || gather());
     // The end of the kernel is barrier enough.
     return Known != Shots::none ? alive : __syncthreads_or(!alive) == 0;
   }
@@ -63,29 +63,30 @@ class DirectLl {
   // A slice's slots are given back when the next slice opens, even if that is in a later call. It leaves the sender
   // six of its eight, and spares a short kernel a barrier and a store at its end.
   __device__ bool open() const {
-    DirectPort& port = keeper_.port();
+    AllPairsPort& port = portThread_.port();
     LinkEnd end = port.end;
-    end.notes = nullptr;  // Over a network Direct has only Simple.
+    end.requests = nullptr;  // Over a network Direct has only Simple.
     const uint64_t finished = port.position;
     uint64_t count = finished;
-    Signal label{};
-    if (!keeper_.mayStart()) return false;
+    FlagWrite callTag{};
+    if (!portThread_.mayStart()) return false;
 #pragma unroll 1
-    for (int late = keeper_.isUsedEarly() ? 0 : 1; late < (!isOneShot() && keeper_.isUsedLate() ? 2 : 1); ++late) {
-      const Turn turn = end.sendTurn(++count, context_.format, Protocol::ll, 0);
-      if (keeper_.sends() && !keeper_.awaitCount(turn.awaited)) return false;
-      (late != 0 ? taps_.keeperLate() : taps_.keeperEarly()) = {turn.slot, turn.flag};
-      if (keeper_.sends() && turn.stampsWholeSlot) {
-        stampUnused(turn.slot, turn.flag, bytesOf(late != 0 ? context_.rank : keeper_.peer()),
+    for (int late = portThread_.isUsedEarly() ? 0 : 1; late < (!isOneShot() && portThread_.isUsedLate() ? 2 : 1);
+         ++late) {
+      const SlotRef slot = end.sendSlot(++count, context_.format, Protocol::ll, 0);
+      if (portThread_.sends() && !portThread_.awaitCount(slot.awaited)) return false;
+      (late != 0 ? pointers_.ownLate() : pointers_.ownEarly()) = {slot.data, slot.flag};
+      if (portThread_.sends() && slot.stampsWholeSlot) {
+        stampUnused(slot.data, slot.flag, bytesOf(late != 0 ? context_.rank : portThread_.peer()),
                     context_.format.slotBytes);
       }
-      if (label.at == nullptr) label = {turn.header(), end.label(count, work_.signature)};
+      if (callTag.at == nullptr) callTag = {slot.header(), end.callTag(count, work_.signature)};
     }
     // Relaxed: a label vouches for itself, and as in the announcer, the loads from the finished slots have returned.
-    const Signal news = keeper_.sends() ? label : Signal{end.ownCount, finished};
+    const FlagWrite news = portThread_.sends() ? callTag : FlagWrite{end.ownCount, finished};
     if (news.at != nullptr) inSystem(*news.at).store(news.word, cuda::memory_order_relaxed);
     port.position = count;
-    keeper_.post().label = label;
+    portThread_.state().callTag = callTag;
     return true;
   }
 
@@ -101,10 +102,10 @@ class DirectLl {
   // Labels are checked beside the data and not before it, which would cost a trip to memory. No kernel ends without.
   // A sender uses the time to learn how much room there is, which the next slice or call then need not wait for.
   __device__ bool inspect() const {
-    const Signal label = keeper_.post().label;
-    if (label.at == nullptr) return true;
-    if (!keeper_.sends()) return keeper_.awaitLabel(label);
-    if (keeper_.port().position + 2 > keeper_.port().peerCount + kSlots) keeper_.refresh();
+    const FlagWrite callTag = portThread_.state().callTag;
+    if (callTag.at == nullptr) return true;
+    if (!portThread_.sends()) return portThread_.awaitCallTag(callTag);
+    if (portThread_.port().position + 2 > portThread_.port().peerCount + kSlots) portThread_.refresh();
     return true;
   }
 
@@ -121,26 +122,26 @@ class DirectLl {
   __device__ void storeOutput(int owner, Spot spot, Pack pack) const {
     Ll::writeBuffer<ThePath>(slice_.output(work_, chunkOf(owner)), spot, {pack});
   }
-  __device__ static void send(const Tap& tap, Spot spot, Pack pack) {
-    Ll::writeSlot({tap.data, tap.word}, spot, {pack});
+  __device__ static void send(const DataPtr& pointer, Spot spot, Pack pack) {
+    Ll::writeSlot({pointer.data, pointer.word}, spot, {pack});
   }
 
-  __device__ void sendToAll(const Tap* taps, RankRange ranks, Spot spot, Pack pack) const {
+  __device__ void sendToAll(const DataPtr* pointers, RankRange ranks, Spot spot, Pack pack) const {
 #pragma unroll 1
     for (int peer = ranks.first; peer < ranks.first + ranks.count; ++peer) {
-      if (peer != context_.rank) send(taps[peer], spot, pack);
+      if (peer != context_.rank) send(pointers[peer], spot, pack);
     }
   }
 
   // The thread that gives a byte also writes its result, which makes one-shot safe in place.
-  __device__ void giveWhole(Pack pack) const {
-    if (work_.roles.gives.count == 0) return;
+  __device__ void scatterWhole(Pack pack) const {
+    if (work_.roles.scatters.count == 0) return;
 #pragma unroll 1
     for (uint32_t row = warpFromLast(); row * kRowBytes < slice_.length;) {
       const Spot spot = spotOf<Ll>(row, slice_.length);
       row += warpCount();
       const Pack next = row * kRowBytes < slice_.length ? loadInput(0, row) : Pack{};
-      sendToAll(taps_.gives(), work_.roles.gives, spot, scaled(pack));
+      sendToAll(pointers_.scatters(), work_.roles.scatters, spot, scaled(pack));
       pack = next;
     }
   }
@@ -164,8 +165,8 @@ class DirectLl {
     return true;
   }
 
-  __device__ void giveChunks() const {
-    forEachBatch(work_.roles.gives, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
+  __device__ void scatterChunks() const {
+    forEachBatch(work_.roles.scatters, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
       Pack packs[Batch] = {};
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
@@ -173,7 +174,7 @@ class DirectLl {
       }
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
-        if (ranks[i] >= 0) send(taps_.gives()[ranks[i]], spotIn(ranks[i], rows[i]), scaled(packs[i]));
+        if (ranks[i] >= 0) send(pointers_.scatters()[ranks[i]], spotIn(ranks[i], rows[i]), scaled(packs[i]));
       }
       return true;
     });
@@ -181,19 +182,20 @@ class DirectLl {
 
   // Polls the lines of up to a batch of slots together.
   template <class SpotAt>
-  __device__ bool receive(const Tap* taps, const int (&ranks)[Batch], SpotAt spotAt, Pack (&packs)[Batch]) const {
+  __device__ bool receive(const DataPtr* pointers, const int (&ranks)[Batch], SpotAt spotAt,
+                          Pack (&packs)[Batch]) const {
     return spinUntil(context_, [&] {
       Pack lines[Batch][2];
       uint32_t flags[Batch];
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
-        const Tap tap = taps[max(ranks[i], 0)];
-        flags[i] = static_cast<uint32_t>(tap.word);
+        const DataPtr pointer = pointers[max(ranks[i], 0)];
+        flags[i] = static_cast<uint32_t>(pointer.word);
 #pragma unroll
         for (int line = 0; line < 2; ++line) {
           const bool isUsed = ranks[i] >= 0 && Ll::isUsed(spotAt(i), line);
           lines[i][line] =
-              isUsed ? loadLine(tap.data + spotAt(i).inSlot + line * kWarpBytes) : Pack{0, flags[i], 0, flags[i]};
+              isUsed ? loadLine(pointer.data + spotAt(i).inSlot + line * kWarpBytes) : Pack{0, flags[i], 0, flags[i]};
         }
       }
       uint32_t missing = 0;
@@ -222,7 +224,7 @@ class DirectLl {
         for (int i = 0; i < Batch; ++i) ranks[i] = first + i != self && sources.contains(first + i) ? first + i : -1;
         Pack packs[Batch] = {};
         if (!receive(
-                taps_.sources(), ranks, [&](int) { return spot; }, packs))
+                pointers_.sources(), ranks, [&](int) { return spot; }, packs))
           return false;
 #pragma unroll
         for (int i = 0; i < (Arithmetic::kAdds ? Batch : 1); ++i) {
@@ -235,20 +237,20 @@ class DirectLl {
         }
       }
       const Pack result = Arithmetic::end(total, work_.reduction);
-      if (!isOneShot()) sendToAll(taps_.destinations(), work_.roles.destinations, spot, result);
+      if (!isOneShot()) sendToAll(pointers_.destinations(), work_.roles.destinations, spot, result);
       if (work_.roles.destinations.contains(self)) storeOutput(self, spot, result);
     }
     return true;
   }
 
-  __device__ bool collect() const {
-    return forEachBatch(work_.roles.collects, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
+  __device__ bool gather() const {
+    return forEachBatch(work_.roles.gathers, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
       Spot spots[Batch];
 #pragma unroll
       for (int i = 0; i < Batch; ++i) spots[i] = spotIn(max(ranks[i], 0), rows[i]);
       Pack packs[Batch] = {};
       if (!receive(
-              taps_.collects(), ranks, [&](int i) { return spots[i]; }, packs))
+              pointers_.gathers(), ranks, [&](int i) { return spots[i]; }, packs))
         return false;
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
@@ -260,8 +262,8 @@ class DirectLl {
 
   const KernelContext& context_;
   const Work& work_;
-  TapTable taps_;
-  Keeper keeper_;
+  DataPtrTable pointers_;
+  PortThread portThread_;
   Slice slice_;
   uint64_t scalars_ = 0;
 };

@@ -14,16 +14,16 @@ constexpr size_t kMaxNics = 32;
 // Whoever writes the whole name of one card seldom means the cards whose names begin with it.
 void logAccidents(const PortList& list, const std::vector<Nic>& all) {
   for (const PortList::Entry& entry : list.entries) {
-    if (std::ranges::none_of(all, [&](const Nic& nic) { return nic.card->name() == entry.name; })) continue;
+    if (std::ranges::none_of(all, [&](const Nic& nic) { return nic.hca->name() == entry.name; })) continue;
     for (const Nic& nic : all) {
-      if (!list.matches(entry, nic.card->name(), nic.port) || list.spellsOut(nic.card->name())) continue;
+      if (!list.matches(entry, nic.hca->name(), nic.port) || list.spellsOut(nic.hca->name())) continue;
       logIb("{} in NCCL_IB_HCA is a prefix, so it also {} {}. Begin the list with {} to match whole names.", entry.name,
             list.excludes ? "excludes" : "selects", nic.name(), list.excludes ? "^=" : "=");
     }
   }
 }
 
-struct Survey {
+struct PortScan {
   std::string describe() const {
     std::string list;
     for (const Nic& nic : ports) {
@@ -49,24 +49,24 @@ void requireNoHiddenDevice() {
                           unusable.empty() ? "libibverbs lists none" : unusable));
 }
 
-void addPorts(Survey& survey, ibv_device* device) {
+void addPorts(PortScan& survey, ibv_device* device) {
   if (device->transport_type != IBV_TRANSPORT_IB) {
     throw Error(ncclSystemError, fmt::format("{} is neither InfiniBand nor RoCE.", device->name));
   }
-  const auto card = std::make_shared<Card>(device);
-  for (int port = 1, count = card->portCount(); port <= count; ++port) {
-    survey.ports.push_back({card, static_cast<uint8_t>(port), card->queryPort(port)});
+  const auto hca = std::make_shared<Hca>(device);
+  for (int port = 1, count = hca->portCount(); port <= count; ++port) {
+    survey.ports.push_back({hca, static_cast<uint8_t>(port), hca->queryPort(port)});
   }
 }
 
-std::optional<Survey> surveyDevices() {
+std::optional<PortScan> surveyDevices() {
   int count = 0;
   const Owned<ibv_device*> devices(verbs().whyUnusable.empty() ? verbs().getDeviceList(&count) : nullptr);
   if (!devices || count == 0) {
     requireNoHiddenDevice();
     return std::nullopt;
   }
-  Survey survey;
+  PortScan survey;
   for (ibv_device* device : std::span(devices.get(), count)) {
     try {
       addPorts(survey, device);
@@ -81,13 +81,13 @@ std::optional<Survey> surveyDevices() {
 }  // namespace
 
 std::vector<Nic> findNics(const std::string& hcaList) {
-  const std::optional<Survey> survey = surveyDevices();
+  const std::optional<PortScan> survey = surveyDevices();
   if (!survey) return {};
   const PortList list(hcaList);
   logAccidents(list, survey->ports);
 
   std::vector<Nic> nics = survey->ports;
-  std::erase_if(nics, [&](const Nic& nic) { return !list.selects(nic.card->name(), nic.port); });
+  std::erase_if(nics, [&](const Nic& nic) { return !list.selects(nic.hca->name(), nic.port); });
   if (nics.empty() && !survey->ports.empty()) {
     throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_HCA={} matches no RDMA port on {}. {} Name one of those, or "
                                               "unset the variable.",
@@ -104,7 +104,7 @@ std::vector<Nic> findNics(const std::string& hcaList) {
   for (const Nic& nic : nics) {
     if (!isIdle(nic)) continue;
     const std::string news = fmt::format("{} is {}, so it is left out.", nic.name(), stateOf(nic.attributes));
-    list.spellsOut(nic.card->name()) ? logWarning(fmt::format("NET/IB : {} {}", news, remedy)) : logIb("{}", news);
+    list.spellsOut(nic.hca->name()) ? logWarning(fmt::format("NET/IB : {} {}", news, remedy)) : logIb("{}", news);
   }
   std::erase_if(nics, isIdle);
   nics.resize(std::min(nics.size(), kMaxNics));
@@ -113,7 +113,7 @@ std::vector<Nic> findNics(const std::string& hcaList) {
 
 void configure(Nic& nic, const Options& options) {
   const std::string port = fmt::format("{} on {}", nic.name(), shortHostName());
-  const GidTable table = nic.card->queryGids(nic.port);
+  const GidTable table = nic.hca->queryGids(nic.port);
   nic.gid = nic.isRoce() ? chooseRoceGid(table, options.gid, port) : chooseInfinibandGid(table, port);
   if (options.pkeyIndex >= nic.attributes.pkey_tbl_len) {
     throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_PKEY={} is beyond the table of {}, whose last entry is {}. Give "

@@ -11,7 +11,7 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 // A handle is this, and then the number of each queue pair.
-struct Greeting {
+struct Handshake {
   PortAddress address;
   int queuePairs;
   int pieces;
@@ -26,9 +26,9 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
       peerName_(std::move(peerName)),
       slots_(std::move(slots)),
       notes_(getpagesize()),
-      notesRegion_(nic.card->registerMemory({notes_.data(), notes_.size()}, IBV_ACCESS_LOCAL_WRITE)),
+      notesRegion_(nic.hca->registerMemory({notes_.data(), notes_.size()}, IBV_ACCESS_LOCAL_WRITE)),
       // Room for every piece of every message, for the offers of room, and for a flush.
-      completions_(verbs().createCq(nic.card->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
+      completions_(verbs().createCq(nic.hca->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
   if (const int failure = errno; !completions_) throw verbsError("make a completion queue on " + nic.name(), failure);
   for (int index = 0; index < options.queuePairs; ++index) pairs_.emplace_back(nic, options, completions_.get());
   if (!loopback) return;
@@ -37,20 +37,20 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
 }
 
 std::string Endpoint::handle() const {
-  std::string bytes = toBytes(Greeting{PortAddress::of(nic_), options_.queuePairs, piecesPerMessage()});
+  std::string bytes = toBytes(Handshake{PortAddress::of(nic_), options_.queuePairs, piecesPerMessage()});
   for (const QueuePair& pair : pairs_) bytes += toBytes(pair.number());
   return bytes;
 }
 
 void Endpoint::connect(const std::string& peerHandle, const std::stop_token& stop) {
   std::string_view bytes = peerHandle;
-  const auto greeting = take<Greeting>(bytes);
-  if (greeting.queuePairs != options_.queuePairs || greeting.pieces != piecesPerMessage()) {
+  const auto handshake = take<Handshake>(bytes);
+  if (handshake.queuePairs != options_.queuePairs || handshake.pieces != piecesPerMessage()) {
     throw Error(ncclInvalidUsage, fmt::format("This rank and {} differ in NCCL_IB_QPS_PER_CONNECTION ({} and {}) or in "
                                               "NCCL_IB_SPLIT_DATA_ON_QPS. Give every rank the same values.",
-                                              peerName_, options_.queuePairs, greeting.queuePairs));
+                                              peerName_, options_.queuePairs, handshake.queuePairs));
   }
-  peer_ = greeting.address;
+  peer_ = handshake.address;
   for (QueuePair& pair : pairs_) {
     if (stop.stop_requested()) throw abortedError();
     pair.connect(peer_, take<uint32_t>(bytes), peerName_);
@@ -62,7 +62,7 @@ ibv_sge Endpoint::inSlots(std::span<std::byte> memory) const {
 }
 
 ibv_sge Endpoint::inNotes(size_t offset, uint32_t bytes) const {
-  return {reinterpret_cast<uintptr_t>(notes() + offset), bytes, notesRegion_->lkey};
+  return {reinterpret_cast<uintptr_t>(requests() + offset), bytes, notesRegion_->lkey};
 }
 
 void Endpoint::postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
@@ -123,7 +123,7 @@ void Endpoint::failByRefusal(const QueuePair& pair, int number) {
 
 void Endpoint::failByStatus(const ibv_wc& completion) {
   if (failure_) return;
-  const ibv_port_attr port = nic_.card->queryPort(nic_.port);
+  const ibv_port_attr port = nic_.hca->queryPort(nic_.port);
   std::string advice = "See the peer's log, and the kernel's log on both hosts.";
   if (port.state != IBV_PORT_ACTIVE) {
     advice = fmt::format("{} is now {}. Check its cable and its switch.", nic_.name(), stateOf(port));

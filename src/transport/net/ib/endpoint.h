@@ -34,7 +34,7 @@ class Endpoint : public Connection {
   ibv_sge inSlots(std::span<std::byte> memory) const;
 
   // A page of registered host memory for the connection's own small messages.
-  std::byte* notes() const { return notes_.data(); }
+  std::byte* requests() const { return notes_.data(); }
   ibv_sge inNotes(size_t offset, uint32_t bytes) const;
 
   void postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local);

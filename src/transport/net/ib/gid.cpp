@@ -33,9 +33,9 @@ const ibv_gid_entry* entryAt(const GidTable& table, uint32_t index) {
   return found == table.end() ? nullptr : &*found;
 }
 
-bool suits(const ibv_gid_entry& entry, const GidWish& wish) {
-  return !isLinkLocal(entry.gid) && isIpv4(entry.gid) == (wish.family == AF_INET) &&
-         roceVersionOf(entry) == wish.roceVersion && (!wish.range || wish.range->holds(entry.gid));
+bool suits(const ibv_gid_entry& entry, const GidOptions& options) {
+  return !isLinkLocal(entry.gid) && isIpv4(entry.gid) == (options.family == AF_INET) &&
+         roceVersionOf(entry) == options.roceVersion && (!options.range || options.range->holds(entry.gid));
 }
 
 }  // namespace
@@ -69,24 +69,25 @@ bool Subnet::holds(const ibv_gid& gid) const {
   return true;
 }
 
-ibv_gid_entry chooseRoceGid(const GidTable& table, const GidWish& wish, const std::string& port) {
-  if (wish.index >= 0) {
-    if (const ibv_gid_entry* entry = entryAt(table, wish.index)) return *entry;
+ibv_gid_entry chooseRoceGid(const GidTable& table, const GidOptions& options, const std::string& port) {
+  if (options.index >= 0) {
+    if (const ibv_gid_entry* entry = entryAt(table, options.index)) return *entry;
     throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_GID_INDEX={} is an empty entry of {}, which has {}. Name one of "
                                               "those, or unset the variable to have the GID found.",
-                                              wish.index, port, describe(table)));
+                                              options.index, port, describe(table)));
   }
   for (const ibv_gid_entry& entry : table) {
-    if (suits(entry, wish)) return entry;
+    if (suits(entry, options)) return entry;
   }
-  const std::string lack = fmt::format("{} has no RoCE v{} GID for {}{}: it has {}.", port, wish.roceVersion,
-                                       wish.family == AF_INET ? "IPv4" : "IPv6",
-                                       wish.range ? " in NCCL_IB_ADDR_RANGE=" + wish.range->text : "", describe(table));
+  const std::string lack =
+      fmt::format("{} has no RoCE v{} GID for {}{}: it has {}.", port, options.roceVersion,
+                  options.family == AF_INET ? "IPv4" : "IPv6",
+                  options.range ? " in NCCL_IB_ADDR_RANGE=" + options.range->text : "", describe(table));
   const char* remedy = "Give its network interface such an address, or leave the port out with NCCL_IB_HCA.";
   const ibv_gid_entry* first = entryAt(table, 0);
   if (first == nullptr) throw Error(ncclSystemError, fmt::format("{} {}", lack, remedy));
   // Cards on one switch need no address, so this deserves a warning only if the user asked for one.
-  if (wish.range) {
+  if (options.range) {
     logWarning(fmt::format("NET/IB : {} GID 0 is used. {}", lack, remedy));
   } else {
     logIb("{} GID 0 is used.", lack);

@@ -27,7 +27,7 @@ struct Subnet {
   std::string text;
 };
 
-struct GidWish {
+struct GidOptions {
   int index = -1;               // NCCL_IB_GID_INDEX
   int family = AF_INET;         // NCCL_IB_ADDR_FAMILY
   int roceVersion = 2;          // NCCL_IB_ROCE_VERSION_NUM
@@ -35,7 +35,7 @@ struct GidWish {
 };
 
 // `port` is a name for messages. Each throws if the entry that it comes to is empty.
-ibv_gid_entry chooseRoceGid(const GidTable& table, const GidWish& wish, const std::string& port);
+ibv_gid_entry chooseRoceGid(const GidTable& table, const GidOptions& options, const std::string& port);
 ibv_gid_entry chooseInfinibandGid(const GidTable& table, const std::string& port);
 
 }  // namespace tutti::ib

@@ -38,7 +38,7 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
   const char* means = nullptr;
   try {
     const Memory trial = device.allocate(kTrialBytes);
-    for (const Nic& nic : nics) means = registerGpuMemory(*nic.card, {trial.get(), kTrialBytes}).means;
+    for (const Nic& nic : nics) means = registerGpuMemory(*nic.hca, {trial.get(), kTrialBytes}).means;
   } catch (const Error& error) {
     logIb("GPUDirect RDMA is off, so data is staged in host memory. {}", error.what());
     return;
@@ -52,20 +52,20 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
         reads ? "NCCL_NET_GDR_READ=0 asks for that" : "before Ampere that is faster. NCCL_NET_GDR_READ=1 overrides it");
 }
 
-std::shared_ptr<ibv_mr> GpuDirect::registerSlots(Card& card, std::span<std::byte> slots, bool onGpu) const {
-  return card.shareRegistration(
-      slots, [&] { return onGpu ? registerGpuMemory(card, slots).region : card.registerMemory(slots, access_); });
+std::shared_ptr<ibv_mr> GpuDirect::registerSlots(Hca& hca, std::span<std::byte> slots, bool onGpu) const {
+  return hca.shareRegistration(
+      slots, [&] { return onGpu ? registerGpuMemory(hca, slots).region : hca.registerMemory(slots, access_); });
 }
 
-GpuDirect::Registration GpuDirect::registerGpuMemory(const Card& card, std::span<std::byte> memory) const {
+GpuDirect::Registration GpuDirect::registerGpuMemory(const Hca& hca, std::span<std::byte> memory) const {
   std::string dmaBufFailure = "NCCL_DMABUF_ENABLE=0 forbids it.";
   try {
-    if (exportDmaBuf_) return {card.registerDmaBuf(memory, access_, exportDmaBuf_), "DMA-BUF"};
+    if (exportDmaBuf_) return {hca.registerDmaBuf(memory, access_, exportDmaBuf_), "DMA-BUF"};
   } catch (const Error& error) {
     dmaBufFailure = error.what();
   }
   try {
-    return {card.registerMemory(memory, access_), "nvidia-peermem"};
+    return {hca.registerMemory(memory, access_), "nvidia-peermem"};
   } catch (const Error& error) {
     throw Error(ncclSystemError, fmt::format("GPU memory cannot be registered. By DMA-BUF: {} By nvidia-peermem: {} "
                                              "Use NVIDIA's open kernel modules, or run `modprobe nvidia-peermem`.",

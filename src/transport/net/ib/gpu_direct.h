@@ -32,7 +32,7 @@ class GpuDirect {
   bool flushes() const { return flushes_; }
 
   // Slots of either kind, through the card's cache.
-  std::shared_ptr<ibv_mr> registerSlots(Card& card, std::span<std::byte> slots, bool onGpu) const;
+  std::shared_ptr<ibv_mr> registerSlots(Hca& hca, std::span<std::byte> slots, bool onGpu) const;
 
  private:
   struct Registration {
@@ -40,7 +40,7 @@ class GpuDirect {
     const char* means;
   };
 
-  Registration registerGpuMemory(const Card& card, std::span<std::byte> memory) const;
+  Registration registerGpuMemory(const Hca& hca, std::span<std::byte> memory) const;
 
   unsigned access_;
   DmaBufExporter exportDmaBuf_;  // Empty if it is forbidden.

@@ -13,7 +13,7 @@ const char* stateOf(const ibv_port_attr& port) {
   }
 }
 
-Card::Card(ibv_device* device) : name_(device->name), context_(verbs().openDevice(device)) {
+Hca::Hca(ibv_device* device) : name_(device->name), context_(verbs().openDevice(device)) {
   if (!context_) throw verbsError("open " + name_, errno);
   domain_.reset(verbs().allocPd(context()));
   if (!domain_) throw verbsError("make a protection domain on " + name_, errno);
@@ -21,13 +21,13 @@ Card::Card(ibv_device* device) : name_(device->name), context_(verbs().openDevic
   if (fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) != 0) throw systemError("watch the events of " + name_);
 }
 
-int Card::portCount() const {
+int Hca::portCount() const {
   ibv_device_attr attributes{};
   if (const int failure = verbs().queryDevice(context(), &attributes)) throw systemError("query " + name_, failure);
   return attributes.phys_port_cnt;
 }
 
-ibv_port_attr Card::queryPort(int port) const {
+ibv_port_attr Hca::queryPort(int port) const {
   // The exported function fills the older fields of the structure, which are all that we read.
   ibv_port_attr attributes{};
   const int failure = verbs().queryPort(context(), port, reinterpret_cast<_compat_ibv_port_attr*>(&attributes));
@@ -35,7 +35,7 @@ ibv_port_attr Card::queryPort(int port) const {
   return attributes;
 }
 
-GidTable Card::queryGids(int port) const {
+GidTable Hca::queryGids(int port) const {
   GidTable table;
   for (int index = 0, length = queryPort(port).gid_tbl_len; index < length; ++index) {
     // An empty entry fails, and so does one whose interface is in another network namespace.
@@ -45,7 +45,7 @@ GidTable Card::queryGids(int port) const {
   return table;
 }
 
-Owned<ibv_mr> Card::registerMemory(std::span<std::byte> memory, unsigned access) const {
+Owned<ibv_mr> Hca::registerMemory(std::span<std::byte> memory, unsigned access) const {
   const auto address = reinterpret_cast<uintptr_t>(memory.data());
   if (ibv_mr* region = verbs().regMr(domain(), memory.data(), memory.size(), address, access)) {
     return Owned<ibv_mr>(region);
@@ -54,7 +54,7 @@ Owned<ibv_mr> Card::registerMemory(std::span<std::byte> memory, unsigned access)
   throw verbsError(fmt::format("register {} bytes with {}", memory.size(), name_), failure);
 }
 
-Owned<ibv_mr> Card::registerDmaBuf(std::span<std::byte> memory, unsigned access, const DmaBufExporter& exporter) const {
+Owned<ibv_mr> Hca::registerDmaBuf(std::span<std::byte> memory, unsigned access, const DmaBufExporter& exporter) const {
   if (verbs().regDmaBufMr == nullptr) throw Error(ncclSystemError, "This libibverbs is too old for DMA-BUF.");
   const FileDescriptor buffer = exporter(memory);  // The registration keeps a reference of its own.
   const auto address = reinterpret_cast<uintptr_t>(memory.data());
@@ -65,8 +65,8 @@ Owned<ibv_mr> Card::registerDmaBuf(std::span<std::byte> memory, unsigned access,
   throw systemError("register a DMA-BUF with " + name_, failure);
 }
 
-std::shared_ptr<ibv_mr> Card::shareRegistration(std::span<std::byte> memory,
-                                                const std::function<Owned<ibv_mr>()>& make) {
+std::shared_ptr<ibv_mr> Hca::shareRegistration(std::span<std::byte> memory,
+                                               const std::function<Owned<ibv_mr>()>& make) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(registrations_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<ibv_mr>& entry = registrations_[{memory.data(), memory.size()}];
@@ -75,7 +75,7 @@ std::shared_ptr<ibv_mr> Card::shareRegistration(std::span<std::byte> memory,
   return region;
 }
 
-std::vector<ibv_async_event> Card::takeEvents() const {
+std::vector<ibv_async_event> Hca::takeEvents() const {
   std::vector<ibv_async_event> events;
   for (ibv_async_event event{}; verbs().getAsyncEvent(context(), &event) == 0;) {
     verbs().ackAsyncEvent(&event);

@@ -18,9 +18,9 @@ using DmaBufExporter = std::function<FileDescriptor(std::span<std::byte>)>;
 // "active", "down" and so on.
 const char* stateOf(const ibv_port_attr& port);
 
-class Card {
+class Hca {
  public:
-  explicit Card(ibv_device* device);
+  explicit Hca(ibv_device* device);
 
   const std::string& name() const { return name_; }
   ibv_context* context() const { return context_.get(); }
@@ -53,9 +53,9 @@ class Card {
 // One port that the network uses.
 struct Nic {
   bool isRoce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
-  std::string name() const { return fmt::format("{}:{}", card->name(), port); }
+  std::string name() const { return fmt::format("{}:{}", hca->name(), port); }
 
-  std::shared_ptr<Card> card;
+  std::shared_ptr<Hca> hca;
   uint8_t port;
   ibv_port_attr attributes;
   ibv_gid_entry gid;

@@ -78,7 +78,7 @@ class Sender final : public Endpoint {
   void writeWhatHasRoom() {
     for (; written_ < std::min(posts_.posted(), offers_) && !hasFailed(); ++written_) {
       Offer offer{};
-      std::memcpy(&offer, notes() + offerOffset(written_), sizeof offer);
+      std::memcpy(&offer, requests() + offerOffset(written_), sizeof offer);
       // Before the write, since its arrival is what lets the receiver make that offer.
       awaitOffer(written_ + kSlots);
       write(written_, offer);
@@ -146,7 +146,7 @@ class Receiver final : public Endpoint {
       for (int piece = 0; piece < piecesPerMessage(); ++piece) postReceive(pairFor(offered_, piece));
       const ibv_sge room = inSlots(posts_.memoryOf(offered_));
       const Offer offer{room.addr, room.length, slots().rkey};
-      std::memcpy(notes() + offerOffset(offered_), &offer, sizeof offer);
+      std::memcpy(requests() + offerOffset(offered_), &offer, sizeof offer);
       postSend(queuePairs().front(), {.opcode = IBV_WR_SEND}, inNotes(offerOffset(offered_), sizeof offer));
     }
   }

@@ -24,41 +24,41 @@ class IbNetwork final : public Network {
   std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
     const Nic& nic = nics_.at(request.nic);
     return openConnection(nic, options_, request,
-                          gpuDirect_.registerSlots(*nic.card, request.slots, request.slotsAreOnGpu),
+                          gpuDirect_.registerSlots(*nic.hca, request.slots, request.slotsAreOnGpu),
                           gpuDirect_.flushes());
   }
 
   // An event breaks nothing by itself: a port may come back before the retries run out. If not, a completion fails.
   void checkEvents() override {
     for (const Nic& nic : nics_) {
-      for (const ibv_async_event& event : nic.card->takeEvents()) report(*nic.card, event);
+      for (const ibv_async_event& event : nic.hca->takeEvents()) report(*nic.hca, event);
     }
   }
 
  private:
-  void report(const Card& card, const ibv_async_event& event) const {
+  void report(const Hca& hca, const ibv_async_event& event) const {
     const char* what = verbs().eventText(event.event_type);
     switch (event.event_type) {
       case IBV_EVENT_PORT_ERR:
-        if (!uses(card, event.element.port_num)) return;
+        if (!uses(hca, event.element.port_num)) return;
         return logWarning(
             fmt::format("NET/IB : {}:{} on {} went down. Its connections fail unless it is back before "
                         "their retries run out. Check its cable and its switch.",
-                        card.name(), event.element.port_num, shortHostName()));
-      case IBV_EVENT_PORT_ACTIVE: return logIb("{}:{} is active again.", card.name(), event.element.port_num);
+                        hca.name(), event.element.port_num, shortHostName()));
+      case IBV_EVENT_PORT_ACTIVE: return logIb("{}:{} is active again.", hca.name(), event.element.port_num);
       case IBV_EVENT_DEVICE_FATAL:
       case IBV_EVENT_CQ_ERR:
       case IBV_EVENT_QP_FATAL:
       case IBV_EVENT_QP_REQ_ERR:
       case IBV_EVENT_QP_ACCESS_ERR:
-        return logWarning(fmt::format("NET/IB : {} on {} reports an error: {}. See the kernel's log.", card.name(),
+        return logWarning(fmt::format("NET/IB : {} on {} reports an error: {}. See the kernel's log.", hca.name(),
                                       shortHostName(), what));
-      default: return logInfo(Subsystem::net, "NET/IB : {} reports an event: {}.", card.name(), what);
+      default: return logInfo(Subsystem::net, "NET/IB : {} reports an event: {}.", hca.name(), what);
     }
   }
 
-  bool uses(const Card& card, int port) const {
-    return std::ranges::any_of(nics_, [&](const Nic& nic) { return nic.card.get() == &card && nic.port == port; });
+  bool uses(const Hca& hca, int port) const {
+    return std::ranges::any_of(nics_, [&](const Nic& nic) { return nic.hca.get() == &hca && nic.port == port; });
   }
 
   std::vector<Nic> nics_;
@@ -74,7 +74,7 @@ void logNics(const std::vector<Nic>& nics, const Options& options, const Setting
     logInfo(Subsystem::net, "NET/IB : {} has LID {}, GID {} at index {}, and MTU {}.", nic.name(), nic.attributes.lid,
             textOf(nic.gid.gid), nic.gid.gid_index, 128 << nic.attributes.active_mtu);
   }
-  const Interface outOfBand = chooseInterface(listInterfaces(), InterfaceWish::from(settings));
+  const Interface outOfBand = chooseInterface(listInterfaces(), InterfaceOptions::from(settings));
   logIb("Using{} {}; OOB {}:{}", list, options.relaxesOrdering ? "[RO]" : "", outOfBand.name, outOfBand.address.text());
 }
 

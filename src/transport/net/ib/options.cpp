@@ -18,23 +18,23 @@ int read(const Settings& settings, SettingName<SettingType::integer> name, int l
   return inRange(kSettingRows[name.row].name, settings.integer(name).value_or(unset), least, most);
 }
 
-GidWish readGidWish(const Settings& settings) {
-  GidWish wish{.index = read(settings, "NCCL_IB_GID_INDEX", -1, UINT8_MAX),
-               .roceVersion = read(settings, "NCCL_IB_ROCE_VERSION_NUM", 1, 2)};
+GidOptions readGidOptions(const Settings& settings) {
+  GidOptions options{.index = read(settings, "NCCL_IB_GID_INDEX", -1, UINT8_MAX),
+                     .roceVersion = read(settings, "NCCL_IB_ROCE_VERSION_NUM", 1, 2)};
   const std::string family = settings.text("NCCL_IB_ADDR_FAMILY");
   if (equalsIgnoringCase(family, "AF_INET6")) {
-    wish.family = AF_INET6;
+    options.family = AF_INET6;
   } else if (!equalsIgnoringCase(family, "AF_INET")) {
     throw Error(ncclInvalidUsage,
                 fmt::format("NCCL_IB_ADDR_FAMILY={} is not a family. Use AF_INET or AF_INET6.", family));
   }
   const std::string range = settings.text("NCCL_IB_ADDR_RANGE");
-  wish.range = Subnet::parse(range);
-  if (!range.empty() && !wish.range) {
+  options.range = Subnet::parse(range);
+  if (!range.empty() && !options.range) {
     throw Error(ncclInvalidUsage,
                 fmt::format("NCCL_IB_ADDR_RANGE={} is not a subnet. Write it like 10.1.0.0/16 or fd00::/64.", range));
   }
-  return wish;
+  return options;
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ Options Options::from(const Settings& settings, std::optional<int> configClass) 
   const int usualClass = inRange("The config's trafficClass", configClass.value_or(0), 0, UINT8_MAX);
   const int usualLevel = usualClass <= kMaxServiceLevel ? usualClass : 0;
 
-  Options options{readGidWish(settings)};
+  Options options{readGidOptions(settings)};
   options.trafficClass = read(settings, "NCCL_IB_TC", 0, UINT8_MAX, usualClass);
   options.serviceLevel = read(settings, "NCCL_IB_SL", 0, kMaxServiceLevel, usualLevel);
   options.pkeyIndex = read(settings, "NCCL_IB_PKEY", 0, UINT16_MAX);

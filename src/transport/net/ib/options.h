@@ -12,7 +12,7 @@ struct Options {
   // Throws at a value that is out of range. `configClass` is the config's trafficClass.
   static Options from(const Settings& settings, std::optional<int> configClass);
 
-  GidWish gid;
+  GidOptions gid;
   uint8_t trafficClass;
   uint8_t serviceLevel;
   uint16_t pkeyIndex;

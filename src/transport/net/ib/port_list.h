@@ -21,15 +21,15 @@ struct PortList {
     }
   }
 
-  bool matches(const Entry& entry, std::string_view card, int port) const {
-    return (exact ? card == entry.name : card.starts_with(entry.name)) &&
+  bool matches(const Entry& entry, std::string_view hca, int port) const {
+    return (exact ? hca == entry.name : hca.starts_with(entry.name)) &&
            (entry.port.empty() || entry.port == std::to_string(port));
   }
-  bool selects(std::string_view card, int port) const {
-    const auto matchesIt = [&](const Entry& entry) { return matches(entry, card, port); };
+  bool selects(std::string_view hca, int port) const {
+    const auto matchesIt = [&](const Entry& entry) { return matches(entry, hca, port); };
     return entries.empty() || std::ranges::any_of(entries, matchesIt) != excludes;
   }
-  bool spellsOut(std::string_view card) const { return std::ranges::count(entries, card, &Entry::name) != 0; }
+  bool spellsOut(std::string_view hca) const { return std::ranges::count(entries, hca, &Entry::name) != 0; }
 
   bool excludes;
   bool exact;

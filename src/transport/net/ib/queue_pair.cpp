@@ -41,7 +41,7 @@ QueuePair::QueuePair(const Nic& nic, const Options& options, ibv_cq* completions
                          .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
                          .qp_type = IBV_QPT_RC,
                          .sq_sig_all = 1};
-  pair_.reset(verbs().createQp(nic.card->domain(), &shape));
+  pair_.reset(verbs().createQp(nic.hca->domain(), &shape));
   if (const int failure = errno; !pair_) throw verbsError("make a queue pair on " + nic.name(), failure);
 
   ibv_qp_attr init{.qp_state = IBV_QPS_INIT,

@@ -33,12 +33,12 @@ struct Introduction {
 // Someone who has connected, and has yet to say who they are.
 struct Caller {
   FileDescriptor socket;
-  Introduction greeting{};
+  Introduction handshake{};
   size_t heard = 0;
 
-  // Reads no further than the greeting, and hangs up on a caller who has.
+  // Reads no further than the handshake, and hangs up on a caller who has.
   void listen() {
-    const ssize_t got = recv(socket.get(), reinterpret_cast<char*>(&greeting) + heard, sizeof greeting - heard, 0);
+    const ssize_t got = recv(socket.get(), reinterpret_cast<char*>(&handshake) + heard, sizeof handshake - heard, 0);
     if (got > 0) {
       heard += got;
     } else if (got == 0 || errno != EAGAIN) {
@@ -68,13 +68,13 @@ bool awaitAny(std::span<pollfd> sockets, Clock::time_point deadline, const std::
 }
 
 // Gives 0, or the errno of the failure.
-int connectAndGreet(int socket, const Address& to, const Introduction& greeting, Clock::time_point deadline,
-                    const std::stop_token& stop) {
+int connectAndHandshake(int socket, const Address& to, const Introduction& handshake, Clock::time_point deadline,
+                        const std::stop_token& stop) {
   if (connect(socket, to.data(), to.size()) != 0 && errno != EINPROGRESS) return errno;
   pollfd writable{socket, POLLOUT};
   if (!awaitAny({&writable, 1}, deadline, stop)) return ETIMEDOUT;
-  // This reports a failure to connect. Otherwise the socket's buffer is empty, and takes the greeting whole.
-  return send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL) < 0 ? errno : 0;
+  // This reports a failure to connect. Otherwise the socket's buffer is empty, and takes the handshake whole.
+  return send(socket, &handshake, sizeof handshake, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
 Error unreachable(const Address& address, const SocketRoute& route, int number) {
@@ -107,7 +107,7 @@ std::vector<FileDescriptor> dial(const SocketInvitation& invitation, const Socke
   std::vector<FileDescriptor> sockets;
   for (uint32_t index = 0; index < invitation.sockets; ++index) {
     const int socket = sockets.emplace_back(openTcpSocket(address)).get();
-    if (const int number = connectAndGreet(socket, address, {invitation.token, index}, deadline, stop)) {
+    if (const int number = connectAndHandshake(socket, address, {invitation.token, index}, deadline, stop)) {
       throw unreachable(address, route, number);
     }
   }
@@ -145,8 +145,8 @@ std::vector<FileDescriptor> SocketListener::accept(const SocketRoute& route, con
     for (Caller& caller : callers) {
       caller.listen();
       if (caller.heard < sizeof(Introduction)) continue;
-      if (caller.greeting.token == invitation_.token && caller.greeting.socket < sockets.size()) {
-        sockets[caller.greeting.socket] = std::move(caller.socket);
+      if (caller.handshake.token == invitation_.token && caller.handshake.socket < sockets.size()) {
+        sockets[caller.handshake.socket] = std::move(caller.socket);
       } else {
         logInfo(Subsystem::net, "NET/Socket : Dropped a caller at {} with the wrong token", invitation_.address.text());
         caller.socket = FileDescriptor();

@@ -91,7 +91,7 @@ int64_t limited(const char* name, int64_t value, int64_t least, int64_t most) {
 class SocketNetwork final : public Network {
  public:
   explicit SocketNetwork(const Settings& settings)
-      : interfaces_(chooseInterfaces(listInterfaces(), InterfaceWish::from(settings))),
+      : interfaces_(chooseInterfaces(listInterfaces(), InterfaceOptions::from(settings))),
         patience_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxPatienceSeconds)) {
     std::string list;
     for (size_t nic = 0; nic < interfaces_.size(); ++nic) {

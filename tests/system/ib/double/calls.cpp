@@ -22,7 +22,7 @@ std::nullptr_t refuse(int number) {
 }
 
 const Port& portOf(const Fabric::Access& fabric, ibv_context* context, unsigned port) {
-  return fabric->scene.cards.at(static_cast<Context*>(context)->card).ports.at(port - 1);
+  return fabric->scene.hcas.at(static_cast<Context*>(context)->hca).ports.at(port - 1);
 }
 
 int postSend(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
@@ -94,8 +94,8 @@ int fieldsFor(ibv_qp_state state) {
 }
 
 bool anyPortAnswers(const Scene& scene, const ibv_ah_attr& route) {
-  return std::ranges::any_of(scene.cards, [&](const Card& card) {
-    return std::ranges::any_of(card.ports, [&](const Port& port) { return leadsTo(route, port); });
+  return std::ranges::any_of(scene.hcas, [&](const Hca& hca) {
+    return std::ranges::any_of(hca.ports, [&](const Port& port) { return leadsTo(route, port); });
   });
 }
 
@@ -106,13 +106,13 @@ int ibv_fork_init() { return 0; }
 // A context may outlive the list, but never looks at its device again.
 ibv_device** ibv_get_device_list(int* count) {
   const Fabric::Access fabric;
-  const std::vector<Card>& cards = fabric->scene.cards;
-  auto** list = new ibv_device* [cards.size() + 1] {};
-  for (size_t card = 0; card < cards.size(); ++card) {
-    list[card] = new Device{{.transport_type = IBV_TRANSPORT_IB}, card};
-    cards[card].name.copy(list[card]->name, IBV_SYSFS_NAME_MAX - 1);
+  const std::vector<Hca>& hcas = fabric->scene.hcas;
+  auto** list = new ibv_device* [hcas.size() + 1] {};
+  for (size_t hca = 0; hca < hcas.size(); ++hca) {
+    list[hca] = new Device{{.transport_type = IBV_TRANSPORT_IB}, hca};
+    hcas[hca].name.copy(list[hca]->name, IBV_SYSFS_NAME_MAX - 1);
   }
-  *count = static_cast<int>(cards.size());
+  *count = static_cast<int>(hcas.size());
   return list;
 }
 
@@ -122,7 +122,7 @@ void ibv_free_device_list(ibv_device** list) {
 }
 
 ibv_context* ibv_open_device(ibv_device* device) {
-  auto* context = new Context{{.async_fd = eventfd(0, EFD_CLOEXEC)}, static_cast<Device*>(device)->card};
+  auto* context = new Context{{.async_fd = eventfd(0, EFD_CLOEXEC)}, static_cast<Device*>(device)->hca};
   context->ops.post_send = postSend;
   context->ops.post_recv = postReceive;
   context->ops.poll_cq = pollCompletions;
@@ -138,7 +138,7 @@ int ibv_close_device(ibv_context* context) {
 }
 
 int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
-  attributes->phys_port_cnt = Fabric::Access()->scene.cards.at(static_cast<Context*>(context)->card).ports.size();
+  attributes->phys_port_cnt = Fabric::Access()->scene.hcas.at(static_cast<Context*>(context)->hca).ports.size();
   return 0;
 }
 

@@ -56,7 +56,7 @@ Fabric::Access::Access()
 Fabric::Fabric() {
   const char* flush = std::getenv("NCCL_NET_FORCE_FLUSH");
   scene.holdsGpuWrites = flush != nullptr && std::string_view(flush) == "1";
-  if (std::getenv("VERBS_DOUBLE_SMALL_MTU") != nullptr) scene.cards.back().ports[0].mtu = IBV_MTU_1024;
+  if (std::getenv("VERBS_DOUBLE_SMALL_MTU") != nullptr) scene.hcas.back().ports[0].mtu = IBV_MTU_1024;
   std::thread([this] { run(); }).detach();
 }
 
@@ -136,7 +136,7 @@ ibv_wc_status Fabric::deliverRead(QueuePair& peer, const SendRequest& send, cons
   ++scene.reads;
   // A read does not pass the writes that took the same path.
   std::erase_if(held_, [&](const HeldWrite& write) {
-    if (!remote->countsAsGpu || write.gpu != remote->gpu || write.pair->card() != peer.card()) return false;
+    if (!remote->countsAsGpu || write.gpu != remote->gpu || write.pair->hca() != peer.hca()) return false;
     copy(write.address, write.data.data(), write.data.size(), write.gpu, true);
     return true;
   });
@@ -149,7 +149,7 @@ QueuePair* Fabric::findPeer(const QueuePair& pair) {
   if (found == pairs.end()) return nullptr;
   QueuePair& peer = *found->second;
   const auto reaches = [&](const QueuePair& from, const QueuePair& to) {
-    const Port& port = scene.cards[to.card()].ports[to.attributes.port_num - 1];
+    const Port& port = scene.hcas[to.hca()].ports[to.attributes.port_num - 1];
     return (to.state == IBV_QPS_RTR || to.state == IBV_QPS_RTS) && from.attributes.dest_qp_num == to.qp_num &&
            leadsTo(from.attributes.ah_attr, port);
   };
@@ -184,12 +184,12 @@ void Fabric::forget(QueuePair& pair) {
 
 void editVerbsScene(const std::function<void(Scene&)>& edit) {
   const Fabric::Access fabric;
-  const std::vector<Card> before = fabric->scene.cards;
+  const std::vector<Hca> before = fabric->scene.hcas;
   edit(fabric->scene);
   for (Context* context : fabric->contexts) {
-    const std::vector<Port>& ports = fabric->scene.cards.at(context->card).ports;
+    const std::vector<Port>& ports = fabric->scene.hcas.at(context->hca).ports;
     for (int port = 0; port < std::ssize(ports); ++port) {
-      if (ports[port].state == before[context->card].ports[port].state) continue;
+      if (ports[port].state == before[context->hca].ports[port].state) continue;
       const bool active = ports[port].state == IBV_PORT_ACTIVE;
       context->events.push_back({{.port_num = port + 1}, active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
     }

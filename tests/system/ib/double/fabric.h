@@ -15,11 +15,11 @@
 namespace verbs_double {
 
 struct Device : ibv_device {
-  size_t card;
+  size_t hca;
 };
 
 struct Context : ibv_context {
-  size_t card;
+  size_t hca;
   std::deque<ibv_async_event> events;
 };
 
@@ -44,7 +44,7 @@ struct ReceiveRequest {
 };
 
 struct QueuePair : ibv_qp {
-  size_t card() const { return static_cast<Context*>(context)->card; }
+  size_t hca() const { return static_cast<Context*>(context)->hca; }
 
   ibv_qp_attr attributes;
   std::deque<SendRequest> sends;

@@ -35,14 +35,14 @@ struct Port {
   uint8_t flags = 0;
 };
 
-struct Card {
+struct Hca {
   std::string name;
   std::vector<Port> ports;
 };
 
 struct Scene {
   // Change the number of cards or ports only while none is open. A change of a port's state raises an event.
-  std::vector<Card> cards = {{"double1", {Port::roce(1)}}, {"double11", {Port::roce(2)}}};
+  std::vector<Hca> hcas = {{"double1", {Port::roce(1)}}, {"double11", {Port::roce(2)}}};
 
   bool paused = false;              // The NIC does nothing.
   bool limitsLockedMemory = false;  // A registration larger than RLIMIT_MEMLOCK fails.

@@ -12,14 +12,14 @@ typedef enum { tuttiBackendHost = 0, tuttiBackendCuda = 1 } tuttiBackend_t;
 
 /* How a call would run. The strings live as long as the library. */
 typedef struct {
-  const char* algorithm; /* "Ring", "Tree", "Direct", "Pairwise", "Local" or "Custom" */
+  const char* algorithm; /* such as "Ring", "Direct", "Bruck", "Pairwise" or "Local"; "Custom" for a schedule file */
   const char* protocol;  /* "LL", "LL128" or "Simple" */
   int channels;
 } tuttiPlan_t;
 
 /* One way in which a call could run. */
 typedef struct {
-  const char* algorithm; /* "Ring", "Tree", "OneShot", "TwoShot", "Pairwise" or "Local" */
+  const char* algorithm; /* as in tuttiPlan_t, but "OneShot" or "TwoShot" in place of "Direct" */
   const char* protocol;
   int channels;
   int chosen;          /* 1 for the way in which it will run */

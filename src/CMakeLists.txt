@@ -56,10 +56,11 @@ target_include_directories(tutti_topo SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(tutti_topo
   PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
+# A new algorithm's file needs no entry here.
+file(GLOB_RECURSE algo_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/algo algo/*.cpp)
 tutti_layer(algo
   USES tutti_base
-  SOURCES collective.cpp direct.cpp pairwise.cpp registry.cpp ring.cpp schedule_json.cpp symbolic_run.cpp tree.cpp
-          verifier.cpp)
+  SOURCES ${algo_sources})
 target_link_libraries(tutti_algo PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(transport
@@ -71,11 +72,12 @@ add_subdirectory(transport/net/socket)
 
 tutti_layer(exec
   USES tutti_algo tutti_transport
-  SOURCES all_pairs_table.cpp executor.cpp obstacles.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
+  SOURCES bound_lane.cpp executor.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
           host/lane_runner.cpp host/reducer.cpp host/zero_copy.cpp
-  CUDA_SOURCES cuda/cuda_executor.cpp cuda/gpu_trace.cpp cuda/kernel.cu cuda/launch_order.cpp cuda/loading.cpp
-               cuda/proxy_thread.cpp
-               cuda/all_pairs/kernels.cu)
+  CUDA_SOURCES cuda/cuda_executor.cpp cuda/gpu_trace.cpp cuda/launch_order.cpp cuda/loading.cpp cuda/proxy_thread.cpp
+               cuda/general/kernels.cu cuda/general/range_kernels.cu
+               cuda/all_pairs/launch.cu cuda/all_pairs/ll_kernels.cu cuda/all_pairs/simple_one_block.cu
+               cuda/all_pairs/simple_two_blocks.cu)
 if(TUTTI_WITH_CUDA)
   target_link_libraries(tutti_exec PRIVATE CUDA::cudart_static)
 endif()
@@ -85,8 +87,8 @@ set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-f
 
 tutti_layer(plan
   USES tutti_exec tutti_topo
-  SOURCES allow_list.cpp cluster_topology.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp schedule_file.cpp
-          tuning.cpp)
+  SOURCES cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp routing.cpp
+          schedule_file.cpp slicing.cpp tuning.cpp)
 target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(health

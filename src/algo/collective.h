@@ -46,10 +46,12 @@ struct CollectiveInfo {
   BufferShape output;
   bool reduces;
   bool rooted;
-  bool pairwise;  // Made of plain transfers between pairs, with no choice of algorithm.
+  bool pairwise;  // Each block has one sender and one receiver, so plain transfers can serve it.
 
   // If so, a schedule's chunks are the blocks. If not, a schedule cuts the one block into as many as it likes.
   bool chunksAreBlocks() const { return input.extent == Extent::blockPerRank || output.extent == Extent::blockPerRank; }
+  // AlltoAll is the one whose buffers may not overlap.
+  bool hasInPlaceForm() const { return input.extent == Extent::oneBlock || output.extent == Extent::oneBlock; }
 };
 
 inline constexpr auto kCollectives = [] {

@@ -1,62 +1,66 @@
 #include "algo/registry.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "algo/pairwise.h"
-#include "algo/ring.h"
+#include "base/text.h"
 
 namespace tutti {
 
-bool serves(Algorithm algorithm, Collective collective, int ranks) {
-  const CollectiveInfo& about = info(collective);
-  if (algorithm == Algorithm::pairwise) return about.pairwise;
-  if (about.pairwise) return algorithm == Algorithm::twoShot && collective == Collective::allToAll && ranks > 1;
-  if (ranks == 1 || algorithm == Algorithm::local) return ranks == 1 && algorithm == Algorithm::local;
-  return algorithm == Algorithm::ring || algorithm == Algorithm::twoShot || !about.chunksAreBlocks();
+// Each is defined in the file of its algorithm.
+ScheduleFunction ringSchedule, treeSchedule, oneShotSchedule, twoShotSchedule, pairwiseSchedule, localSchedule,
+    recursiveDoublingSchedule, halvingDoublingSchedule, bruckSchedule, patSchedule;
+
+namespace {
+
+constexpr auto kAlgorithms = [] {
+  using enum Collective;
+  // clang-format off
+  return std::to_array<Algorithm>({
+      {"Ring", ringSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce}, Graph::ring},
+      {"Tree", treeSchedule, {allReduce, broadcast, reduce}, Graph::tree},
+      {"OneShot", oneShotSchedule, {allReduce, broadcast, reduce}, Graph::allPairs, kAllPairsProtocols, "Direct"},
+      {"TwoShot", twoShotSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce, allToAll}, Graph::allPairs,
+       kAllPairsProtocols, "Direct"},
+      {.name = "Pairwise", .schedule = pairwiseSchedule, .collectives = {allToAll, gather, scatter, send, recv},
+       .graph = Graph::onDemand, .leastRanks = 1},
+      {"RecursiveDoubling", recursiveDoublingSchedule, {allReduce}, Graph::somePairs},
+      {"HalvingDoubling", halvingDoublingSchedule, {allReduce, allGather, reduceScatter}, Graph::somePairs},
+      {"Bruck", bruckSchedule, {allGather, allToAll}, Graph::somePairs},
+      {.name = "PAT", .schedule = patSchedule, .collectives = {allGather, reduceScatter}, .graph = Graph::somePairs,
+       .aggregates = true},
+      {.name = "Local", .schedule = localSchedule,
+       .collectives = {allReduce, allGather, reduceScatter, broadcast, reduce}, .graph = Graph::somePairs,
+       .protocols = {Protocol::simple}, .leastRanks = 1, .mostRanks = 1},
+  });
+  // clang-format on
+}();
+
+}  // namespace
+
+std::span<const Algorithm> algorithms() { return kAlgorithms; }
+
+const Algorithm* algorithmNamed(std::string_view name) {
+  const auto* found =
+      std::ranges::find_if(kAlgorithms, [&](const Algorithm& each) { return equalsIgnoringCase(each.name, name); });
+  return found == kAlgorithms.end() ? nullptr : found;
 }
 
-ChannelGraphs::ChannelGraphs(std::vector<Nodes> rings, std::vector<Nodes> trees)
-    : rings_(std::move(rings)), trees_(std::move(trees)) {
-  for (const std::vector<int>& node : rings_[0]) ranks_ += static_cast<int>(node.size());
+// A logarithmic algorithm never sends more than half of the blocks at once.
+int aggregationFor(size_t chunks, int ranks) {
+  if (chunks >= static_cast<size_t>(ranks / 2)) return INT_MAX;
+  return static_cast<int>(std::bit_floor(std::max<size_t>(chunks, 1)));
 }
 
-int ChannelGraphs::arrangement(Algorithm algorithm, int channel) const {
-  return channel % static_cast<int>((algorithm == Algorithm::tree ? trees_ : rings_).size());
-}
-
-std::vector<int> ChannelGraphs::ring(int channel) const {
-  std::vector<int> order;
-  for (const std::vector<int>& node : rings_[arrangement(Algorithm::ring, channel)])
-    order.insert(order.end(), node.begin(), node.end());
-  return order;
-}
-
-Tree ChannelGraphs::tree(int channel) const {
-  return {trees_[arrangement(Algorithm::tree, channel)], channel / static_cast<int>(trees_.size()) % 2};
-}
-
-int ChannelGraphs::variants(Algorithm algorithm) const {
-  if (algorithm == Algorithm::tree) return static_cast<int>(trees_.size()) * (treeNodes() > 1 ? 2 : 1);
-  return algorithm == Algorithm::ring ? static_cast<int>(rings_.size()) : 1;
-}
-
-Schedule ChannelGraphs::schedule(Algorithm algorithm, Collective collective, int root, int rank, int channel) const {
-  switch (algorithm) {
-    case Algorithm::ring: return ringSchedule(collective, ring(channel), rank, root);
-    case Algorithm::tree: return treeSchedule(collective, tree(channel), rank, root);
-    case Algorithm::oneShot:
-    case Algorithm::twoShot: return directSchedule(shotsOf(algorithm), collective, ranks(), rank, root);
-    case Algorithm::pairwise: return pairwiseSchedule(collective, ranks(), rank, root);
-    case Algorithm::local:
-    case Algorithm::custom: break;
+JobSchedule jobScheduleOf(const Algorithm& algorithm, const ChannelGraphs& graphs, Collective collective, int root,
+                          int aggregation) {
+  JobSchedule job{algorithm.name, collective, root};
+  for (int channel = 0; channel < graphs.variants(algorithm.graph); ++channel) {
+    RankSchedules& schedules = job.variants.emplace_back();
+    for (int rank = 0; rank < graphs.ranks(); ++rank)
+      schedules.push_back(algorithm.schedule({graphs, collective, rank, root, channel, aggregation}));
   }
-  return localSchedule(1);
-}
-
-Nodes evenNodes(int ranks, int nodes) {
-  Nodes dealt(std::min(nodes, ranks));
-  for (int rank = 0; rank < ranks; ++rank) dealt[rank * dealt.size() / ranks].push_back(rank);
-  return dealt;
+  return job;
 }
 
 }  // namespace tutti

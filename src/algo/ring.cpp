@@ -1,9 +1,6 @@
-#include "algo/ring.h"
-
-#include <algorithm>
-
-#include "base/arithmetic.h"
-#include "base/error.h"
+// Ring: each rank only ever receives from the previous rank and sends to the next. Every link is busy at every step, so
+// it needs the least bandwidth that any algorithm can, but its latency grows with the number of ranks N.
+#include "algo/registry.h"
 
 namespace tutti {
 namespace {
@@ -11,8 +8,7 @@ namespace {
 // A ring as one rank sees it. Each rank owns the chunk that has its number.
 class Ring {
  public:
-  Ring(const std::vector<int>& order, int rank)
-      : order_(order), position_(static_cast<int>(std::ranges::find(order, rank) - order.begin())) {}
+  Ring(const RankOrder& order, int rank) : order_(order.ranks()), position_(order.positionOf(rank)) {}
 
   int size() const { return static_cast<int>(order_.size()); }
   int rankAt(int offset) const { return order_[wrap(position_ + offset, size())]; }
@@ -42,14 +38,14 @@ void copyRoundTheRing(Lane& lane, const Ring& ring) {
 Schedule reduceScatter(const Ring& ring) {
   Lane lane;
   reduceRoundTheRing(lane, ring).to(output);
-  return {ring.size(), {lane}};
+  return {{.chunks = ring.size()}, {lane}};
 }
 
 Schedule allGather(const Ring& ring) {
   Lane lane;
   lane.step(ring.chunk(0)).from(input).to(output, ring.next());
   copyRoundTheRing(lane, ring);
-  return {ring.size(), {lane}};
+  return {{.chunks = ring.size()}, {lane}};
 }
 
 // Only the owner finishes a chunk's sum and the others copy it, so every rank ends with the same bits.
@@ -57,7 +53,7 @@ Schedule allReduce(const Ring& ring) {
   Lane lane;
   reduceRoundTheRing(lane, ring).to(output, ring.next());
   copyRoundTheRing(lane, ring);
-  return {ring.size(), {lane}};
+  return {{.chunks = ring.size()}, {lane}};
 }
 
 // The ring, cut open before the root, is a chain down which the slices follow each other.
@@ -65,7 +61,7 @@ Schedule broadcast(const Ring& ring, int root) {
   Lane lane;
   Step& step = lane.step(0).from(ring.rankAt(0) == root ? input : ring.prev()).to(output);
   if (ring.rankAt(1) != root) step.to(ring.next());
-  return {1, {lane}};
+  return {{}, {lane}};
 }
 
 // The same chain, cut open after the root.
@@ -78,20 +74,19 @@ Schedule reduce(const Ring& ring, int root) {
   } else {
     step.to(ring.next());
   }
-  return {1, {lane}};
+  return {{}, {lane}};
 }
 
 }  // namespace
 
-Schedule ringSchedule(Collective collective, const std::vector<int>& order, int rank, int root) {
-  const Ring ring(order, rank);
-  switch (collective) {
-    case Collective::allReduce: return allReduce(ring);
+Schedule ringSchedule(const ScheduleRequest& request) {
+  const Ring ring(request.graphs.ring(request.channel), request.rank);
+  switch (request.collective) {
     case Collective::allGather: return allGather(ring);
     case Collective::reduceScatter: return reduceScatter(ring);
-    case Collective::broadcast: return broadcast(ring, root);
-    case Collective::reduce: return reduce(ring, root);
-    default: throw Error(ncclInternalError, fmt::format("Ring does not serve {}.", info(collective).name));
+    case Collective::broadcast: return broadcast(ring, request.root);
+    case Collective::reduce: return reduce(ring, request.root);
+    default: return allReduce(ring);
   }
 }
 

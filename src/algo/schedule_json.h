@@ -1,11 +1,9 @@
-// The schedules of all ranks for one collective, and their form in JSON. docs/schedules.md describes it.
+// A job's schedule as JSON. docs/schedules.md describes the format. Versions 1 and 2 are read, and 2 is written.
 #pragma once
 
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "algo/collective.h"
 #include "algo/schedule.h"
 
 namespace tutti {
@@ -16,18 +14,9 @@ inline constexpr int kMaxScheduleRanks = 256;
 inline constexpr int kMaxScheduleChunks = 1024;
 inline constexpr int kMaxScheduleLanes = 16;
 inline constexpr int kMaxLaneSteps = 4096;
-
-struct JobSchedule {
-  std::string name;
-  Collective collective;
-  int root;                     // Zero if the collective has none.
-  std::vector<Schedule> ranks;  // One or more.
-
-  int size() const { return static_cast<int>(ranks.size()); }
-  int chunks() const { return ranks[0].chunks; }
-  // "AllReduce on 4 ranks", or "Reduce on 4 ranks with root 1".
-  std::string purpose() const;
-};
+inline constexpr int kMaxScheduleVariants = 64;
+// Over all steps that handle several chunks: their chunks, times their sources and destinations.
+inline constexpr size_t kMaxRangeAccesses = 4 << 20;
 
 // Throws an Error that gives `origin`, the place in the text and the cause. What it returns has yet to be verified.
 JobSchedule parseSchedule(std::string_view text, std::string_view origin);

@@ -88,7 +88,7 @@ ncclResult_t tuttiCommGetPlan(ncclComm_t comm, const char* collective, size_t co
   return entry([&] {
     const Communicator::Use use(findInitialised(comm));
     const Plan chosen = use.engine().planner.plan(findCollective(collective), checkedBytes(count, type, 1));
-    *notNull(plan, "plan") = {nameOf(chosen.algorithm), nameOf(chosen.protocol), chosen.channels};
+    *notNull(plan, "plan") = {chosen.algorithm->row.family, nameOf(chosen.protocol), chosen.estimate.channels};
   });
 }
 
@@ -103,10 +103,10 @@ ncclResult_t tuttiCommGetCandidates(ncclComm_t comm, const char* collective, siz
     const int room = std::exchange(*notNull(number, "number"), 0);
     for (const Planner::Candidate& candidate : planner.candidates(named, bytes)) {
       const Plan& plan = candidate.plan;
-      if (!candidate.isOpen || ++*number > room) continue;
-      const bool chosen = plan.algorithm == winner.algorithm && plan.protocol == winner.protocol;
-      notNull(candidates, "candidates")[*number - 1] = {wordOf(plan.algorithm), nameOf(plan.protocol), plan.channels,
-                                                        chosen, plan.micros()};
+      if (!candidate.mayBeMeasured() || ++*number > room) continue;
+      notNull(candidates, "candidates")[*number - 1] = {plan.algorithm->row.name, nameOf(plan.protocol),
+                                                        plan.estimate.channels, plan.isSameChoice(winner),
+                                                        plan.micros()};
     }
   });
 }
@@ -116,7 +116,8 @@ ncclResult_t tuttiCommDescribe(ncclComm_t comm, tuttiDescription_t* description)
     const Communicator::Use use(findInitialised(comm));
     const Engine& engine = use.engine();
     *notNull(description, "description") = {};
-    modelOf(engine.map.peerTable().peers[engine.rank].device).copy(description->device, sizeof description->device - 1);
-    engine.map.describe().copy(description->job, sizeof description->job - 1);
+    modelOf(engine.topology.peerTable().peers[engine.rank].device)
+        .copy(description->device, sizeof description->device - 1);
+    describeJob(engine.topology, engine.planner.routing()).copy(description->job, sizeof description->job - 1);
   });
 }

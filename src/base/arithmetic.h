@@ -20,7 +20,7 @@ TUTTI_HOST_DEVICE constexpr size_t roundUp(size_t value, size_t unit) { return d
 TUTTI_HOST_DEVICE constexpr size_t roundDown(size_t value, size_t unit) { return value / unit * unit; }
 
 // A remainder that is never negative, for walking round a ring in either direction.
-constexpr int wrap(int value, int size) { return (value % size + size) % size; }
+TUTTI_HOST_DEVICE constexpr int wrap(int value, int size) { return (value % size + size) % size; }
 
 // Spreads every bit of `value` over the whole word. Different values give different results.
 TUTTI_HOST_DEVICE constexpr uint64_t scramble(uint64_t value) {

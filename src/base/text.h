@@ -16,6 +16,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // Removes `mark` from the front of `text`, and says whether it was there.
 bool consume(std::string_view& text, char mark);
 
+// A number of bytes, such as "4096", "64K" or "1.5G", in units of 1024. Nothing if the text is not one.
+std::optional<size_t> parseByteSize(std::string_view text);
+
 // Such as "1 rank" or "4 ranks".
 std::string counted(size_t count, std::string_view noun, std::string_view ending = "s");
 

@@ -10,21 +10,52 @@
 namespace tutti {
 namespace {
 
-// A program makes communicators of many kinds, so a file that lacks this one is no error.
-Tuning loadTuning(const Engine::Setup& setup, const ClusterTopology& map) {
+Tuning loadTuning(const Engine::Setup& setup) {
   Tuning tuning = Tuning::read(setup.settings.text("TUTTI_TUNING_FILE"));
-  if (tuning.path.empty()) return tuning;
-  tuning.requireDevice(modelOf(setup.device.info()));
-  if (setup.plane.rank() > 0 || setup.plane.size() == 1) return tuning;
-  const std::string job = map.describe();
+  if (!tuning.path.empty()) tuning.requireDevice(modelOf(setup.device.info()));
+  return tuning;
+}
+
+// A program makes communicators of many kinds, so a file that lacks this one is no error.
+void logTuning(const std::string& path, const Planner& planner) {
+  const std::string job = describeJob(planner.topology(), planner.routing());
   const std::string miss =
-      fmt::format("The tuning file {} has no times for this job ({}), so the cost model decides.", tuning.path, job);
-  if (tuning.jobs.contains(job)) {
-    logInfo(Subsystem::init, "The tuning file {} has times for this job ({})", tuning.path, job);
+      fmt::format("The tuning file {} has no times for this job ({}), so the cost model decides.", path, job);
+  if (planner.isTuned()) {
+    logInfo(Subsystem::init, "The tuning file {} has times for this job ({})", path, job);
   } else if (isFirstMention(miss)) {
     logWarning(miss);
   }
-  return tuning;
+}
+
+LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
+  const int rank = setup.plane.rank();
+  return {.device = setup.device,
+          .plane = setup.plane,
+          .settings = setup.settings,
+          .peers = planner.topology().peerTable().peers,
+          .route = std::bind_front(&Routing::route, &planner.routing(), rank),
+          .placement = planner.topology().placement(rank),
+          .channels = planner.routing().channels(),
+          .stop = setup.interrupt};
+}
+
+ExecutorSetup executorSetup(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
+  const Routing& routing = planner.routing();
+  return {.device = setup.device,
+          .settings = setup.settings,
+          .format = routing.linkGroup(link_groups::kFirstAlgorithm).format,
+          .allPairsFormat = routing.linkGroup(link_groups::kAllPairs).format,
+          .ranks = setup.plane.size(),
+          .rank = setup.plane.rank(),
+          .channels = routing.channels(),
+          .placement = planner.topology().placement(setup.plane.rank()),
+          .trace = trace,
+          .proxy = proxy,
+          // A host call can return an error at once. A kernel stays on its stream until the abort.
+          .stop = setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
+          .onFailure = setup.onFailure,
+          .failed = setup.interrupt};
 }
 
 }  // namespace
@@ -33,33 +64,29 @@ Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
     : release{setup.device},
       rank(setup.plane.rank()),
       trace(Trace::open(setup.settings, setup.plane.id(), rank, setup.plane.size())),
-      map(std::move(cluster.map)),
-      links(
-          {setup.device, setup.plane, setup.settings, map.peerTable().peers,
-           std::bind_front(&ClusterTopology::route, &map, rank), map.placement(rank), map.channels(), setup.interrupt},
-          std::move(cluster.network)),
-      planner(map, setup.settings, loadTuning(setup, map)),
-      registrations(setup.device, setup.plane, map),
-      executor(makeExecutor({setup.device, setup.settings, links.format(Traffic::ring), links.format(Traffic::direct),
-                             setup.plane.size(), rank, map.channels(), map.placement(rank), trace.get(), links.proxy(),
-                             setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
-                             setup.onFailure, setup.interrupt})),
-      builder(setup.device, planner, *executor, links, registrations, rank, trace.get()) {}
+      topology(std::move(cluster.topology)),
+      planner(topology, setup.settings, loadTuning(setup)),
+      links(linkSetup(setup, planner), std::move(cluster.network)),
+      registrations(setup.device, setup.plane, topology),
+      executor(makeExecutor(executorSetup(setup, planner, trace.get(), links.proxy()))),
+      builder(setup.device, planner, *executor, registrations, rank, trace.get()) {
+  const std::string tuningPath = setup.settings.text("TUTTI_TUNING_FILE");
+  if (!tuningPath.empty() && rank == 0 && topology.ranks() > 1) logTuning(tuningPath, planner);
+}
 
-void Engine::logLayout(const void* handle) const {
+void Engine::logGraphs(const void* handle) const {
   if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::graph)) return;
-  const ChannelGraphs& layout = planner.layout();
-  for (const std::vector<int>& node : map.peerTable().nodes) {
-    const auto local = std::ranges::find(node, rank);
-    if (local == node.end()) continue;
-    writeInfo(fmt::format("comm {} rank {} nRanks {} nNodes {} localRanks {} localRank {} MNNVL 0", handle, rank,
-                          layout.ranks(), map.peerTable().nodes.size(), node.size(), local - node.begin()));
-  }
+  const Nodes& nodes = topology.peerTable().nodes;
+  writeInfo(fmt::format("comm {} rank {} nRanks {} nNodes {} localRanks {} localRank {} MNNVL 0", handle, rank,
+                        topology.ranks(), nodes.size(), nodes[topology.nodeOf(rank)].size(), topology.localRank(rank)));
+  const ChannelGraphs& graphs = planner.routing().graphs();
+  const int channels = planner.routing().channels();
   std::string trees = "Trees";
-  for (int channel = 0; channel < map.channels(); ++channel) {
+  for (int channel = 0; channel < channels; ++channel) {
     if (rank == 0)
-      writeInfo(fmt::format("Channel {:02}/{:02} : {}", channel, map.channels(), fmt::join(layout.ring(channel), " ")));
-    const Tree tree = layout.tree(channel);
+      writeInfo(
+          fmt::format("Channel {:02}/{:02} : {}", channel, channels, fmt::join(graphs.ring(channel).ranks(), " ")));
+    const Tree tree = graphs.tree(channel);
     std::vector<int> children = tree.children(rank);
     children.resize(3, Tree::kNone);
     trees += fmt::format(" [{}] {}->{}->{}", channel, fmt::join(children, "/"), rank, tree.parent(rank));
@@ -68,11 +95,14 @@ void Engine::logLayout(const void* handle) const {
 }
 
 void Engine::logConnected(const WorkList& list) {
-  const unsigned fresh = list.algorithms & ~connectedAlgorithms;
-  connectedAlgorithms |= fresh;
-  if ((fresh & bitOf(Algorithm::ring)) != 0)
+  const auto isFresh = [&](Graph graph) {
+    if (!list.graphs.contains(graph) || connectedGraphs.contains(graph)) return false;
+    connectedGraphs.insert(graph);
+    return true;
+  };
+  if (isFresh(Graph::ring))
     logInfo(Subsystem::init, "Connected all rings, use ring PXN 0 GDR {:d}", links.usesGpuDirect());
-  if ((fresh & bitOf(Algorithm::tree)) != 0) logInfo(Subsystem::init, "Connected all trees");
+  if (isFresh(Graph::tree)) logInfo(Subsystem::init, "Connected all trees");
 }
 
 }  // namespace tutti

@@ -25,7 +25,7 @@ struct Engine {
   ~Engine() { executor->drain(); }
 
   // NCCL's lines on nodes, rings and trees.
-  void logLayout(const void* handle) const;
+  void logGraphs(const void* handle) const;
   // Its line on the links that `list` was the first to need.
   void logConnected(const WorkList& list);
 
@@ -37,13 +37,13 @@ struct Engine {
 
   const int rank;
   const std::unique_ptr<Trace> trace;  // Null unless TUTTI_TRACE is set.
-  const ClusterTopology map;
-  LinkTable links;
+  const ClusterTopology topology;
   Planner planner;
+  LinkTable links;
   RegistrationCache registrations;
   const std::unique_ptr<Executor> executor;
   WorkBuilder builder;
-  unsigned connectedAlgorithms = 0;
+  EnumSet<Graph> connectedGraphs;
 };
 
 }  // namespace tutti

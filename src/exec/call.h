@@ -30,7 +30,7 @@ struct Call {
     const uint64_t rest = static_cast<uint64_t>(root) << 24 | op << 16 | type << 8 | (static_cast<int>(collective) + 1);
     return scramble(scramble(blockBytes) + rest);
   }
-  // What its slots are labelled with.
+  // What the call tags of its slots are made from.
   uint64_t signature() const { return arguments() + context; }
 };
 

@@ -33,9 +33,6 @@ class Executor {
   // A slice that is a multiple of this keeps all of a lane busy.
   virtual size_t sliceUnit(Protocol protocol, int lanes) const = 0;
 
-  // If so, Direct's programs are tables of AllPairsPort.
-  virtual bool hasAllPairsKernels() const { return false; }
-
   // Comes first, and throws if these distinct streams cannot be used together.
   virtual void checkStreams(std::span<const cudaStream_t> /*streams*/) {}
   virtual bool canStartOnAnotherThread(std::span<const cudaStream_t> /*streams*/) const { return false; }

@@ -1,6 +1,7 @@
 #include "exec/program.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 
@@ -9,136 +10,201 @@ namespace {
 
 static_assert(kSlots >= kSlicesPerStep * kMessagesPerFifo, "A FIFO must hold what the verifier assumes that it does.");
 
-static_assert(sizeof(HostLane) <= sizeof(LaneProgram), "Either takes the same place in a program's memory.");
+// A channel's scratch has at most this many passes of a whole slot.
+constexpr int kMostScratchPasses = 8;
 
-// A lane with its peers replaced by port numbers.
-struct NumberedLane {
-  std::vector<LinkKey> ports;
-  std::vector<NumberedStep> steps;
-
-  NumberedLane(const Lane& lane, Traffic traffic) {
-    std::map<LinkKey, int> numbers;
-    const auto number = [&](const Place& place, bool sends) {
-      if (!place.isPeer()) return place == input ? NumberedStep::kInput : NumberedStep::kOutput;
-      const auto [entry, isNew] = numbers.try_emplace({traffic, place.rank, sends}, static_cast<int>(ports.size()));
-      if (isNew) ports.push_back(entry->first);
-      return entry->second;
-    };
-    for (const Step& step : lane.steps) {
-      NumberedStep& numbered = steps.emplace_back(NumberedStep{step.chunk, step.completesReduction});
-      for (const Place& place : step.sources) numbered.sources.push_back(number(place, false));
-      for (const Place& place : step.destinations) numbered.destinations.push_back(number(place, true));
-    }
-  }
-};
-
-ProgramStep packForGpu(const NumberedStep& step) {
+ProgramStep packStep(const BoundStep& step, bool needsBarrier, StepRanges& ranges) {
   if (step.sources.size() + step.destinations.size() > kMaxOperands)
     throw Error(ncclInternalError, fmt::format("A step has more than {} sources and destinations.", kMaxOperands));
-  ProgramStep packed{{step.chunk, static_cast<uint8_t>(step.sources.size()), 0, step.completesReduction}};
-  for (const std::vector<int>* operands : {&step.sources, &step.destinations}) {
-    for (const int operand : *operands) {
-      packed.operands[packed.head.operandCount++] = operand >= 0                      ? static_cast<uint8_t>(operand)
-                                                    : operand == NumberedStep::kInput ? kInputOperand
-                                                                                      : kOutputOperand;
+  ProgramStep packed{{.chunk = step.lowestChunk,
+                      .sourceCount = static_cast<uint8_t>(step.sources.size()),
+                      .completesReduction = step.completesReduction,
+                      .needsBarrier = needsBarrier}};
+  const auto codeOf = [](const BoundOperand& operand) {
+    switch (operand.kind) {
+      case Place::Kind::input: return kInputOperand;
+      case Place::Kind::output: return kOutputOperand;
+      case Place::Kind::scratch: return kScratchOperand;
+      default: return static_cast<uint8_t>(operand.port);
+    }
+  };
+  ranges.chunks = step.chunks;
+  for (const std::vector<BoundOperand>* operands : {&step.sources, &step.destinations}) {
+    for (const BoundOperand& operand : *operands) {
+      ranges.operands[packed.head.operandCount] = operand.range;
+      packed.operands[packed.head.operandCount++] = codeOf(operand);
     }
   }
   return packed;
 }
 
-std::vector<NumberedLane> numberLanes(const std::vector<Schedule>& variants, Traffic traffic) {
-  std::vector<NumberedLane> lanes;
-  for (const Schedule& schedule : variants) {
-    for (const Lane& lane : schedule.lanes) lanes.emplace_back(lane, traffic);
-  }
-  return lanes;
-}
-
 }  // namespace
 
-LinkChannels linkChannelsOf(const std::vector<Schedule>& variants, Traffic traffic, int channels) {
-  const std::vector<NumberedLane> numbered = numberLanes(variants, traffic);
-  const size_t lanes = variants[0].lanes.size();
-  LinkChannels found;
-  for (size_t index = 0; index < channels * lanes; ++index) {
-    for (const LinkKey& key : numbered[index % numbered.size()].ports) found[key].bits |= uint64_t{1} << index / lanes;
-  }
-  return found;
+size_t sliceCapacity(const LinkFormat& format, Protocol protocol, const ScheduleForm& form) {
+  // Within a slot, each chunk's data starts on a line of the protocol, and on a 16-byte boundary.
+  const auto shareOfSlot = [&](size_t sharers) {
+    const LinkFormat share{static_cast<uint32_t>(format.slotBytes / sharers)};
+    return roundDown(share.payloadBytes(protocol), 16);
+  };
+  const size_t byScratch = shareOfSlot(std::max<size_t>(divideUp(form.scratchChunks, kMostScratchPasses), 1));
+  return std::min(shareOfSlot(form.widestMessage), std::max<size_t>(byScratch, 128));
 }
 
-Program::Program(std::vector<Schedule> variants, Traffic traffic, Protocol protocol, ChannelSet channels,
-                 const LinkChannels* linkChannels, Arena& arena)
-    : traffic_(traffic),
-      protocol_(protocol),
-      channels_(channels),
-      variants_(std::move(variants)),
-      linkChannels_(linkChannels),
-      chunks_(variants_[0].chunks),
-      lanes_(static_cast<int>(variants_[0].lanes.size())) {
-  if (lanes_ > kMaxLanes) throw Error(ncclInternalError, fmt::format("A schedule has more than {} lanes.", kMaxLanes));
-  for (const Schedule& variant : variants_) {
-    for (int lane = busyLanes_; lane < lanes_; ++lane) {
-      if (!variant.lanes[lane].steps.empty()) busyLanes_ = lane + 1;
+void addLinkChannels(LinkChannels& found, const std::vector<Schedule>& variants, int channels) {
+  for (size_t variant = 0; variant < variants.size(); ++variant) {
+    uint64_t bits = 0;
+    for (size_t channel = variant; std::cmp_less(channel, channels); channel += variants.size())
+      bits |= uint64_t{1} << channel;
+    variants[variant].forEachStep([&](const Step& step) {
+      step.forEachOperand([&](const Place& place, bool sends) {
+        if (place.isPeer()) found[{place.index, sends}].bits |= bits;
+      });
+    });
+  }
+}
+
+StepProgram::StepProgram(const Setup& setup, Backend backend, Arena& arena)
+    : Program(setup.group, setup.protocol, setup.channels), linkChannels_(setup.linkChannels) {
+  const ScheduleForm& form = setup.variants[0].form;
+  blank_.lanes = static_cast<uint8_t>(setup.variants[0].lanes.size());
+  blank_.isPlain = form.sums == SumWidth::element;
+  size_t steps = 0;
+  for (const Schedule& variant : setup.variants) {
+    for (uint8_t lane = 0; lane < blank_.lanes; ++lane) {
+      const BoundLane& bound = lanes_.emplace_back(variant.lanes[lane], form, setup.cells);
+      if (!bound.steps.empty()) blank_.busyLanes = std::max<uint8_t>(blank_.busyLanes, lane + 1);
+      steps += bound.steps.size();
+      if (backend == Backend::host) continue;
+      const std::vector<bool>& barriers = barriers_.emplace_back(findBarriers(bound, setup.cells));
+      blank_.isPlain &= usesOnlyOwnChunks(bound) && std::ranges::count(barriers, true) == 0;
     }
   }
-  size_t bytes = channels_.size() * lanes_ * sizeof(LaneProgram);
-  for (const NumberedLane& lane : numberLanes(variants_, traffic_)) bytes += lane.steps.size() * sizeof(ProgramStep);
-  memory_ = arena.take(bytes);
+  const size_t stepBytes = sizeof(ProgramStep) + (blank_.isPlain ? 0 : sizeof(StepRanges));
+  blank_.program = arena.take(backend == Backend::host ? laneCount() * sizeof(HostLane)
+                                                       : laneCount() * sizeof(LaneProgram) + steps * stepBytes);
+  if (form.scratchChunks > 0) {
+    scratch_.chunkPitch = kSlicesPerStep * sliceCapacity(group_.format, setup.protocol, form);
+    scratchChannelBytes_ = size_t{scratch_.chunkPitch} * form.scratchChunks;
+    scratch_.data = arena.take(scratchChannelBytes_ * channels_.size());
+  }
+  allocateHandOvers(arena);
 }
 
-void Program::offerLinks(LinkTable& links) const {
-  for (const NumberedLane& lane : numberLanes(variants_, traffic_)) {
-    for (const LinkKey& key : lane.ports)
-      links.offer(key, linkChannels_ != nullptr ? linkChannels_->at(key) : channels_);
+void StepProgram::allocateHandOvers(Arena& arena) {
+  const auto word = [&] { return reinterpret_cast<uint64_t*>(arena.take(sizeof(uint64_t))); };
+  for (size_t number = 0; number < laneCount(); ++number) {
+    for (const LanePort& port : boundLane(number).ports) {
+      if (port.fifo.isPeer() || !port.sends) continue;
+      std::byte* const slots = arena.take(group_.format.fifoBytes());
+      uint64_t* const head = word();
+      uint64_t* const tail = word();
+      handOvers_[handOverKey(number, port)] = {{slots, head, tail, word()}, {slots, tail, head, word()}};
+    }
   }
 }
 
-void Program::store(const LinkTable& links, const Device& device) {
-  device.info().backend == Backend::host ? storeOnHost(links, device) : storeOnGpu(links, device);
-  variants_.clear();
-  isStored_ = true;
+std::pair<size_t, size_t> StepProgram::handOverKey(size_t number, const LanePort& port) const {
+  const size_t other = roundDown(number, blank_.lanes) + port.fifo.index;
+  return port.sends ? std::pair(number, other) : std::pair(other, number);
 }
 
-LinkEnd Program::endOf(const LinkTable& links, const LinkKey& key, size_t laneIndex) const {
-  return links.end(key, firstChannel() + static_cast<int>(laneIndex) / lanes_, protocol_);
+void StepProgram::offerLinks(LinkTable& links) const {
+  for (const BoundLane& lane : lanes_) {
+    for (const auto& [fifo, sends] : lane.ports) {
+      if (!fifo.isPeer()) continue;
+      links.offer(group_, fifo.index, sends,
+                  linkChannels_ != nullptr ? linkChannels_->at({fifo.index, sends}) : channels_);
+    }
+  }
 }
 
-void Program::storeOnHost(const LinkTable& links, const Device& device) {
-  const std::vector<NumberedLane> numbered = numberLanes(variants_, traffic_);
-  for (const NumberedLane& lane : numbered) hostSteps_.push_back(lane.steps);
-  hostPorts_.resize(channels_.size() * lanes_);
+LinkEnd StepProgram::endOf(const LinkTable& links, size_t number, const LanePort& port) const {
+  if (port.fifo.isPeer()) {
+    const auto channel = static_cast<int>(blank_.firstChannel + number / blank_.lanes);
+    return links.end({group_.id, port.fifo.index, port.sends}, channel, blank_.protocol);
+  }
+  const HandOver& handOver = handOvers_.at(handOverKey(number, port));
+  return port.sends ? handOver.sender : handOver.receiver;
+}
+
+Scratch StepProgram::scratchOf(size_t number) const {
+  return {scratch_.data + number / blank_.lanes * scratchChannelBytes_, scratch_.chunkPitch};
+}
+
+void StepProgram::write(const LinkTable& links, const Device& device) {
+  if (device.info().backend == Backend::host) return writeForHost(links, device);
+  writeForGpu(links, device);
+  lanes_.clear();
+}
+
+void StepProgram::writeForHost(const LinkTable& links, const Device& device) {
+  hostPorts_.resize(laneCount());
   std::vector<HostLane> lanes;
-  for (size_t index = 0; index < hostPorts_.size(); ++index) {
-    for (const LinkKey& key : numbered[index % numbered.size()].ports)
-      hostPorts_[index].push_back({endOf(links, key, index), key.peer, key.sends});
-    lanes.push_back({hostSteps_[index % numbered.size()], hostPorts_[index]});
+  for (size_t number = 0; number < laneCount(); ++number) {
+    for (const LanePort& port : boundLane(number).ports)
+      hostPorts_[number].push_back({endOf(links, number, port), port.fifo.index, port.sends});
+    lanes.push_back({boundLane(number).steps, hostPorts_[number], scratchOf(number)});
   }
-  device.write(memory_, std::as_bytes(std::span(lanes)));
+  device.write(memory(), std::as_bytes(std::span(lanes)));
 }
 
-// In memory: every channel's lanes, and then the steps, which the channels of one variant share.
-void Program::storeOnGpu(const LinkTable& links, const Device& device) const {
-  const std::vector<NumberedLane> numbered = numberLanes(variants_, traffic_);
-  std::vector<LaneProgram> lanes(channels_.size() * lanes_);
-  std::byte* const stepMemory = memory_ + lanes.size() * sizeof(LaneProgram);
+// In memory: every channel's lanes, then the steps, which the channels of one variant share, and then their ranges.
+void StepProgram::writeForGpu(const LinkTable& links, const Device& device) const {
   std::vector<ProgramStep> steps;
-  for (size_t first = 0; first < numbered.size(); ++first) {
-    const NumberedLane& source = numbered[first];
-    if (source.ports.size() > kMaxPorts)
-      throw Error(ncclInternalError, fmt::format("A lane uses more than {} links.", kMaxPorts));
-    for (size_t index = first; index < lanes.size(); index += numbered.size()) {
-      LaneProgram& lane = lanes[index];
-      lane.steps = reinterpret_cast<const ProgramStep*>(stepMemory) + steps.size();
-      lane.stepCount = static_cast<int32_t>(source.steps.size());
-      for (size_t port = 0; port < source.ports.size(); ++port) {
-        lane.ports[port] = endOf(links, source.ports[port], index);
-        if (source.ports[port].sends) lane.sendingPorts |= 1U << port;
-      }
+  std::vector<StepRanges> ranges;
+  std::vector<size_t> firstSteps;
+  for (size_t lane = 0; lane < lanes_.size(); ++lane) {
+    firstSteps.push_back(steps.size());
+    for (size_t step = 0; step < lanes_[lane].steps.size(); ++step) {
+      StepRanges found{};
+      steps.push_back(packStep(lanes_[lane].steps[step], barriers_[lane][step], found));
+      if (!blank_.isPlain) ranges.push_back(found);
     }
-    for (const NumberedStep& step : source.steps) steps.push_back(packForGpu(step));
   }
-  device.write(memory_, std::as_bytes(std::span(lanes)));
-  device.write(stepMemory, std::as_bytes(std::span(steps)));
+  std::vector<LaneProgram> lanes(laneCount());
+  auto* const stepMemory = reinterpret_cast<ProgramStep*>(memory() + lanes.size() * sizeof(LaneProgram));
+  auto* const rangeMemory = reinterpret_cast<StepRanges*>(stepMemory + steps.size());
+  for (size_t number = 0; number < lanes.size(); ++number) {
+    const BoundLane& source = boundLane(number);
+    if (std::ssize(source.ports) > portsPerLane(blank_.lanes))
+      throw Error(ncclInternalError, "A lane uses more links than the kernel has ports.");
+    const size_t firstStep = firstSteps[number % lanes_.size()];
+    LaneProgram& lane = lanes[number] = {.steps = stepMemory + firstStep,
+                                         .stepCount = static_cast<int32_t>(source.steps.size()),
+                                         .ranges = blank_.isPlain ? nullptr : rangeMemory + firstStep,
+                                         .scratch = scratchOf(number)};
+    for (size_t port = 0; port < source.ports.size(); ++port) {
+      lane.ports[port] = endOf(links, number, source.ports[port]);
+      if (source.ports[port].sends) lane.sendingPorts |= 1U << port;
+    }
+  }
+  device.write(memory(), std::as_bytes(std::span(lanes)));
+  device.write(reinterpret_cast<std::byte*>(stepMemory), std::as_bytes(std::span(steps)));
+  if (!ranges.empty()) device.write(reinterpret_cast<std::byte*>(rangeMemory), std::as_bytes(std::span(ranges)));
+}
+
+AllPairsProgram::AllPairsProgram(const LinkGroup& group, Protocol protocol, int channels, int ranks, int rank,
+                                 Arena& arena)
+    : Program(group, protocol, ChannelSet::range(0, channels)), ranks_(ranks), rank_(rank) {
+  blank_.program = arena.take(sizeof(AllPairsPort) * channels * 2 * ranks);
+}
+
+void AllPairsProgram::offerLinks(LinkTable& links) const {
+  for (int peer = 0; peer < ranks_; ++peer) {
+    if (peer == rank_) continue;
+    for (const bool sends : {true, false}) links.offer(group_, peer, sends, channels_);
+  }
+}
+
+void AllPairsProgram::write(const LinkTable& links, const Device& device) {
+  std::vector<AllPairsPort> ports;
+  for (const int channel : channels_.list()) {
+    for (const bool sends : {true, false}) {
+      for (int peer = 0; peer < ranks_; ++peer)
+        ports.push_back({peer == rank_ ? LinkEnd{} : links.end({group_.id, peer, sends}, channel, blank_.protocol)});
+    }
+  }
+  device.write(memory(), std::as_bytes(std::span(ports)));
 }
 
 }  // namespace tutti

@@ -20,10 +20,18 @@ struct Reduction {
   uint64_t scalar = 0;  // The scalar's bits, or its address.
   int32_t divisor = 1;
   uint8_t type = ncclUint8;
-  uint8_t elementBytes = 1;
+  uint8_t elementBytes : 7 = 1;
+  bool sumsInFp32 : 1 = false;  // See SumWidth.
   Operator op = Operator::sum;
   Scaling scaling = Scaling::none;
 };
+
+TUTTI_HOST_DEVICE bool isNarrowFloat(uint8_t type) { return type == ncclFloat16 || type >= ncclBfloat16; }
+
+// Whether sums are kept wider than their elements. Min and max lose nothing by being rounded on the way.
+TUTTI_HOST_DEVICE bool widens(const Reduction& reduction) {
+  return reduction.sumsInFp32 && isNarrowFloat(reduction.type) && reduction.op <= Operator::product;
+}
 
 // Reads a scalar that is held by pointer, and repeats its bits until they fill the word.
 TUTTI_HOST_DEVICE Reduction withScalarLoaded(Reduction reduction) {

@@ -4,7 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "algo/direct.h"
+#include "algo/all_pairs.h"
+#include "algo/verify/limits.h"
 #include "base/arithmetic.h"
 #include "exec/reduction.h"
 #include "transport/link.h"
@@ -12,19 +13,18 @@
 namespace tutti {
 
 inline constexpr int kMaxChannels = 64;
-inline constexpr int kMaxLanes = 4;
-inline constexpr int kMaxPorts = 16;     // The link ends of one lane.
-inline constexpr int kMaxOperands = 16;  // The sources and destinations of one step.
 
-// An operand is the number of a port, or one of these.
+// On a GPU, an operand is the number of a port, or one of these.
+inline constexpr uint8_t kScratchOperand = 0xfd;
 inline constexpr uint8_t kInputOperand = 0xfe;
 inline constexpr uint8_t kOutputOperand = 0xff;
 
 struct alignas(8) StepHead {
-  int32_t chunk;
+  int32_t chunk;  // The lowest of its range, and so the longest.
   uint8_t sourceCount;
   uint8_t operandCount;
   bool completesReduction;
+  bool needsBarrier;  // It must wait for all warps to finish the steps before it. See findBarriers().
 };
 
 struct ProgramStep {
@@ -32,16 +32,38 @@ struct ProgramStep {
   uint8_t operands[kMaxOperands];  // Sources, then destinations.
 };
 
-// A program is an array of these, indexed by [channel][lane], in the executor's memory.
+// A range together with the size of its buffer, which is where it wraps round.
+struct BoundRange {
+  ChunkRange range;
+  int32_t bufferChunks = 1;
+
+  TUTTI_HOST_DEVICE int at(int index) const { return range.at(index, bufferChunks); }
+};
+
+// What a step has beyond its head, in a program that is not plain.
+struct StepRanges {
+  BoundRange chunks;
+  BoundRange operands[kMaxOperands];
+};
+
+// One channel's scratch buffer. Each chunk has room for one pass.
+struct Scratch {
+  std::byte* data = nullptr;
+  uint32_t chunkPitch = 0;
+};
+
+// The general kernel's program is an array of these, indexed by [channel][lane].
 struct alignas(16) LaneProgram {
   const ProgramStep* steps;
   int32_t stepCount;
   uint32_t sendingPorts;  // A bit a port.
-  LinkEnd ports[kMaxPorts];
+  LinkEnd ports[kMaxLanePorts];
+  const StepRanges* ranges;  // One for each step. Null if the program is plain.
+  Scratch scratch;
 };
 
-// On a GPU, Direct has a kernel of its own and needs no steps. Its program is an array of these, indexed by
-// [channel][to or from][rank], which serves every collective. A thread of the block looks after each.
+// The all-pairs kernels need no steps. Their program is an array of these, indexed by [channel][to or from][rank],
+// which serves every collective.
 struct alignas(16) AllPairsPort {
   LinkEnd end;
   uint64_t position;   // In place of the end's own, which would be one more trip to memory.
@@ -61,17 +83,17 @@ enum class Sequence : uint8_t {
   sameRound,  // It must be able to run at the same time: they are the two halves of an exchange.
 };
 
-// Each channel takes the same range of every chunk, and walks it in slices that fit a slot.
+// One rank's part in one call. Each channel takes the same bytes of every chunk, and walks them in slices.
 struct Work {
-  const LaneProgram* program;
+  void* program;  // In the executor's memory: an array of LaneProgram, AllPairsPort or HostLane.
   const std::byte* input;
   std::byte* output;
   uint64_t chunkBytes;
   uint64_t totalBytes;  // Of all chunks. The last ones may be short, or empty.
   uint64_t channelBytes;
-  uint64_t signature;  // For the slots' labels.
+  uint64_t signature;  // For the call tags of the slots.
   Reduction reduction;
-  // Only for Direct. A null view is that of a buffer that no peer can address.
+  // Only for an all-pairs schedule. The offsets are null for a buffer that no peer can address.
   AllPairsRoles roles;
   PeerOffsets inputOffsets;
   PeerOffsets outputOffsets;
@@ -83,13 +105,17 @@ struct Work {
   Protocol protocol;
   bool inputIsOneChunk;
   bool outputIsOneChunk;
+  // Each step handles one chunk, under its own number, with no scratch, barrier or fp32 sum. That is all that Ring and
+  // Tree need, and a GPU has a leaner kernel for it.
+  bool isPlain;
   Sequence sequence;
-  Shots shots;            // None unless this is Direct, which adds narrow floats in fp32 and rounds once.
+  Shots shots;            // None unless the schedule is lowered as all-pairs.
   bool exchangesBuffers;  // It opens with a BufferExchange, and so may be zero copy. This is the same on all ranks.
 
   // `channel` counts from firstChannel.
-  TUTTI_HOST_DEVICE const LaneProgram& laneProgram(int channel, int lane) const {
-    return program[channel * lanes + lane];
+  template <class Lane>
+  TUTTI_HOST_DEVICE const Lane& laneProgram(int channel, int lane) const {
+    return static_cast<const Lane*>(program)[channel * lanes + lane];
   }
   TUTTI_HOST_DEVICE const std::byte* inputAt(int chunk, uint64_t offset) const {
     return input + (inputIsOneChunk ? 0 : chunk * chunkBytes) + offset;
@@ -99,8 +125,8 @@ struct Work {
   }
 };
 
-// A step is done for this many slices before the lane goes on to the next, so that while one slice is being announced
-// to the peer, others are being moved. Together they are one message of the schedule.
+// A step is done for this many slices, a *pass*, before the lane goes on to the next step. So while one slice is being
+// announced to the peer, others are being moved. Each slice of a message takes one slot.
 inline constexpr int kSlicesPerStep = 4;
 
 // The order in which a lane works through its channel's range: pass by pass, step by step, slice by slice.
@@ -116,6 +142,7 @@ class SliceCursor {
   TUTTI_HOST_DEVICE bool done() const { return pass_ >= end_; }
   TUTTI_HOST_DEVICE int step() const { return step_; }
   TUTTI_HOST_DEVICE uint64_t offset() const { return offset_; }
+  TUTTI_HOST_DEVICE uint32_t offsetInPass() const { return static_cast<uint32_t>(offset_ - pass_); }
 
   // Zero where the slice lies past the end of a short chunk. Both ends of a link then skip it.
   TUTTI_HOST_DEVICE uint32_t bytes(int chunk) const {

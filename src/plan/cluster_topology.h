@@ -1,4 +1,4 @@
-// Where a job's ranks are and what joins them: transports, NICs, channels, and what those cost.
+// Where a job's ranks are and what joins them. It holds facts only: routing.h, cost.h and planner.h decide from them.
 // It needs no running job, so `tutti explain` can draw one up from a topology file.
 #pragma once
 
@@ -6,48 +6,49 @@
 #include <string>
 #include <vector>
 
-#include "plan/cost.h"
+#include "base/enum_set.h"
+#include "device/placement.h"
 #include "plan/peer_table.h"
 #include "topo/node_topology.h"
-#include "transport/peer_link.h"
 
 namespace tutti {
 
 class ClusterTopology {
  public:
-  // `surveys` has one entry for each of the roster's nodes. Every rank has the same arguments, and so the same map.
-  // Nodes that are alike in every way may share one survey object, and then only the first is examined.
-  ClusterTopology(PeerTable peerTable, std::vector<std::shared_ptr<const topo::NodeTopology>> topologies,
-                  bool networkIsRdma, const Settings& settings);
+  using NodeTopologies = std::vector<std::shared_ptr<const topo::NodeTopology>>;
+
+  // `topologies` has one entry for each of the table's nodes. Every rank has the same arguments, and so the same facts.
+  // Nodes that are alike in every way may share one topology object, and then only the first is examined.
+  ClusterTopology(PeerTable peerTable, NodeTopologies topologies, bool networkIsRdma, const Settings& settings);
 
   const PeerTable& peerTable() const { return peerTable_; }
-  const topo::NodeTopology& topologyOf(int rank) const { return *topologies_[seats_[rank].node]; }
+  int ranks() const { return static_cast<int>(seats_.size()); }
+  int nodeOf(int rank) const { return seats_[rank].node; }
   int localRank(int rank) const { return seats_[rank].local; }
-  bool usesNetwork() const { return usesNetwork_; }
-  int channels() const { return channels_; }
-  const ChannelGraphs& layout() const { return layout_; }
-  const CostModel& costs() const { return costs_; }
+  const NodeTopologies& topologies() const { return topologies_; }
+  const topo::NodeTopology& topologyOf(int rank) const { return *topologies_[nodeOf(rank)]; }
+  Placement placement(int rank) const;
 
-  // Why LL128 must not be chosen unasked. Empty if it may.
-  const std::string& ll128Hazard() const { return ll128Hazard_; }
-
-  // Why Direct cannot run under a protocol, and why it should not be chosen unasked. Each is empty if there is no
-  // reason.
-  std::string directObstacle(Protocol protocol) const;
-  const std::string& directDrawback() const { return directDrawback_; }
-
-  // Whether ranks may lend each other their buffers, and whether they will be able to even if none is registered.
-  bool allowsZeroCopy() const { return allowsZeroCopy_; }
-  bool expectsZeroCopy() const { return allowsZeroCopy_ && isOneAddressSpace_; }
-
-  // Such as "2 ranks, 1 node, 1 GPU, one process, P2P, zero copy, 32 channels". Times that are measured in one job hold
-  // in another that reads the same.
-  std::string describe() const;
+  Backend backend() const { return peerTable_.peers[0].device.backend; }
+  // Host ranks that stand in for a topology file's GPUs are planned as those would be.
+  bool isOnGpus() const { return backend() == Backend::cuda || topologies_[0]->standIns; }
 
   // The same either way round.
   Transport transport(int a, int b) const;
-  LinkRoute route(int rank, const LinkKey& key, ChannelSet channels) const;
-  Placement placement(int rank) const;
+  bool usesNetwork() const { return usesNetwork_; }
+  bool networkIsRdma() const { return networkIsRdma_; }
+  // Whether some two ranks are joined by P2P or shared memory.
+  bool usesMappedLinks() const;
+
+  // Each names two ranks that lack something, as a clause, or is empty if none do.
+  // Within a GPU and over NVLink a 128-byte store arrives whole. A network announces its lines by a counter.
+  std::string findPairWithoutWholeLines() const;
+  // A fast path is P2P over NVLink or within a GPU. Only the pairs within a node count, and only on GPUs.
+  std::string findPairWithoutFastPath() const;
+
+  // Whether ranks may use each other's buffers, and whether they will be able to even if none is registered.
+  bool allowsZeroCopy() const { return allowsZeroCopy_; }
+  bool expectsZeroCopy() const { return allowsZeroCopy_ && isOneAddressSpace_; }
 
  private:
   struct Seat {
@@ -57,30 +58,19 @@ class ClusterTopology {
 
   static std::vector<Seat> seatsOf(const PeerTable& peerTable);
   std::vector<int> findDistinctNodes() const;
-  bool isOnGpus() const { return peerTable_.peers[0].device.backend == Backend::cuda || topologies_[0]->standIns; }
-  bool anyPairInANodeUsesNetwork(bool uses) const;
-  int chooseChannels() const;
-  ChannelGraphs layOut(const Settings& settings) const;
-  bool reversesRings(size_t node) const;
-  std::vector<Nodes> arrange(topo::Graph topo::NodeTopology::*graph) const;
-  CostModel costModel(bool networkIsRdma) const;
-  PathCost pathCost(topo::Graph topo::NodeTopology::*graph, bool networkIsRdma) const;
-  std::string findLl128Hazard() const;
-  std::string findDirectDrawback() const;
+  // The first text that describe(a, b) gives for two ranks of one node.
+  template <class Describe>
+  std::string findPairInANode(Describe describe) const;
+  bool joinsAnyPairInANodeBy(EnumSet<Transport> transports) const;
+  topo::PathType pathBetween(int a, int b) const;
   bool isAllMapped() const;
-  int nicFor(int rank, const LinkKey& key, int channel) const;
 
   PeerTable peerTable_;
-  std::vector<std::shared_ptr<const topo::NodeTopology>> topologies_;
+  NodeTopologies topologies_;
   std::vector<Seat> seats_;
   std::vector<int> distinctNodes_;
   bool usesNetwork_;
   bool networkIsRdma_;
-  int channels_;
-  ChannelGraphs layout_;
-  CostModel costs_;
-  std::string ll128Hazard_;
-  std::string directDrawback_;
   bool allowsZeroCopy_;
   bool isOneAddressSpace_;  // One process, and at most one GPU.
 };

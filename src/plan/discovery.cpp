@@ -37,7 +37,7 @@ DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, con
                                   const Settings& settings, const std::stop_token& stop) {
   PeerTable peerTable(plane);
   std::unique_ptr<Network> network;
-  // The first rank of each node surveys it for all, so that all have the very same picture.
+  // The first rank of each node discovers its topology for all, so that all have the very same picture.
   const std::vector<Bytes> reports = plane.allOrNone({stop}, [&]() -> Bytes {
     network = chooseNetwork(peerTable.mayNeedNetwork(), networkOptions, device, settings, plane, stop);
     const auto led =
@@ -52,14 +52,14 @@ DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, con
   for (const std::vector<int>& node : peerTable.nodes)
     topologies.push_back(std::make_shared<topo::NodeTopology>(topo::decodeTopology(reports[node[0]])));
 
-  ClusterTopology map(std::move(peerTable), std::move(topologies), network && network->isRdma(), settings);
-  const topo::NodeTopology& own = map.topologyOf(plane.rank());
+  ClusterTopology cluster(std::move(peerTable), std::move(topologies), network && network->isRdma(), settings);
+  const topo::NodeTopology& own = cluster.topologyOf(plane.rank());
   if (settings.integer("NCCL_TOPO_DUMP_FILE_RANK") == plane.rank())
     dump(settings.text("NCCL_TOPO_DUMP_FILE"), own.topologyXml);
   if (settings.integer("NCCL_GRAPH_DUMP_FILE_RANK") == plane.rank())
     dump(settings.text("NCCL_GRAPH_DUMP_FILE"), own.graphXml);
-  if (!map.usesNetwork()) network.reset();
-  return {std::move(map), std::move(network)};
+  if (!cluster.usesNetwork()) network.reset();
+  return {std::move(cluster), std::move(network)};
 }
 
 }  // namespace tutti

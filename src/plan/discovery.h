@@ -1,4 +1,4 @@
-// The part of init that all ranks do together: choose a network, survey each node, and draw up the map.
+// The part of init that all ranks do together: choose a network, discover each node's topology, and share it.
 #pragma once
 
 #include "plan/cluster_topology.h"
@@ -6,11 +6,11 @@
 
 namespace tutti {
 
-// What is asked of the topology layer for one node of a roster.
+// What is asked of the topology layer for one node of a job.
 topo::TopologyRequest topologyRequest(const PeerTable& peerTable, int node, const Settings& settings);
 
 struct DiscoveredCluster {
-  ClusterTopology map;
+  ClusterTopology topology;
   std::unique_ptr<Network> network;  // Null if no two ranks need one.
 };
 

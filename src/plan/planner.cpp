@@ -1,204 +1,322 @@
 #include "plan/planner.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include <limits>
 #include <utility>
 
+#include "algo/transfers.h"
 #include "base/error.h"
-#include "plan/allow_list.h"
+#include "base/text.h"
+#include "exec/program.h"
+#include "plan/slicing.h"
 
 namespace tutti {
 namespace {
 
-// NCCL's other algorithms are understood, and select nothing.
-constexpr std::array kAlgorithmWords = {"Ring",          "Tree",         "Direct", "OneShot",  "TwoShot",
-                                        "CollNetDirect", "CollNetChain", "NVLS",   "NVLSTree", "PAT"};
+// Beyond this, a link to and from every peer takes more memory than it is worth.
+constexpr int kMostRanksForAllPairs = 16;
+// Over a network each of those links is also a connection to poll.
+constexpr int kMostRanksForAllPairsOverNetwork = 8;
+
+// Of the tuning file, and of the schedule files.
+using FileFingerprints = std::pair<std::string, std::string>;
+
+bool isTransfer(Collective collective) { return collective == Collective::send || collective == Collective::recv; }
+
+Graph graphOf(Lowering lowering) {
+  if (lowering == Lowering::none) return Graph::somePairs;
+  return lowering == Lowering::allPairs ? Graph::allPairs : Graph::onDemand;
+}
+
+Lowering loweringOf(Graph graph) {
+  if (graph == Graph::allPairs) return Lowering::allPairs;
+  return graph == Graph::onDemand ? Lowering::transfers : Lowering::none;
+}
+
+// The two ends of a transfer must plan alike, so it is costed as if it took the job's slowest kind of path.
+Analysis analysisOfOneTransfer(bool crossesNodes) {
+  return {.hops = crossesNodes ? Hops{.betweenNodes = 1} : Hops{.inNodes = 1}, .wireChunks = 1, .messages = 1};
+}
 
 }  // namespace
 
-// NCCL_ALGO or NCCL_PROTO.
-class Planner::UserList {
- public:
-  UserList(const char* variable, const std::string& text, std::span<const char* const> words)
-      : setting_(fmt::format("{}={}", variable, text)), list_(variable, text, words), words_(words) {}
-
-  const std::string& setting() const { return setting_; }
-  bool covers(Collective collective) const { return list_.allows(collective, 0).has_value(); }
-
-  // A list either names what it allows or, after ^, what it does not. So of several words for one thing, any may say.
-  bool allows(Collective collective, std::initializer_list<std::string_view> synonyms) const {
-    const bool unnamed = *list_.allows(collective, static_cast<int>(words_.size()));
-    return unnamed != std::ranges::any_of(synonyms, [&](std::string_view word) {
-             const auto index = static_cast<size_t>(std::ranges::find(words_, word) - words_.begin());
-             return index < words_.size() && *list_.allows(collective, static_cast<int>(index)) != unnamed;
-           });
-  }
-
-  // Vetoes the options that `allowed` rejects, unless that would leave none. Says if it did.
-  template <class Allowed>
-  bool narrow(Choices& choices, Collective collective, const char* noun, Allowed allowed) const {
-    if (std::ranges::none_of(choices.options, [&](const Option& each) { return each.veto.empty() && allowed(each); })) {
-      choices.complain(fmt::format("{} leaves {} no {} that Tutti has, so it uses the best that there is.", setting_,
-                                   info(collective).name, noun));
-      return false;
-    }
-    for (Option& option : choices.options) {
-      if (option.veto.empty() && !allowed(option)) option.veto = setting_ + " excludes it";
-    }
-    return true;
-  }
-
- private:
-  std::string setting_;
-  AllowList list_;
-  std::span<const char* const> words_;
-};
-
-Planner::Planner(const ClusterTopology& map, const Settings& settings, const Tuning& tuning)
-    : map_(map), tuningFingerprint_(tuning.fingerprint()) {
-  const UserList algoList("NCCL_ALGO", settings.text("NCCL_ALGO"), kAlgorithmWords);
-  const UserList protoList("NCCL_PROTO", settings.text("NCCL_PROTO"), kProtocolNames);
-  for (size_t index = 0; index < choices_.size(); ++index) {
-    const auto collective = static_cast<Collective>(index);
-    Choices& choices = choices_[index];
-    choices.options = optionsFor(collective);
-    if (choices.options[0].algorithm == Algorithm::local) continue;
-    if (settings.enabled("TUTTI_DETERMINISTIC") && info(collective).reduces) {
-      requireRankOrder(collective, algoList);
-    } else {
-      obeyAlgorithms(collective, algoList);
-    }
-    obeyProtocols(choices, collective, protoList);
-    choices.advise([&](const Option& option) { return objectionTo(option.algorithm); });
-    choices.advise([](const Option& option) {
-      return option.algorithm == Algorithm::pairwise ? "Direct serves all peers in one round" : "";
-    });
-  }
-  if (std::optional<JobSchedule> schedule = readScheduleFile(settings)) adopt(std::move(*schedule), protoList);
-  if (tuning.jobs.empty()) return;  // Describing the job goes through all its ranks.
-  if (const auto job = tuning.jobs.find(map.describe()); job != tuning.jobs.end()) {
-    for (const auto& [collective, table] : job->second) choices_[static_cast<int>(collective)].measured = table;
-  }
+int Plan::linkGroup(Collective collective) const {
+  if (lowering == Lowering::transfers)
+    return isTransfer(collective) ? link_groups::kSendRecv : link_groups::kCollectiveTransfers;
+  return lowering == Lowering::allPairs ? link_groups::kAllPairs : algorithm->linkGroup;
 }
 
-std::vector<Planner::Option> Planner::optionsFor(Collective collective) const {
+Planner::Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning)
+    : topology_(topology),
+      routing_(topology, settings),
+      costModel_(topology, routing_),
+      constraints_(settings),
+      tuningFingerprint_(tuning.fingerprint()),
+      files_(readScheduleFiles(settings)) {
+  if (const std::string why = whyNotAllPairs(Protocol::simple); constraints_.needsRankOrder() && !why.empty())
+    throw Error(ncclInvalidUsage, fmt::format("TUTTI_DETERMINISTIC=1 needs Direct, but {}.", why));
+  // Options point to the entries, which therefore must not move.
+  algorithms_.reserve(algorithms().size() + files_.size());
+  for (const Algorithm& row : algorithms())
+    algorithms_.push_back({row, link_groups::kFirstAlgorithm + static_cast<int>(algorithms_.size())});
+  for (const ScheduleFile& file : files_) {
+    if (file.schedule.size() == topology.ranks()) addFile(file);
+  }
+  for (const ScheduleFile& file : files_) {
+    const auto servesTheSame = [&](const ScheduleFile& other) {
+      return other.schedule.size() == topology.ranks() && other.schedule.collective == file.schedule.collective;
+    };
+    if (std::ranges::any_of(files_, servesTheSame)) continue;
+    fileComplaints_[file.schedule.collective] =
+        fmt::format("TUTTI_SCHEDULE_FILE is for {}, so this communicator of {} uses the built-in algorithms.",
+                    file.schedule.purpose(), topology.ranks());
+  }
+  if (tuning.jobs.empty()) return;  // Describing the job goes through all its ranks.
+  if (const auto job = tuning.jobs.find(describeJob(topology, routing_)); job != tuning.jobs.end())
+    measured_ = job->second;
+}
+
+void Planner::addFile(const ScheduleFile& file) {
+  const Collective collective = file.schedule.collective;
+  const AlgorithmEntry& entry = algorithms_.emplace_back(
+      AlgorithmEntry{{.name = "Custom", .collectives = {collective}, .graph = graphOf(file.lowering)},
+                     link_groups::kFirstAlgorithm + static_cast<int>(algorithms_.size()),
+                     &file});
+  OptionSet& set = fileOptions_.emplace_back(OptionSet{optionsOf(entry)});
+  // Where the all-pairs kernels lack a protocol, a file can still have it from the general kernel.
+  for (Option& option : set.options) {
+    if (option.lowering == Lowering::allPairs && !whyNotAllPairs(option.protocol).empty())
+      option.lowering = Lowering::none;
+  }
+  set.exclude(true, [&](const Option& option) { return whyImpossible(option, collective); });
+  if (!set.anyRemains()) {
+    throw Error(ncclInvalidUsage, fmt::format("TUTTI_SCHEDULE_FILE is refused. {} cannot run here: {}.", file.entry,
+                                              whyImpossible(set.options.back(), collective)));
+  }
+  applyProtocolRules(set, collective);
+  set.narrow(false, [&](const Option& option) {
+    return option.lowering == file.lowering ? "" : whyNotAllPairs(option.protocol);
+  });
+  if (!set.complaint.empty()) fileComplaints_[collective] = set.complaint;
+}
+
+std::vector<Option> Planner::optionsOf(const AlgorithmEntry& algorithm) const {
   std::vector<Option> options;
-  for (const Algorithm algorithm : kAlgorithms) {
-    if (!serves(algorithm, collective, layout().ranks())) continue;
-    const Shape shape = shapeOf(layout(), algorithm, collective);
-    for (const Protocol protocol : kProtocols) {
-      if (!runsUnder(algorithm, protocol)) continue;
-      Option& option = options.emplace_back(Option{algorithm, protocol, shape});
-      if (isDirect(algorithm)) option.veto = map_.directObstacle(protocol);
-      if (mayUseZeroCopy(algorithm, protocol) && map_.expectsZeroCopy())
-        option.shape = shapeOf(layout(), algorithm, collective, true);
-    }
+  for (const Protocol protocol : kProtocols) {
+    if (algorithm.row.protocols.contains(protocol))
+      options.push_back({&algorithm, protocol, loweringOf(algorithm.row.graph)});
   }
   return options;
 }
 
-void Planner::requireRankOrder(Collective collective, const UserList& algoList) {
-  Choices& choices = choices_[static_cast<int>(collective)];
-  if (const std::string obstacle = map_.directObstacle(Protocol::simple); !obstacle.empty())
-    throw Error(ncclInvalidUsage, fmt::format("TUTTI_DETERMINISTIC=1 needs Direct, but {}.", obstacle));
-  for (Option& option : choices.options) {
-    if (!isDirect(option.algorithm)) option.veto = "TUTTI_DETERMINISTIC=1 asks for rank order, which only Direct has";
+OptionSet& Planner::builtInOptions(Collective collective) const {
+  if (const auto known = builtInOptions_.find(collective); known != builtInOptions_.end()) return known->second;
+  OptionSet set;
+  for (const AlgorithmEntry& algorithm : algorithms_) {
+    if (algorithm.file == nullptr && algorithm.row.serves(collective, topology_.ranks()))
+      std::ranges::copy(optionsOf(algorithm), std::back_inserter(set.options));
   }
-  if (!algoList.covers(collective)) return;
-  const auto allows = [&](const char* shots) { return algoList.allows(collective, {"Direct", shots}); };
-  if (allows("OneShot") || allows("TwoShot")) return obeyAlgorithms(collective, algoList);
-  choices.complain(
-      fmt::format("TUTTI_DETERMINISTIC=1 overrides {}, so {} uses Direct.", algoList.setting(), info(collective).name));
-}
-
-void Planner::obeyAlgorithms(Collective collective, const UserList& algoList) {
-  if (!algoList.covers(collective)) return;
-  const auto allowed = [&](const Option& option) {
-    // Transfers cannot be named, so any list allows them.
-    if (!isDirect(option.algorithm))
-      return option.algorithm == Algorithm::pairwise || algoList.allows(collective, {nameOf(option.algorithm)});
-    if (info(collective).chunksAreBlocks()) return algoList.allows(collective, {"Direct", "OneShot", "TwoShot"});
-    return algoList.allows(collective, {"Direct", wordOf(option.algorithm)});
-  };
-  algoList.narrow(choices_[static_cast<int>(collective)], collective, "algorithm", allowed);
-}
-
-void Planner::obeyProtocols(Choices& choices, Collective collective, const UserList& protoList) const {
-  const auto allowed = [&](const Option& option) { return protoList.allows(collective, {nameOf(option.protocol)}); };
-  if (protoList.covers(collective) && protoList.narrow(choices, collective, "protocol", allowed)) return;
-  choices.advise([&](const Option& each) { return each.protocol == Protocol::ll128 ? map_.ll128Hazard() : ""; }, true);
-}
-
-void Planner::adopt(JobSchedule schedule, const UserList& protoList) {
-  if (schedule.size() != layout().ranks()) {
-    return choices_[static_cast<int>(schedule.collective)].complain(
-        fmt::format("TUTTI_SCHEDULE_FILE is for {}, so this communicator of {} uses the built-in algorithms.",
-                    schedule.purpose(), layout().ranks()));
+  // One rank's only option is a copy, whatever the settings say.
+  if (set.options.size() > 1) {
+    set.exclude(true, [&](const Option& option) { return whyImpossible(option, collective); });
+    constraints_.applyToAlgorithms(set, collective);
+    applyProtocolRules(set, collective);
+    set.narrow(false, [&](const Option& option) { return whyUnwise(option); });
+    const bool hasAllPairs = std::ranges::any_of(
+        set.options, [](const Option& each) { return !each.exclusion && each.lowering == Lowering::allPairs; });
+    set.exclude(false, [&](const Option& option) {
+      return hasAllPairs && option.lowering == Lowering::transfers ? "Direct serves all peers in one round" : "";
+    });
   }
-  const Shape shape = shapeOf(schedule);
-  for (const Protocol protocol : kProtocols) customChoices_.options.push_back({Algorithm::custom, protocol, shape});
-  obeyProtocols(customChoices_, schedule.collective, protoList);
-  custom_ = std::move(schedule);
+  return builtInOptions_[collective] = std::move(set);
 }
 
-const std::vector<Planner::Option>& Planner::optionsOf(Collective collective, int root) const {
-  return (isCustom(collective, root) ? customChoices_ : choices_[static_cast<int>(collective)]).options;
+// LL128 is used where it may give wrong data only if NCCL_PROTO asks for it.
+void Planner::applyProtocolRules(OptionSet& set, Collective collective) const {
+  if (constraints_.applyToProtocols(set, collective)) return;
+  const std::string hazard = topology_.findPairWithoutWholeLines();
+  set.narrow(true, [&](const Option& option) { return option.protocol == Protocol::ll128 ? hazard : ""; });
 }
 
-std::string Planner::objectionTo(Algorithm algorithm) const {
-  if (algorithm == Algorithm::tree && layout().treeNodes() == 1)
+std::string Planner::whyNotAllPairs(Protocol protocol) const {
+  if (!kAllPairsProtocols.contains(protocol)) return fmt::format("the all-pairs kernels have no {}", nameOf(protocol));
+  if (topology_.backend() == Backend::cuda && topology_.ranks() > kMaxAllPairsRanksOnGpus)
+    return fmt::format("on GPUs Direct serves at most {} ranks", kMaxAllPairsRanksOnGpus);
+  return topology_.usesNetwork() && protocol != Protocol::simple ? "over a network Direct has only Simple" : "";
+}
+
+std::string Planner::whyImpossible(const Option& option, Collective collective) const {
+  if (option.lowering != Lowering::none)
+    return option.lowering == Lowering::allPairs ? whyNotAllPairs(option.protocol) : "";
+  const LinkFormat format = routing_.linkGroup(option.algorithm->linkGroup).format;
+  // The shortest call has the widest messages.
+  const Analysis& analysis =
+      analysisOf(*option.algorithm, collective, chooseAggregation(1, format, option.protocol, topology_.ranks()));
+  if (!analysis.beyondLimits.empty()) return std::string(asClause(analysis.beyondLimits));
+  if (sliceCapacity(format, option.protocol, analysis.form) > 0) return "";
+  return fmt::format("a message of {} chunks does not fit a slot under {}, unless NCCL_BUFFSIZE is larger",
+                     analysis.form.widestMessage, nameOf(option.protocol));
+}
+
+std::string Planner::whyUnwise(const Option& option) const {
+  if (option.algorithm->row.graph == Graph::tree && routing_.graphs().treeNodes() == 1)
     return "on one node the tree is a chain, which is no shorter than the ring";
-  return isDirect(algorithm) ? map_.directDrawback() : "";
+  if (option.lowering != Lowering::allPairs) return "";
+  // Where ranks share a node's memory, a ring crosses the network once for all of them, and Direct once for each.
+  if (topology_.usesNetwork() &&
+      (topology_.isOnGpus() || topology_.ranks() > kMostRanksForAllPairsOverNetwork || topology_.usesMappedLinks()))
+    return "some ranks are joined only by a network";
+  if (topology_.ranks() > kMostRanksForAllPairs)
+    return fmt::format("beyond {} ranks, links between all pairs take too much memory", kMostRanksForAllPairs);
+  return topology_.findPairWithoutFastPath();
 }
 
-Plan Planner::cost(const Option& option, size_t blockBytes) const {
-  return estimate(map_.costs(), option.shape, blockBytes, option.algorithm, option.protocol,
-                  option.algorithm == Algorithm::pairwise ? channelsPerPeer() : channels());
+const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const {
+  if (!algorithm.row.aggregates) aggregation = INT_MAX;
+  const AnalysisKey key(&algorithm, collective, aggregation);
+  if (const auto known = analyses_.find(key); known != analyses_.end()) return known->second;
+  const ChannelGraphs& graphs = routing_.graphs();
+  if (isTransfer(collective)) return analyses_[key] = analysisOfOneTransfer(graphs.placement().nodes() > 1);
+  // The searched orders of one graph differ only within the nodes, so the first stands for all.
+  const int orders = graphs.orders(algorithm.row.graph);
+  const int root = algorithm.file != nullptr ? algorithm.file->schedule.root : 0;
+  const auto source = [&](int variant, int rank) {
+    return algorithm.schedule({graphs, collective, rank, root, variant * orders, aggregation});
+  };
+  return analyses_[key] = analyse(source, algorithm.variants(graphs) / orders, collective, root, graphs.placement());
 }
 
-std::optional<double> Planner::measured(Collective collective, const Option& option, size_t blockBytes) const {
-  const Tuning::Table& table = choices_[static_cast<int>(collective)].measured;
-  if (table.empty() || !option.isOpen()) return std::nullopt;
-  // The transfers of Pairwise are planned as Sends, so only the protocol of those can come about.
-  if (option.algorithm == Algorithm::pairwise && option.protocol != plan(Collective::send, blockBytes).protocol)
-    return std::nullopt;
-  return interpolate(table, {option.algorithm, option.protocol}, blockBytes);
+Plan Planner::cost(const Option& option, Collective collective, size_t blockBytes) const {
+  const CostQuery query{collective, blockBytes, option.lowering, option.protocol};
+  Plan plan{option.algorithm, option.protocol, option.lowering};
+  if (option.algorithm->row.aggregates) {
+    const size_t channelBytes = divideUp(blockBytes, costModel_.channelsFor(query, 1));
+    const LinkFormat format = routing_.linkGroup(plan.linkGroup(collective)).format;
+    plan.aggregation = chooseAggregation(channelBytes, format, option.protocol, topology_.ranks());
+  }
+  plan.estimate = costModel_.estimate(query, analysisOf(*option.algorithm, collective, plan.aggregation));
+  return plan;
+}
+
+std::optional<double> Planner::measured(const Option& option, Collective collective, size_t blockBytes) const {
+  const auto table = measured_.find(collective);
+  if (table == measured_.end() || !option.mayBeMeasured()) return std::nullopt;
+  return interpolate(table->second, {std::string(option.algorithm->label()), option.protocol}, blockBytes);
+}
+
+// A call that some file fits has no built-in algorithm, unless `tutti tune` has timed that file against them.
+template <class Visit>
+void Planner::forEachOption(Collective collective, size_t blockBytes, int root, Visit visit) const {
+  const size_t bytes = blockBytes * (info(collective).chunksAreBlocks() ? topology_.ranks() : 1);
+  bool hasFile = false;
+  bool hasMeasuredFile = false;
+  for (const OptionSet& set : fileOptions_) {
+    if (!set.options[0].algorithm->file->fits(collective, root, bytes)) continue;
+    hasFile = true;
+    for (const Option& option : set.options) {
+      hasMeasuredFile |= measured(option, collective, blockBytes).has_value();
+      visit(option);
+    }
+  }
+  if (hasFile && !hasMeasuredFile) return;
+  for (const Option& option : builtInOptions(collective).options) visit(option);
 }
 
 Plan Planner::plan(Collective collective, size_t blockBytes, int root) const {
+  const std::scoped_lock lock(mutex_);
   const Option* fastest = nullptr;
   double least = 0;
-  for (const Option& option : optionsOf(collective, root)) {
-    const std::optional<double> time = measured(collective, option, blockBytes);
-    if (!time || (fastest != nullptr && *time >= least)) continue;
+  forEachOption(collective, blockBytes, root, [&](const Option& option) {
+    const std::optional<double> time = measured(option, collective, blockBytes);
+    if (!time || (fastest != nullptr && *time >= least)) return;
     fastest = &option;
     least = *time;
-  }
-  if (fastest != nullptr) return cost(*fastest, blockBytes);
+  });
+  if (fastest != nullptr) return cost(*fastest, collective, blockBytes);
 
-  Plan best{.latencyMicros = std::numeric_limits<double>::infinity()};
-  for (const Option& option : optionsOf(collective, root)) {
-    if (!option.veto.empty()) continue;
-    const Plan candidate = cost(option, blockBytes);
+  Plan best;
+  forEachOption(collective, blockBytes, root, [&](const Option& option) {
+    if (option.exclusion) return;
+    const Plan candidate = cost(option, collective, blockBytes);
     // A tie goes to the plan that registered buffers would make faster.
-    const bool winsTie = candidate.micros() == best.micros() && mayUseZeroCopy(option.algorithm, option.protocol);
-    if (winsTie || candidate.micros() < best.micros()) best = candidate;
-  }
+    const bool winsTie =
+        candidate.micros() == best.micros() && option.lowering == Lowering::allPairs &&
+        mayUseZeroCopy(analysisOf(*option.algorithm, collective, INT_MAX).allPairs.shots, option.protocol);
+    if (best.algorithm == nullptr || winsTie || candidate.micros() < best.micros()) best = candidate;
+  });
   return best;
 }
 
-Plan Planner::planLocalCopy(size_t bytes) const { return cost({Algorithm::local, Protocol::simple}, bytes); }
-
 std::vector<Planner::Candidate> Planner::candidates(Collective collective, size_t blockBytes) const {
+  const std::scoped_lock lock(mutex_);
   std::vector<Candidate> all;
-  for (const Option& option : optionsOf(collective, 0))
-    all.push_back({cost(option, blockBytes), option.veto, option.isOpen(), measured(collective, option, blockBytes)});
+  forEachOption(collective, blockBytes, 0, [&](const Option& option) {
+    all.push_back({cost(option, collective, blockBytes), option.exclusion, measured(option, collective, blockBytes)});
+  });
   return all;
 }
 
+Plan Planner::planLocalCopy(size_t bytes) const {
+  const auto local = std::ranges::find(algorithms_, 1, [](const AlgorithmEntry& each) { return each.row.mostRanks; });
+  return {.algorithm = &*local,
+          .estimate =
+              costModel_.estimate({Collective::send, bytes, Lowering::none, Protocol::simple}, {.bufferAccesses = 2})};
+}
+
+std::vector<Schedule> Planner::schedulesOf(const Plan& plan, Collective collective, int rank, int root) const {
+  const ChannelGraphs& graphs = routing_.graphs();
+  std::vector<Schedule> variants(std::min(routing_.channels(), plan.algorithm->variants(graphs)));
+  for (int channel = 0; channel < std::ssize(variants); ++channel)
+    variants[channel] = plan.algorithm->schedule({graphs, collective, rank, root, channel, plan.aggregation});
+  return variants;
+}
+
+std::vector<Planner::OutgoingLink> Planner::outgoingLinks(const Plan& plan, Collective collective, int rank,
+                                                          int root) const {
+  LinkChannels found;
+  addLinkChannels(found, schedulesOf(plan, collective, rank, root), plan.estimate.channels);
+  std::vector<OutgoingLink> links;
+  for (const auto& [end, channels] : found) {
+    const auto [peer, sends] = end;
+    if (!sends || peer == rank) continue;
+    const bool isInRounds = plan.lowering == Lowering::transfers;
+    const int first = isInRounds ? routing_.channelsOfRound(roundOf(rank, peer, topology_.ranks())).first() : 0;
+    for (const int channel : channels.list())
+      links.push_back({{plan.linkGroup(collective), peer, true}, first + channel});
+  }
+  return links;
+}
+
+std::string Planner::fileFingerprints() const {
+  std::vector<std::string> parts;
+  for (const AlgorithmEntry& algorithm : algorithms_) {
+    if (algorithm.file != nullptr) parts.push_back(algorithm.file->fingerprint());
+  }
+  return encode(FileFingerprints{
+      tuningFingerprint_, parts.empty() ? "none for this number of ranks" : fmt::to_string(fmt::join(parts, ", "))});
+}
+
+void requireSameFiles(const std::vector<std::string>& fingerprints) {
+  const auto odd = std::ranges::find_if(fingerprints, [&](const std::string& each) { return each != fingerprints[0]; });
+  if (odd == fingerprints.end()) return;
+  const auto rank = odd - fingerprints.begin();
+  const auto [ourTuning, ourSchedules] = decode<FileFingerprints>(fingerprints[0]);
+  const auto [theirTuning, theirSchedules] = decode<FileFingerprints>(*odd);
+  if (ourTuning != theirTuning) {
+    throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
+                                              "but ranks 0 and {} differ.",
+                                              rank));
+  }
+  throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same schedules in TUTTI_SCHEDULE_FILE, but rank 0 "
+                                            "has {} and rank {} has {}.",
+                                            ourSchedules, rank, theirSchedules));
+}
+
 std::string Planner::takeComplaint(Collective collective) {
-  return std::exchange(choices_[static_cast<int>(collective)].complaint, {});
+  const std::scoped_lock lock(mutex_);
+  OptionSet& set = builtInOptions(collective);
+  if (const auto ofFiles = fileComplaints_.extract(collective)) set.complain(ofFiles.mapped());
+  return std::exchange(set.complaint, {});
 }
 
 }  // namespace tutti

@@ -1,108 +1,108 @@
 // Chooses the algorithm, the protocol and the channel count of a call.
 #pragma once
 
-#include <algorithm>
+#include <map>
+#include <mutex>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "plan/cluster_topology.h"
-#include "plan/schedule_file.h"
+#include "plan/constraints.h"
+#include "plan/cost.h"
 #include "plan/tuning.h"
 
 namespace tutti {
 
+struct Plan {
+  const AlgorithmEntry* algorithm = nullptr;
+  Protocol protocol = Protocol::simple;
+  Lowering lowering = Lowering::none;
+  int aggregation = INT_MAX;
+  Estimate estimate;
+
+  double micros() const { return estimate.micros(); }
+  bool isSameChoice(const Plan& other) const { return algorithm == other.algorithm && protocol == other.protocol; }
+  int linkGroup(Collective collective) const;
+};
+
 // Its answers depend only on the call and on values that all ranks share, so all ranks decide alike.
+// Any thread may ask. A collective's schedules are analysed when it is first asked about.
 class Planner {
  public:
   struct Candidate {
     Plan plan;
-    std::string veto;  // Why it may not be chosen. Empty if it may.
-    bool isOpen;       // To a measurement: it has no veto, or one that is only advice.
+    std::optional<Exclusion> exclusion;
     std::optional<double> measuredMicros;
+
+    bool mayBeMeasured() const { return !exclusion || !exclusion->isHard; }
   };
 
-  // Throws if NCCL_ALGO or NCCL_PROTO is malformed, or TUTTI_SCHEDULE_FILE is refused.
-  Planner(const ClusterTopology& map, const Settings& settings, const Tuning& tuning);
+  struct OutgoingLink {
+    LinkKey key;
+    int channel;
+  };
 
-  const ClusterTopology& map() const { return map_; }
-  const ChannelGraphs& layout() const { return map_.layout(); }
-  int channels() const { return map_.channels(); }
+  // Throws if NCCL_ALGO or NCCL_PROTO is malformed, or TUTTI_SCHEDULE_FILE is refused. The topology must outlive it.
+  Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning);
+  Planner(const Planner&) = delete;
 
-  // Transfers divide the channels among the peers, so that as many rounds as possible run at once.
-  int channelsPerPeer() const { return std::max(1, channels() / std::max(1, layout().ranks() - 1)); }
-  ChannelSet channelsOfRound(int round) const {
-    return ChannelSet::range((round - 1) % (channels() / channelsPerPeer()) * channelsPerPeer(), channelsPerPeer());
-  }
+  const ClusterTopology& topology() const { return topology_; }
+  const Routing& routing() const { return routing_; }
 
-  // The schedule of TUTTI_SCHEDULE_FILE, if it is for this many ranks. The calls that it fits have no other algorithm.
-  const std::optional<JobSchedule>& custom() const { return custom_; }
-  bool isCustom(Collective collective, int root) const {
-    return custom_ && custom_->collective == collective && custom_->root == root;
-  }
-
-  // The fastest of the candidates that are measured, or if there is none, the cheapest of those that have no veto.
+  // The fastest of the candidates that are measured, or if there is none, the cheapest of those that are not excluded.
+  // `blockBytes` is the call's count in bytes.
   Plan plan(Collective collective, size_t blockBytes, int root = 0) const;
-  Plan planLocalCopy(size_t bytes) const;
   std::vector<Candidate> candidates(Collective collective, size_t blockBytes) const;
+  // A rank's transfer to itself.
+  Plan planLocalCopy(size_t bytes) const;
 
-  // Ranks decide alike only if they have the same.
-  const std::string& tuningFingerprint() const { return tuningFingerprint_; }
+  // What `rank` does on the first channels. Channel c does as channel c % size().
+  std::vector<Schedule> schedulesOf(const Plan& plan, Collective collective, int rank, int root) const;
+  // The links on which it then sends.
+  std::vector<OutgoingLink> outgoingLinks(const Plan& plan, Collective collective, int rank, int root) const;
 
-  // If the user's lists left the collective nothing, says so the first time. Otherwise empty.
+  // The files that a rank has read, encoded for requireSameFiles(). Ranks decide alike only if they have the same.
+  std::string fileFingerprints() const;
+  bool isTuned() const { return !measured_.empty(); }
+
+  // If the user's settings could not be obeyed for the collective, says so the first time. Otherwise empty.
   std::string takeComplaint(Collective collective);
 
  private:
-  class UserList;
+  using AnalysisKey = std::tuple<const AlgorithmEntry*, Collective, int>;
 
-  struct Option {
-    Algorithm algorithm;
-    Protocol protocol;
-    Shape shape;
-    std::string veto;
-    bool vetoIsAdvice = false;
+  void addFile(const ScheduleFile& file);
+  std::vector<Option> optionsOf(const AlgorithmEntry& algorithm) const;
+  std::string whyImpossible(const Option& option, Collective collective) const;
+  std::string whyUnwise(const Option& option) const;
+  std::string whyNotAllPairs(Protocol protocol) const;
+  void applyProtocolRules(OptionSet& set, Collective collective) const;
+  OptionSet& builtInOptions(Collective collective) const;
 
-    bool isOpen() const { return veto.empty() || vetoIsAdvice; }
-  };
+  // Calls visit(option) for the options of one call.
+  template <class Visit>
+  void forEachOption(Collective collective, size_t blockBytes, int root, Visit visit) const;
+  const Analysis& analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const;
+  Plan cost(const Option& option, Collective collective, size_t blockBytes) const;
+  std::optional<double> measured(const Option& option, Collective collective, size_t blockBytes) const;
 
-  struct Choices {
-    std::vector<Option> options;
-    std::string complaint;
-    Tuning::Table measured;
-
-    void complain(const std::string& sentence) { complaint += complaint.empty() ? sentence : " " + sentence; }
-
-    // Vetoes each option for which `objection` gives a reason, unless that would leave none. A measurement
-    // overrules the veto, unless it is for safety.
-    template <class Objection>
-    void advise(Objection objection, bool isForSafety = false) {
-      const auto remains = [&](const Option& each) {
-        return each.veto.empty() && std::string(objection(each)).empty();
-      };
-      if (std::ranges::none_of(options, remains)) return;
-      for (Option& option : options) {
-        if (!option.veto.empty()) continue;
-        option.veto = objection(option);
-        option.vetoIsAdvice = !isForSafety && !option.veto.empty();
-      }
-    }
-  };
-
-  std::vector<Option> optionsFor(Collective collective) const;
-  void requireRankOrder(Collective collective, const UserList& algoList);
-  void obeyAlgorithms(Collective collective, const UserList& algoList);
-  void obeyProtocols(Choices& choices, Collective collective, const UserList& protoList) const;
-  void adopt(JobSchedule schedule, const UserList& protoList);
-  const std::vector<Option>& optionsOf(Collective collective, int root) const;
-  std::string objectionTo(Algorithm algorithm) const;
-
-  Plan cost(const Option& option, size_t blockBytes) const;
-  std::optional<double> measured(Collective collective, const Option& option, size_t blockBytes) const;
-
-  const ClusterTopology& map_;
+  const ClusterTopology& topology_;
+  Routing routing_;
+  CostModel costModel_;
+  Constraints constraints_;
   std::string tuningFingerprint_;
-  std::array<Choices, kCollectives.size()> choices_;
-  std::optional<JobSchedule> custom_;
-  Choices customChoices_;
+  Tuning::Tables measured_;
+  std::vector<ScheduleFile> files_;
+  std::vector<AlgorithmEntry> algorithms_;  // The registry's, and then the files that are for this many ranks.
+  std::vector<OptionSet> fileOptions_;
+  std::map<Collective, std::string> fileComplaints_;
+
+  mutable std::mutex mutex_;
+  mutable std::map<Collective, OptionSet> builtInOptions_;
+  mutable std::map<AnalysisKey, Analysis> analyses_;
 };
+
+// Takes each rank's Planner::fileFingerprints(), and throws if they differ.
+void requireSameFiles(const std::vector<std::string>& fingerprints);
 
 }  // namespace tutti

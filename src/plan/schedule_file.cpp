@@ -1,76 +1,97 @@
 #include "plan/schedule_file.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
-#include "algo/verifier.h"
+#include <filesystem>
+
+#include "algo/schedule_json.h"
+#include "algo/verify/verifier.h"
 #include "base/error.h"
 #include "base/files.h"
-#include "exec/obstacles.h"
+#include "base/text.h"
 
 namespace tutti {
 namespace {
 
-JobSchedule provenSchedule(const std::string& path, bool needsRankOrder) {
-  JobSchedule schedule = parseSchedule(readFile(path, kMaxScheduleFileBytes), path);
-  if (const auto flaw = findError(schedule.collective, schedule.root, schedule.ranks))
-    throw Error(ncclInvalidUsage, fmt::format("{} is wrong. {}", path, *flaw));
-  if (const auto obstacle = findObstacle(schedule))
-    throw Error(ncclInvalidUsage, fmt::format("{} is right, but cannot run. {}", path, *obstacle));
-  if (needsRankOrder && info(schedule.collective).reduces) {
+constexpr size_t kMostFiles = 64;
+
+// A path may itself contain the variable's punctuation. It then stands for itself.
+bool isPath(std::string_view text) {
+  std::error_code ignored;
+  return std::filesystem::exists(text, ignored);
+}
+
+// `range` is LEAST-MOST, of which either may be left out, or one size alone.
+void readSizes(std::string_view range, ScheduleFile& file) {
+  const auto size = [&](std::string_view text, size_t otherwise) {
+    if (trim(text).empty() && trim(range).size() > 1) return otherwise;
+    if (const std::optional<size_t> bytes = parseByteSize(trim(text))) return *bytes;
+    throw Error(ncclInvalidUsage,
+                fmt::format("In {}, \"{}\" is not a size. After the @, write a range such as 4K-1M, -64K or 1M-.",
+                            file.entry, text));
+  };
+  const size_t dash = range.find('-');
+  file.leastBytes = size(range.substr(0, dash), 0);
+  file.mostBytes = dash == std::string_view::npos ? file.leastBytes : size(range.substr(dash + 1), SIZE_MAX);
+  if (file.leastBytes > file.mostBytes)
+    throw Error(ncclInvalidUsage, fmt::format("In {}, the range of sizes ends before it begins.", file.entry));
+}
+
+// FNV-1a. Tuning files keep it, so it must be the same in every build.
+uint32_t digestOf(std::string_view text) {
+  uint32_t digest = 2166136261;
+  for (const unsigned char byte : text) digest = (digest ^ byte) * 16777619;
+  return digest;
+}
+
+ScheduleFile readEntry(std::string_view entry, bool needsRankOrder) {
+  ScheduleFile file{std::string(entry)};
+  size_t at = entry.rfind('@');
+  if (isPath(entry) || (at != std::string_view::npos && entry.find('/', at) != std::string_view::npos))
+    at = std::string_view::npos;
+  if (at != std::string_view::npos) readSizes(entry.substr(at + 1), file);
+  const std::string path(entry.substr(0, at));
+  if (!isPath(path) && path.find_first_of(":;") != std::string::npos)
+    throw Error(ncclInvalidUsage, fmt::format("There is no file {}. Separate several with commas.", path));
+
+  file.schedule = parseSchedule(readFile(path, kMaxScheduleFileBytes), path);
+  if (const Verification found = verify(file.schedule); found.outcome != Verification::Outcome::right) {
+    const bool isWrong = found.outcome == Verification::Outcome::wrong;
+    throw Error(ncclInvalidUsage,
+                fmt::format("{} is {}. {}", path, isWrong ? "wrong" : "right, but cannot run", found.reason));
+  }
+  file.lowering = loweringOf(file.schedule);
+  const bool addsInRankOrder = file.lowering == Lowering::allPairs && file.schedule.form().sums == SumWidth::fp32;
+  if (needsRankOrder && info(file.schedule.collective).reduces && !addsInRankOrder) {
     throw Error(ncclInvalidUsage,
                 fmt::format("{} adds in an order of its own, but TUTTI_DETERMINISTIC=1 asks for rank order.", path));
   }
-  return schedule;
+  file.label = fmt::format("{}{:08x}", kCustomLabelPrefix, digestOf(toJson(file.schedule)));
+  return file;
 }
 
 }  // namespace
 
-std::optional<JobSchedule> readScheduleFile(const Settings& settings) {
-  const std::string path = settings.text("TUTTI_SCHEDULE_FILE");
-  if (path.empty()) return std::nullopt;
+std::string ScheduleFile::fingerprint() const {
+  const bool hasRange = leastBytes > 0 || mostBytes < SIZE_MAX;
+  const std::string most = mostBytes < SIZE_MAX ? std::to_string(mostBytes) : "any number of";
+  return fmt::format("\"{}\" ({}){}", schedule.name, label,
+                     hasRange ? fmt::format(" for {} to {} bytes", leastBytes, most) : "");
+}
+
+std::vector<ScheduleFile> readScheduleFiles(const Settings& settings) {
+  const std::string text = settings.text("TUTTI_SCHEDULE_FILE");
+  const std::vector<std::string_view> entries = isPath(text) ? std::vector<std::string_view>{text} : split(text, ',');
+  std::vector<ScheduleFile> files;
   try {
-    return provenSchedule(path, settings.enabled("TUTTI_DETERMINISTIC"));
+    if (entries.size() > kMostFiles)
+      throw Error(ncclInvalidUsage, fmt::format("It lists {} files, and may list {}.", entries.size(), kMostFiles));
+    for (const std::string_view entry : entries)
+      files.push_back(readEntry(entry, settings.enabled("TUTTI_DETERMINISTIC")));
   } catch (const Error& error) {
     throw Error(ncclInvalidUsage, fmt::format("TUTTI_SCHEDULE_FILE is refused. {}", error.what()));
   }
-}
-
-// Each figure is that of the rank that has most. The shape serves only to choose a protocol and a number of channels,
-// so a rank's receiving steps stand in for the longest path.
-Shape shapeOf(const JobSchedule& schedule) {
-  Shape most{.chunks = info(schedule.collective).chunksAreBlocks() ? 1 : schedule.chunks()};
-  for (const Schedule& rank : schedule.ranks) {
-    const auto lanes = static_cast<int>(rank.lanes.size());
-    Shape own{.bufferAccesses = 0};
-    for (const Lane& lane : rank.lanes) {
-      for (const Step& step : lane.steps) {
-        const auto receives = static_cast<int>(std::ranges::count_if(step.sources, &Place::isPeer));
-        const auto sends = static_cast<int>(std::ranges::count_if(step.destinations, &Place::isPeer));
-        own.hopsInNodes += std::min(receives, 1);
-        own.chunksSent += sends;
-        own.slotAccesses += lanes * (receives + sends);
-        own.bufferAccesses +=
-            lanes * static_cast<int>(step.sources.size() + step.destinations.size() - receives - sends);
-      }
-    }
-    for (const auto figure : {&Shape::hopsInNodes, &Shape::chunksSent, &Shape::slotAccesses, &Shape::bufferAccesses})
-      most.*figure = std::max(most.*figure, own.*figure);
-  }
-  return most;
-}
-
-std::string fingerprintOf(const std::optional<JobSchedule>& schedule) {
-  if (!schedule) return "none for this number of ranks";
-  return fmt::format("\"{}\" (digest {:016x})", schedule->name, std::hash<std::string>()(toJson(*schedule)));
-}
-
-void requireOneSchedule(const std::vector<std::string>& fingerprints) {
-  const auto odd = std::ranges::find_if(fingerprints, [&](const std::string& each) { return each != fingerprints[0]; });
-  if (odd == fingerprints.end()) return;
-  throw Error(ncclInvalidUsage,
-              fmt::format("All ranks must have the same schedule in TUTTI_SCHEDULE_FILE, but rank 0 has {} and rank {} "
-                          "has {}.",
-                          fingerprints[0], odd - fingerprints.begin(), *odd));
+  return files;
 }
 
 }  // namespace tutti

@@ -1,24 +1,35 @@
-// The schedule of TUTTI_SCHEDULE_FILE: reading and proving it, costing it, and checking that all ranks have the same.
+// The schedules of TUTTI_SCHEDULE_FILE: reading and proving them, and telling them apart.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "algo/schedule_json.h"
+#include "algo/analysis.h"
 #include "base/settings/settings.h"
-#include "plan/cost.h"
 
 namespace tutti {
 
-// Nothing if the variable is not set. Throws unless the schedule is right and every executor can run it.
-std::optional<JobSchedule> readScheduleFile(const Settings& settings);
+// The labels of schedule files start so, and no algorithm's name does.
+inline constexpr std::string_view kCustomLabelPrefix = "Custom-";
 
-Shape shapeOf(const JobSchedule& schedule);
+struct ScheduleFile {
+  std::string entry;  // Its part of the variable: the path, and the range of sizes if there is one.
+  // The calls that it serves, by the bytes of a rank's larger buffer. Both ends are included.
+  size_t leastBytes = 0;
+  size_t mostBytes = SIZE_MAX;
+  JobSchedule schedule;
+  Lowering lowering = Lowering::none;
+  std::string label;  // Its name in a tuning file. It is equal only for equal schedules, wherever they are stored.
 
-// A few words, which are equal only for equal schedules.
-std::string fingerprintOf(const std::optional<JobSchedule>& schedule);
-// Takes each rank's fingerprint, and throws if they differ.
-void requireOneSchedule(const std::vector<std::string>& fingerprints);
+  bool fits(Collective collective, int root, size_t bytes) const {
+    return collective == schedule.collective && root == schedule.root && bytes >= leastBytes && bytes <= mostBytes;
+  }
+  // For comparing ranks and telling the user of a difference.
+  std::string fingerprint() const;
+};
+
+// Throws unless each schedule is right and every executor can run it.
+std::vector<ScheduleFile> readScheduleFiles(const Settings& settings);
 
 }  // namespace tutti

@@ -8,18 +8,18 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "plan/schedule_file.h"
 
 namespace tutti {
 namespace {
 
 constexpr char kTuningFormat[] = "tutti-tuning";
 constexpr int kTuningVersion = 1;
-constexpr size_t kFingerprintLength = 16;
 constexpr size_t kMostTuningBytes = 16 << 20;
 
 template <class... Args>
-void demand(bool holds, fmt::format_string<Args...> flaw, Args&&... args) {
-  if (!holds) throw std::invalid_argument(fmt::format(flaw, std::forward<Args>(args)...));
+void demand(bool holds, fmt::format_string<Args...> complaint, Args&&... args) {
+  if (!holds) throw std::invalid_argument(fmt::format(complaint, std::forward<Args>(args)...));
 }
 
 Tuning::Table tuningTableOf(const nlohmann::json& rows, const std::string& collective) {
@@ -101,7 +101,7 @@ std::string Tuning::fingerprint() const {
       }
     }
   }
-  return fmt::format("{:0{}x}", std::hash<std::string>()(text), kFingerprintLength);
+  return fmt::format("{:016x}", std::hash<std::string>()(text));
 }
 
 void Tuning::requireDevice(const std::string& model) const {
@@ -111,32 +111,43 @@ void Tuning::requireDevice(const std::string& model) const {
                                             path, fmt::to_string(fmt::join(devices, ", ")), model));
 }
 
-void takeOneTuning(std::vector<std::string>& texts) {
-  const std::string first = texts[0].substr(0, kFingerprintLength);
-  for (size_t rank = 0; rank < texts.size(); ++rank) {
-    if (!texts[rank].starts_with(first)) {
-      throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
-                                                "but ranks 0 and {} differ.",
-                                                rank));
-    }
-    texts[rank].erase(0, kFingerprintLength);
+std::string describeJob(const ClusterTopology& topology, const Routing& routing) {
+  const std::array transportNames = {"P2P", "P2P/IPC", "SHM", topology.networkIsRdma() ? "RDMA" : "TCP"};
+  const PeerTable& table = topology.peerTable();
+  const std::vector<int>& ring = routing.graphs().ring(0).ranks();
+  std::set<std::string> links;
+  std::set<std::string> gpus;
+  for (size_t place = 0; place < ring.size(); ++place) {
+    links.insert(transportNames[static_cast<int>(topology.transport(ring[place], ring[(place + 1) % ring.size()]))]);
+    const PeerInfo& peer = table.peers[ring[place]];
+    if (peer.device.backend == Backend::cuda) gpus.insert(peer.hostId + peer.device.uuid);
   }
+  const bool isOneProcess =
+      std::ranges::all_of(table.peers, [&](const PeerInfo& peer) { return peer.sharesProcess(table.peers[0]); });
+  std::string text = fmt::format("{}, {}, {}, {}", counted(ring.size(), "rank"), counted(table.nodes.size(), "node"),
+                                 gpus.empty() ? "host" : counted(gpus.size(), "GPU"),
+                                 isOneProcess ? "one process" : "several processes");
+  for (const std::string& link : links) text += ", " + link;
+  const topo::NodeTopology& first = *topology.topologies()[0];
+  if (!first.trivial) text += fmt::format(", {} paths", nameOf(first.ring.typeIntra));
+  return text + (topology.allowsZeroCopy() ? ", zero copy, " : ", ") + counted(routing.channels(), "channel");
 }
 
-std::string nameOf(Tuning::AlgoProto algoProto) {
-  return fmt::format("{} {}", wordOf(algoProto.first), nameOf(algoProto.second));
+std::string nameOf(const Tuning::AlgoProto& algoProto) {
+  return fmt::format("{} {}", algoProto.first, nameOf(algoProto.second));
 }
 
 std::optional<Tuning::AlgoProto> algoProtoNamed(std::string_view name) {
-  for (const Algorithm algorithm : kAlgorithms) {
-    for (const Protocol protocol : kProtocols) {
-      if (name == nameOf(Tuning::AlgoProto{algorithm, protocol})) return Tuning::AlgoProto{algorithm, protocol};
-    }
+  const std::string algorithm(name.substr(0, name.find(' ')));
+  const Algorithm* const row = algorithmNamed(algorithm);
+  if (row != nullptr ? algorithm != row->name : !algorithm.starts_with(kCustomLabelPrefix)) return std::nullopt;
+  for (const Protocol protocol : kProtocols) {
+    if (name == nameOf(Tuning::AlgoProto{algorithm, protocol})) return Tuning::AlgoProto{algorithm, protocol};
   }
   return std::nullopt;
 }
 
-std::optional<double> interpolate(const Tuning::Table& table, Tuning::AlgoProto algoProto, size_t blockBytes) {
+std::optional<double> interpolate(const Tuning::Table& table, const Tuning::AlgoProto& algoProto, size_t blockBytes) {
   const auto above = table.lower_bound(blockBytes);
   if (above == table.end() || !above->second.contains(algoProto)) return std::nullopt;
   if (above->first == blockBytes) return above->second.at(algoProto);

@@ -6,14 +6,14 @@
 //
 // A protocol is how the receiver learns that a slot is full:
 //   Simple  The slot is all data. The sender writes it, fences, and then publishes the tail.
-//   LL      The slot is 16-byte lines: data, flag, data, flag. An 8-byte store arrives whole, so the flag vouches
-//           for the four bytes beside it, and neither a fence nor the tail is needed.
+//   LL      The slot is 16-byte lines: data, flag, data, flag. An 8-byte store arrives whole, so a reader that sees the
+//           flag also sees the four bytes beside it, and neither a fence nor the tail is needed.
 //   LL128   The slot is 128-byte lines, of 120 bytes of data and then a flag. On a GPU this is right only where a
 //           warp's 128-byte store arrives whole. On the CPU, the flag is stored with release and read with acquire.
 // A flag is the slot's count. Each protocol has a FIFO of its own, so that data is never taken for a flag.
 //
-// Before each slot is a *header*. Its first word is a *label*, made from the signature of the call, and a receiver
-// waits for the label that it expects of a call's first slot. So it never takes one call's data for another's.
+// Before each slot is a *header*. Its first word is a *call tag*, made from the signature of the call, and a receiver
+// waits for the tag that it expects of a call's first slot. So it never takes one call's data for another's.
 //
 // Over a network, each end has a FIFO of its own and a proxy carries the slots from one to the other. A network fills
 // a buffer in no fixed order, so there the counters announce the slots under every protocol, and flags decide nothing.
@@ -87,15 +87,17 @@ struct ProxyRequest {
   static constexpr int kRouteBits = 24;
 };
 
-// A header, as the opening of a call that may be zero copy. Each rank sends one to every peer, in a slot of the Simple
-// FIFO that holds nothing else and needs no tail. Either all of a channel's exchanges lend their buffers, or the data
-// goes through the slots that follow. A rank releases a exchange's slot when it has finished with the buffers, and no
-// rank ends its call before its own exchanges are released.
-// A rank that is stopped before then overwrites its seals, and waits a little for peers that had already seen them.
+// A call that may be zero copy opens with a *buffer exchange*: each rank tells every peer where its buffers are, in the
+// header of a slot of the Simple FIFO that holds nothing else and needs no tail. If all ranks of a channel share their
+// buffers, the call runs in those. Otherwise the data goes through the slots that follow.
+//
+// A rank releases a peer's exchange slot when it has finished with that peer's buffers, and no rank ends its call
+// before its own slots are released. A rank that is stopped before then overwrites its checksums, and waits a little
+// for peers that had already read them.
 struct alignas(16) BufferExchange {
   static constexpr uint64_t kNotShared = ~uint64_t{0};
 
-  uint64_t checksum;  // Vouches for the other words, so they need no fence and may arrive in any order.
+  uint64_t checksum;  // Of the other words and the call tag, so they need no fence and may arrive in any order.
   uint64_t input;     // The addresses at which the receiver sees the sender's buffers, or kNotShared.
   uint64_t output;
   uint64_t scalar;  // What the sender's input is to be multiplied by, if the reduction scales.
@@ -105,14 +107,14 @@ struct alignas(16) BufferExchange {
   }
 };
 
-// One use of one slot.
+// One use of one slot, by the sender or the receiver.
 struct SlotRef {
   std::byte* data;
   uint64_t flag;
   bool stampsWholeSlot;
-  uint64_t awaited;   // The peer's count that allows it.
-  uint64_t* counter;  // Where it is announced, or null.
-  uint64_t posted;
+  uint64_t awaited;   // The slot may be used once the peer's counter has reached this.
+  uint64_t* counter;  // Where to tell the peer that the slot is done with, or null if the flags do that.
+  uint64_t posted;    // The value to store there.
 
   TUTTI_HOST_DEVICE uint64_t* header() const { return reinterpret_cast<uint64_t*>(data - kSlotHeaderBytes); }
 };
@@ -127,7 +129,8 @@ struct LinkEnd {
   uint64_t* requests;   // Null unless the peer is a proxy. A sender has one a slot, and a receiver uses the first.
   uint32_t route;
 
-  // With the count in it, a label vouches for itself. A proxy's ends count apart, so there it is read after the tail.
+  // The call tag includes the FIFO position, so a tag left from an earlier call cannot match. The two ends of a network
+  // link have different positions, so there the tag is only the signature, and is read after the tail.
   TUTTI_HOST_DEVICE uint64_t callTag(uint64_t count, uint64_t signature) const {
     return requests != nullptr ? signature : signature + count;
   }

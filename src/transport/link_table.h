@@ -29,12 +29,11 @@ class LinkTable {
   // `network` is null if no two ranks need one.
   LinkTable(const Setup& setup, std::unique_ptr<Network> network);
 
-  const LinkFormat& format(Traffic traffic) const { return supply_.formatOf(traffic); }
   Proxy* proxy() { return network_ ? &network_->proxy() : nullptr; }
   bool usesGpuDirect() const { return network_ && network_->usesGpuDirect(); }
 
   // Makes this end's memory and tells the peer, unless that has been done.
-  void offer(const LinkKey& key, ChannelSet channels);
+  void offer(const LinkGroup& group, int peer, bool sends, ChannelSet channels);
   // Maps the peers' memory, or connects to them. After it, end() answers for the offered links.
   void accept();
   // Tells the peers that we have.
@@ -47,7 +46,7 @@ class LinkTable {
   }
 
  private:
-  std::unique_ptr<PeerLink> makeLink(const LinkKey& key, ChannelSet channels);
+  std::unique_ptr<PeerLink> makeLink(const LinkGroup& group, const LinkKey& key, ChannelSet channels);
   std::string nameEnds(const LinkKey& key) const;
 
   ControlPlane& plane_;

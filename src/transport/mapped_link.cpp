@@ -10,10 +10,11 @@ constexpr size_t kCounterBytes = 128;
 
 }  // namespace
 
-MappedLink::MappedLink(LinkSupply& supply, const LinkKey& key, ChannelSet channels, Transport transport,
+MappedLink::MappedLink(LinkSupply& supply, const LinkGroup& group, bool sends, ChannelSet channels, Transport transport,
                        bool inOneProcess)
     : supply_(supply),
-      key_(key),
+      group_(group),
+      sends_(sends),
       channels_(channels),
       transport_(transport),
       inOneProcess_(inOneProcess),
@@ -21,11 +22,11 @@ MappedLink::MappedLink(LinkSupply& supply, const LinkKey& key, ChannelSet channe
       own_(makeSegment()) {}
 
 size_t MappedLink::segmentBytes(bool hasSlots) const {
-  return fifoCount() * (kCounterBytes + (hasSlots ? supply_.formatOf(key_.traffic).fifoBytes() : 0));
+  return fifoCount() * (kCounterBytes + (hasSlots ? group_.format.fifoBytes() : 0));
 }
 
 Segment MappedLink::makeSegment() const {
-  const size_t bytes = segmentBytes(!key_.sends);
+  const size_t bytes = segmentBytes(!sends_);
   if (transport_ == Transport::p2pDirect) return shareInProcess(supply_.device.allocate(bytes));
   if (transport_ == Transport::p2pIpc) return makeIpcSegment(supply_.device, bytes);
   Segment segment = makeShmSegment(supply_.device, supply_.placement, bytes);
@@ -39,28 +40,25 @@ void MappedLink::open(const std::string& peerConnectInfo, const std::stop_token&
   } else if (transport_ == Transport::p2pIpc) {
     peers_ = supply_.device.importMemory(peerConnectInfo);
   } else {
-    peers_ = openShmSegment(supply_.device, peerConnectInfo, segmentBytes(key_.sends));
+    peers_ = openShmSegment(supply_.device, peerConnectInfo, segmentBytes(sends_));
   }
 }
 
 LinkEnd MappedLink::end(int channel, Protocol protocol) const {
-  // Direct has no LL128, so Simple takes that place.
-  const size_t fifo =
-      std::min(static_cast<size_t>(protocol), protocolCount() - 1) * channels_.size() + channels_.indexOf(channel);
+  const size_t fifo = group_.protocols.indexOf(protocol) * channels_.size() + channels_.indexOf(channel);
   const auto counter = [&](const Memory& memory) {
     return reinterpret_cast<uint64_t*>(memory.get() + fifo * kCounterBytes);
   };
-  std::byte* const slots = (key_.sends ? peers_ : own_.memory).get() + segmentBytes(false);
-  return {slots + fifo * supply_.formatOf(key_.traffic).fifoBytes(), counter(own_.memory), counter(peers_),
-          positions_ + fifo};
+  std::byte* const slots = (sends_ ? peers_ : own_.memory).get() + segmentBytes(false);
+  return {slots + fifo * group_.format.fifoBytes(), counter(own_.memory), counter(peers_), positions_ + fifo};
 }
 
 void MappedLink::log(const std::string& ends) const {
   const bool isShm = transport_ == Transport::shm;
-  if (!key_.sends || !(logsInfo(Subsystem::init) || logsInfo(isShm ? Subsystem::shm : Subsystem::p2p))) return;
+  if (!sends_ || !(logsInfo(Subsystem::init) || logsInfo(isShm ? Subsystem::shm : Subsystem::p2p))) return;
   for (const int channel : channels_.list()) {
     writeInfo(isShm ? fmt::format("Channel {:02} : {} via SHM/direct/direct", channel, ends)
-                    : fmt::format("Channel {:02}/{} : {} via P2P/{}", channel, key_.connectionIndex(), ends,
+                    : fmt::format("Channel {:02}/{} : {} via P2P/{}", channel, group_.connectionIndex(), ends,
                                   transport_ == Transport::p2pIpc ? "IPC" : "direct pointer"));
   }
 }

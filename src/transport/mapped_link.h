@@ -9,7 +9,8 @@ namespace tutti {
 
 class MappedLink final : public PeerLink {
  public:
-  MappedLink(LinkSupply& supply, const LinkKey& key, ChannelSet channels, Transport transport, bool inOneProcess);
+  MappedLink(LinkSupply& supply, const LinkGroup& group, bool sends, ChannelSet channels, Transport transport,
+             bool inOneProcess);
 
   std::string connectInfo() const override { return own_.connectInfo; }
   void open(const std::string& peerConnectInfo, const std::stop_token& stop) override;
@@ -18,13 +19,13 @@ class MappedLink final : public PeerLink {
   void log(const std::string& ends) const override;
 
  private:
-  size_t protocolCount() const { return kProtocols.size() - (key_.traffic == Traffic::direct ? 1 : 0); }
-  size_t fifoCount() const { return channels_.size() * protocolCount(); }
+  size_t fifoCount() const { return channels_.size() * group_.protocols.size(); }
   size_t segmentBytes(bool hasSlots) const;
   Segment makeSegment() const;
 
   LinkSupply& supply_;
-  LinkKey key_;
+  LinkGroup group_;
+  bool sends_;
   ChannelSet channels_;
   Transport transport_;
   bool inOneProcess_;

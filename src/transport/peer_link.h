@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/enum_set.h"
 #include "device/arena.h"
 #include "device/placement.h"
 #include "transport/link.h"
@@ -14,19 +15,25 @@
 
 namespace tutti {
 
-// Each kind has links of its own: rings and trees take different paths, and transfers are issued in no common order.
-enum class Traffic : uint8_t { ring, tree, direct, sendRecv, exchange, custom };
+// A rank may have several links to one peer, each for another purpose. The links of one purpose are a *group*, of which
+// a transport knows only this.
+struct LinkGroup {
+  int id;
+  LinkFormat format;
+  EnumSet<Protocol> protocols;
+  // A channel uses only one of the group's links at a time in each direction, so over a network they may share slots.
+  bool isPoolable = false;
+
+  // NCCL's log numbers a link's purpose so.
+  int connectionIndex() const { return isPoolable ? 1 : 0; }
+};
 
 struct LinkKey {
-  Traffic traffic;
+  int group;
   int peer;
   bool sends;
 
   auto operator<=>(const LinkKey&) const = default;
-
-  bool isPairwise() const { return traffic == Traffic::sendRecv || traffic == Traffic::exchange; }
-  // NCCL's log numbers a link's purpose so.
-  int connectionIndex() const { return isPairwise() ? 1 : 0; }
 };
 
 // The channels on which a link exists.
@@ -56,18 +63,14 @@ struct LinkRoute {
 struct LinkSupply {
   const Device& device;
   Arena arena;
-  LinkFormat format;
-  LinkFormat allPairsFormat;
   Placement placement;
-
-  const LinkFormat& formatOf(Traffic traffic) const { return traffic == Traffic::direct ? allPairsFormat : format; }
 };
 
 class PeerLink {
  public:
   virtual ~PeerLink() = default;
 
-  // Each end gives its ticket to the other's open(). confirm() comes once the other has done that.
+  // Each end passes its connect info to the other's open(). confirm() is called once the other end has opened too.
   virtual std::string connectInfo() const = 0;
   virtual void open(const std::string& peerConnectInfo, const std::stop_token& stop) = 0;
   virtual void confirm(const std::stop_token& stop) = 0;

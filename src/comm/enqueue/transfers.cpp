@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "algo/pairwise.h"
+#include "algo/transfers.h"
 #include "base/error.h"
 
 namespace tutti {
@@ -53,24 +53,23 @@ std::span<const Transfer> TransferSorter::ofGroup(std::span<const Call> calls) {
   return transfers_;
 }
 
-std::span<const Transfer> TransferSorter::ofCollective(const Call& call) {
+std::span<const Transfer> TransferSorter::ofCollective(const Call& call, const Schedule& schedule) {
   const CollectiveInfo& about = info(call.collective);
-  Schedule& schedule = schedules_[{call.collective, call.root}];
-  if (schedule.lanes.empty()) schedule = pairwiseSchedule(call.collective, ranks_, rank_, call.root);
   transfers_.clear();
   for (const Lane& lane : schedule.lanes) {
     for (const Step& step : lane.steps) {
       const auto offset = [&](const BufferShape& shape) {
-        return shape.extent == Extent::blockPerRank ? step.chunk * call.blockBytes : 0;
+        return shape.extent == Extent::blockPerRank ? step.chunks.first * call.blockBytes : 0;
       };
-      const Place from = step.sources[0];
-      const Place to = step.destinations[0];
+      const Place& from = step.sources[0];
+      const Place& to = step.destinations[0];
       Call one = call;
       one.collective = from.isPeer() ? Collective::recv : Collective::send;
-      one.root = from.isPeer() ? from.rank : to.rank;
+      one.root = from.isPeer() ? from.index : to.index;
       one.input = from.isPeer() ? nullptr : call.input + offset(about.input);
       one.output = to.isPeer() ? nullptr : call.output + offset(about.output);
-      transfers_.push_back({one, roundOf(from.isPeer() ? from.rank : rank_, to.isPeer() ? to.rank : rank_, ranks_), 0});
+      transfers_.push_back(
+          {one, roundOf(from.isPeer() ? from.index : rank_, to.isPeer() ? to.index : rank_, ranks_), 0});
     }
   }
   sortIntoRounds(transfers_);

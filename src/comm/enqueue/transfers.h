@@ -1,7 +1,7 @@
 // Turns Send, Recv and the pairwise collectives into transfers, in the order in which they run.
 #pragma once
 
-#include <map>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -26,15 +26,14 @@ class TransferSorter {
   // The Send and Recv calls among `calls`. Throws if one that names this rank itself has no partner.
   std::span<const Transfer> ofGroup(std::span<const Call> calls);
 
-  // An AlltoAll, Gather or Scatter.
-  std::span<const Transfer> ofCollective(const Call& call);
+  // A collective whose schedule is made of transfers.
+  std::span<const Transfer> ofCollective(const Call& call, const Schedule& schedule);
 
  private:
   int ranks_;
   int rank_;
   std::vector<Transfer> transfers_;
   std::vector<std::array<int, 2>> counts_;  // Of receives and sends, by round. All zero between calls.
-  std::map<std::pair<Collective, int>, Schedule> schedules_;  // By root.
 };
 
 }  // namespace tutti

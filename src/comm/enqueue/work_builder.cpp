@@ -1,154 +1,132 @@
 #include "comm/enqueue/work_builder.h"
 
 #include <algorithm>
+#include <cctype>
 
-#include "algo/pairwise.h"
+#include "algo/transfers.h"
 #include "base/log.h"
+#include "plan/slicing.h"
 #include "trace/trace.h"
 
 namespace tutti {
 namespace {
 
-// Every cut in a buffer is at a multiple of this, so an aligned buffer is accessed in whole cache lines.
-constexpr size_t kCutUnit = 128;
-
 // Below this, asking whether the peers have registered their buffers costs more than zero copy could save.
 constexpr size_t kLeastBytesForZeroCopy = 16 * kKiB;
 
-size_t evenShare(size_t bytes, size_t parts) { return roundUp(divideUp(bytes, parts), kCutUnit); }
-
 bool changesNothing(const Call& call) { return call.input == call.output && call.reduction.scaling == Scaling::none; }
 
-void requireStored(WorkList& list, Program& program) {
-  if (!program.isStored() && std::ranges::count(list.unstored, &program) == 0) list.unstored.push_back(&program);
+size_t largerBufferBytes(const Call& call, int ranks) {
+  return call.blockBytes * (info(call.collective).chunksAreBlocks() ? ranks : 1);
 }
 
-Traffic trafficOf(Algorithm algorithm) {
-  if (algorithm == Algorithm::custom) return Traffic::custom;
-  return isDirect(algorithm) ? Traffic::direct : algorithm == Algorithm::tree ? Traffic::tree : Traffic::ring;
+std::string inCapitals(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::toupper(letter));
+  return text;
 }
 
 void logPlan(const Call& call, const Plan& plan, int ranks) {
-  static constexpr std::array kNames = {"RING", "TREE", "DIRECT", "DIRECT", "PAIRWISE", "LOCAL", "CUSTOM"};
-  const CollectiveInfo& about = info(call.collective);
-  logInfo(Subsystem::tuning, "{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}", about.name,
-          call.blockBytes * (about.chunksAreBlocks() ? ranks : 1), kNames[static_cast<int>(plan.algorithm)],
-          plan.protocol == Protocol::simple ? "SIMPLE" : nameOf(plan.protocol), plan.channels - 1);
-}
-
-void noteCall(Trace& trace, const Call& call, const Plan& plan, int ranks) {
-  const CollectiveInfo& about = info(call.collective);
-  // A Send and its Recv have one signature, and so one name.
-  trace.noteCall(call.signature(), call.isTransfer() ? "Send/Recv" : about.name,
-                 call.blockBytes * (about.chunksAreBlocks() ? ranks : 1), wordOf(plan.algorithm),
-                 nameOf(plan.protocol));
+  if (!logsInfo(Subsystem::tuning)) return;
+  writeInfo(fmt::format("{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}", info(call.collective).name,
+                        largerBufferBytes(call, ranks), inCapitals(plan.algorithm->row.family),
+                        inCapitals(nameOf(plan.protocol)), plan.estimate.channels - 1));
 }
 
 }  // namespace
 
 const WorkList& WorkBuilder::build(std::span<const Call> calls) {
-  WorkList& list = list_;
-  list.clear();
+  list_.clear();
   bool hasTransfers = false;
   for (const Call& call : calls) {
-    if (std::ranges::count(list.streams, call.stream) == 0) list.streams.push_back(call.stream);
+    if (std::ranges::count(list_.streams, call.stream) == 0) list_.streams.push_back(call.stream);
     hasTransfers |= call.isTransfer();
     if (call.isTransfer()) continue;
     const Plan chosen = plan(call);
-    if (chosen.algorithm == Algorithm::pairwise) {
-      addTransfers(list, transfers_.ofCollective(call), Traffic::exchange);
-    } else {
-      addCollective(list, call, chosen);
-    }
+    if (rank_ == 0) logPlan(call, chosen, ranks_);
+    if (ranks_ == 1 && changesNothing(call)) continue;
+    chosen.lowering == Lowering::transfers ? addCollectiveAsTransfers(call, chosen) : addCollective(call, chosen);
+    list_.graphs.insert(chosen.algorithm->row.graph);
+    list_.modelledMicros += chosen.micros();
   }
-  if (hasTransfers) addTransfers(list, transfers_.ofGroup(calls), Traffic::sendRecv);
-  return list;
+  if (hasTransfers) list_.modelledMicros += addTransfers(transfers_.ofGroup(calls), link_groups::kSendRecv, nullptr);
+  return list_;
 }
 
-void WorkBuilder::addCollective(WorkList& list, const Call& call, const Plan& chosen) {
-  if (rank_ == 0) logPlan(call, chosen, planner_.layout().ranks());
-  if (chosen.algorithm == Algorithm::local && changesNothing(call)) return;
-  Work& work = addWork(list, call, chosen,
-                       {chosen.algorithm, call.collective, chosen.protocol, trafficOf(chosen.algorithm), call.root});
-  if (isDirect(chosen.algorithm)) castRoles(work, call, chosen);
-  list.algorithms |= bitOf(chosen.algorithm);
-  list.modelledMicros += chosen.micros();
+void WorkBuilder::addCollective(const Call& call, const Plan& plan) {
+  Work& work = addWork(call, plan, collectiveRoutine(call, plan));
+  if (mayUseZeroCopy(work.shots, plan.protocol)) offerZeroCopy(work, call);
 }
 
-void WorkBuilder::addTransfers(WorkList& list, std::span<const Transfer> transfers, Traffic traffic) {
+void WorkBuilder::addCollectiveAsTransfers(const Call& call, const Plan& plan) {
+  Schedule& schedule =
+      transferSchedules_[{.algorithm = plan.algorithm, .collective = call.collective, .root = call.root}];
+  if (schedule.lanes.empty()) schedule = planner_.schedulesOf(plan, call.collective, rank_, call.root)[0];
+  addTransfers(transfers_.ofCollective(call, schedule), plan.linkGroup(call.collective), &plan);
+}
+
+double WorkBuilder::addTransfers(std::span<const Transfer> transfers, int linkGroup, const Plan* common) {
   const Transfer* previous = nullptr;
-  std::array<std::array<double, 2>, kMaxChannels> busyMicros{};
+  std::array<std::array<double, kTransferLanes>, kMaxChannels> busyMicros{};
   double longest = 0;
   for (const Transfer& transfer : transfers) {
     const Call& call = transfer.call;
     const bool isLocal = transfer.round == 0;
     if (call.blockBytes == 0 || (isLocal && changesNothing(call))) continue;
-    const Plan chosen = isLocal ? planner_.planLocalCopy(call.blockBytes) : plan(call);
-    Work& work = addWork(list, call, chosen,
-                         {chosen.algorithm, call.collective, chosen.protocol, traffic, isLocal ? 0 : call.root});
+    const Plan chosen = isLocal ? planner_.planLocalCopy(call.blockBytes) : common != nullptr ? *common : plan(call);
+    const int peer = isLocal ? rank_ : call.root;
+    const Routine& routine = transferRoutine(call.collective, peer, chosen.protocol, linkGroup);
+    Work& work = addWork(call, chosen, routine);
+    // Both directions are made at the first contact, so that it does not matter how each end groups its calls.
+    if (linkGroup == link_groups::kSendRecv && !isLocal && !routine.program->isStored()) {
+      const Collective back = call.collective == Collective::send ? Collective::recv : Collective::send;
+      requireStored(transferRoutine(back, peer, chosen.protocol, linkGroup));
+    }
 
     if (previous != nullptr) work.sequence = transfer.pairsWith(*previous) ? Sequence::sameRound : Sequence::nextRound;
     previous = &transfer;
-    longest = std::max(longest,
-                       busyMicros[work.firstChannel][call.collective == Collective::send ? kSendLane : kReceiveLane] +=
-                       chosen.micros());
+    double& busy = busyMicros[work.firstChannel][call.collective == Collective::send ? kSendLane : kReceiveLane];
+    busy += chosen.micros();
+    longest = std::max(longest, busy);
   }
-  list.modelledMicros += longest;
+  return longest;
 }
 
-Work& WorkBuilder::addWork(WorkList& list, const Call& call, const Plan& plan, const ProgramKey& key) {
-  if (trace_ != nullptr) noteCall(*trace_, call, plan, planner_.layout().ranks());
-  Program& program = programFor(key);
-  if (!program.isStored()) {
-    requireStored(list, program);
-    // Both directions are made at the first contact, so that it does not matter how each end groups its calls.
-    if (key.traffic == Traffic::sendRecv && key.algorithm == Algorithm::pairwise) {
-      ProgramKey back = key;
-      back.collective = key.collective == Collective::send ? Collective::recv : Collective::send;
-      requireStored(list, programFor(back));
-    }
-  }
-
+Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& routine) {
   const CollectiveInfo& about = info(call.collective);
-  const bool byBlock = about.chunksAreBlocks();
-  const int chunks = plan.algorithm == Algorithm::twoShot ? planner_.layout().ranks() : program.chunks();
-  const size_t chunkBytes = byBlock || chunks == 1 ? call.blockBytes : evenShare(call.blockBytes, chunks);
-  const size_t channelBytes = evenShare(chunkBytes, plan.channels);
-  // Slices are as long as a slot and the executor's unit allow, but even, so that there is no runt at the end.
-  const size_t payload = links_.format(key.traffic).payloadBytes(plan.protocol);
-  const size_t unit = key.traffic == Traffic::direct ? kCutUnit : executor_.sliceUnit(plan.protocol, program.lanes());
-  const size_t longestSlice = payload < unit ? payload : roundDown(payload, unit);
-  return list.works.emplace_back(Work{
-      .program = program.address(),
-      .input = call.input,
-      .output = call.output,
-      .chunkBytes = chunkBytes,
-      .totalBytes = byBlock ? chunks * chunkBytes : call.blockBytes,
-      .channelBytes = channelBytes,
-      .signature = call.signature(),
-      .reduction = call.reduction,
-      .sliceBytes =
-          static_cast<uint32_t>(std::min(longestSlice, evenShare(channelBytes, divideUp(channelBytes, longestSlice)))),
-      .firstChannel = static_cast<uint8_t>(program.firstChannel()),
-      .channels = static_cast<uint8_t>(divideUp(chunkBytes, channelBytes)),
-      .lanes = static_cast<uint8_t>(program.lanes()),
-      .busyLanes = static_cast<uint8_t>(program.busyLanes()),
-      .protocol = plan.protocol,
-      .inputIsOneChunk = byBlock && about.input.extent == Extent::oneBlock,
-      .outputIsOneChunk = byBlock && about.output.extent == Extent::oneBlock,
-      .sequence = Sequence::newCall,
-  });
+  if (trace_ != nullptr) {
+    // A Send and its Recv have one signature, and so one name.
+    trace_->noteCall(call.signature(), call.isTransfer() ? "Send/Recv" : about.name, largerBufferBytes(call, ranks_),
+                     plan.algorithm->row.name, nameOf(plan.protocol));
+  }
+  requireStored(routine);
+  Work& work = list_.works.emplace_back(routine.program->blankWork());
+  const size_t unit = plan.lowering == Lowering::allPairs ? kCutUnit : executor_.sliceUnit(plan.protocol, work.lanes);
+  const Slicing slicing = sliceCall(call.collective, call.blockBytes, routine.form.chunks,
+                                    {plan.estimate.channels, routine.sliceCapacity, unit});
+  work.input = call.input;
+  work.output = call.output;
+  work.inputIsOneChunk = about.chunksAreBlocks() && about.input.extent == Extent::oneBlock;
+  work.outputIsOneChunk = about.chunksAreBlocks() && about.output.extent == Extent::oneBlock;
+  work.chunkBytes = slicing.chunkBytes;
+  work.totalBytes = slicing.totalBytes;
+  work.channelBytes = slicing.channelBytes;
+  work.sliceBytes = static_cast<uint32_t>(slicing.sliceBytes);
+  work.channels = static_cast<uint8_t>(slicing.channels);
+  work.signature = call.signature();
+  work.reduction = call.reduction;
+  work.reduction.sumsInFp32 = routine.form.sums == SumWidth::fp32;
+  work.shots = routine.allPairs.shots;
+  work.roles = routine.allPairs.roles;
+  return work;
 }
 
-void WorkBuilder::castRoles(Work& work, const Call& call, const Plan& plan) const {
-  const int ranks = planner_.layout().ranks();
-  work.shots = shotsOf(plan.algorithm);
-  work.roles = directRoles(work.shots, call.collective, ranks, rank_, call.root);
-  work.exchangesBuffers = mayUseZeroCopy(plan.algorithm, plan.protocol) && planner_.map().allowsZeroCopy() &&
-                          (planner_.map().expectsZeroCopy() || work.totalBytes >= kLeastBytesForZeroCopy);
+void WorkBuilder::offerZeroCopy(Work& work, const Call& call) const {
+  const ClusterTopology& topology = planner_.topology();
+  work.exchangesBuffers =
+      topology.allowsZeroCopy() && (topology.expectsZeroCopy() || work.totalBytes >= kLeastBytesForZeroCopy);
   if (!work.exchangesBuffers) return;
   const auto bytesOf = [&](const BufferShape& shape) {
-    return shape.heldBy(rank_, call.root) ? call.blockBytes * shape.blocks(ranks) : 0;
+    return shape.heldBy(rank_, call.root) ? call.blockBytes * shape.blocks(ranks_) : 0;
   };
   work.inputOffsets = registrations_.offsetsOf(call.input, bytesOf(info(call.collective).input));
   work.outputOffsets = registrations_.offsetsOf(call.output, bytesOf(info(call.collective).output));
@@ -156,54 +134,80 @@ void WorkBuilder::castRoles(Work& work, const Call& call, const Plan& plan) cons
     logInfo(Subsystem::reg, "Rank {} offers its peers the buffers of {}", rank_, info(call.collective).name);
 }
 
-Program& WorkBuilder::programFor(const ProgramKey& key) {
-  if (key.traffic == Traffic::direct && executor_.hasAllPairsKernels()) {
-    return allPairsTables_
-        .try_emplace(key.protocol, planner_.layout().ranks(), rank_, key.protocol, planner_.channels(), arena_)
-        .first->second;
+const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, const Plan& plan) {
+  const Collective collective = call.collective;
+  const RoutineKey key{plan.algorithm, collective,      plan.protocol, plan.linkGroup(collective),
+                       call.root,      plan.aggregation};
+  if (const auto known = routines_.find(key); known != routines_.end()) return known->second;
+
+  const std::vector<Schedule> variants = planner_.schedulesOf(plan, collective, rank_, call.root);
+  const LinkGroup group = planner_.routing().linkGroup(key.linkGroup);
+  const int channels = planner_.routing().channels();
+  Routine routine{.form = variants[0].form,
+                  .sliceCapacity = sliceCapacity(group.format, plan.protocol, variants[0].form)};
+  if (plan.lowering == Lowering::allPairs) {
+    routine.allPairs = matchAllPairs(variants[0], collective, ranks_, rank_, call.root).value_or(AllPairsShape());
+    if (routine.allPairs.shots == Shots::none)
+      throw Error(ncclInternalError, fmt::format("{} lacks the all-pairs shape.", plan.algorithm->row.name));
   }
-  if (const auto known = programs_.find(key); known != programs_.end()) return known->second;
-  std::vector<Schedule> variants;
-  ChannelSet channels = ChannelSet::range(0, planner_.channels());
-  const LinkChannels* links = nullptr;
-  if (key.algorithm == Algorithm::pairwise) {
-    const int ranks = planner_.layout().ranks();
-    variants = {transferSchedule(key.collective, key.root)};
-    channels = planner_.channelsOfRound(key.collective == Collective::send ? roundOf(rank_, key.root, ranks)
-                                                                           : roundOf(key.root, rank_, ranks));
-  } else if (key.algorithm == Algorithm::local) {
-    // Among transfers it has as many lanes as they do, so that it can share their launch.
-    variants = {localSchedule(info(key.collective).pairwise ? 2 : 1)};
-  } else if (key.algorithm == Algorithm::custom) {
-    variants = {planner_.custom()->ranks[rank_]};
+  if (plan.lowering == Lowering::allPairs && backend_ == Backend::cuda) {
+    std::shared_ptr<Program>& shared = allPairsPrograms_[plan.protocol];
+    if (!shared) shared = std::make_shared<AllPairsProgram>(group, plan.protocol, channels, ranks_, rank_, arena_);
+    routine.program = shared;
   } else {
-    variants = variantsOf(key.algorithm, key.collective, key.root);
-    // An algorithm's collectives share their links, and AllReduce uses every one of those.
-    LinkChannels& shared = linkChannels_[key.traffic];
-    if (shared.empty())
-      shared = linkChannelsOf(variantsOf(key.algorithm, Collective::allReduce, 0), key.traffic, channels.size());
-    links = &shared;
+    const MemoryCells cells(collective, routine.form, rank_, call.root, info(collective).hasInPlaceForm());
+    // With one variant, every link is on every channel.
+    const LinkChannels* links =
+        variants.size() > 1 && plan.lowering == Lowering::none ? &linkChannelsOf(plan) : nullptr;
+    routine.program = std::make_shared<StepProgram>(
+        StepProgram::Setup{variants, cells, group, plan.protocol, ChannelSet::range(0, channels), links}, backend_,
+        arena_);
   }
-  return programs_.try_emplace(key, std::move(variants), key.traffic, key.protocol, channels, links, arena_)
-      .first->second;
+  return routines_[key] = std::move(routine);
 }
 
-std::vector<Schedule> WorkBuilder::variantsOf(Algorithm algorithm, Collective collective, int root) const {
-  std::vector<Schedule> variants(std::min(planner_.channels(), planner_.layout().variants(algorithm)));
-  for (int channel = 0; channel < std::ssize(variants); ++channel)
-    variants[channel] = planner_.layout().schedule(algorithm, collective, root, rank_, channel);
-  return variants;
+// An algorithm's collectives share their links, so each link must be on all channels where any of them uses it.
+const LinkChannels& WorkBuilder::linkChannelsOf(const Plan& plan) {
+  const auto [entry, isNew] = linkChannels_.try_emplace(plan.algorithm->linkGroup);
+  for (size_t index = 0; isNew && index < kCollectives.size(); ++index) {
+    const auto collective = static_cast<Collective>(index);
+    if (plan.algorithm->row.collectives.contains(collective))
+      addLinkChannels(entry->second, planner_.schedulesOf(plan, collective, rank_, 0), planner_.routing().channels());
+  }
+  return entry->second;
+}
+
+const WorkBuilder::Routine& WorkBuilder::transferRoutine(Collective collective, int peer, Protocol protocol,
+                                                         int linkGroup) {
+  const RoutineKey key{nullptr, collective, protocol, linkGroup, peer};
+  if (const auto known = routines_.find(key); known != routines_.end()) return known->second;
+  const Routing& routing = planner_.routing();
+  const LinkGroup group = routing.linkGroup(linkGroup);
+  const int round = collective == Collective::send ? roundOf(rank_, peer, ranks_) : roundOf(peer, rank_, ranks_);
+  const std::vector variants = {round == 0 ? selfTransferSchedule() : transferSchedule(collective, peer)};
+  const ChannelSet channels = round == 0 ? ChannelSet::range(0, routing.channels()) : routing.channelsOfRound(round);
+  // A transfer's buffers are one chunk each, like those of a Broadcast at its root.
+  const MemoryCells cells(Collective::broadcast, {}, rank_, rank_, true);
+  return routines_[key] = {.program = std::make_shared<StepProgram>(
+                               StepProgram::Setup{variants, cells, group, protocol, channels}, backend_, arena_),
+                           .sliceCapacity = sliceCapacity(group.format, protocol, {})};
+}
+
+void WorkBuilder::requireStored(const Routine& routine) {
+  Program* const program = routine.program.get();
+  if (!program->isStored() && std::ranges::count(list_.unstored, program) == 0) list_.unstored.push_back(program);
 }
 
 Plan WorkBuilder::plan(const Call& call) {
   const Collective collective = call.collective;
   const size_t blockBytes = call.blockBytes;
-  KnownPlan& known = plans_[scramble(blockBytes * kCollectives.size() + static_cast<size_t>(collective)) >> 56];
-  const bool fitsRoot = (known.plan.algorithm == Algorithm::custom) == planner_.isCustom(collective, call.root);
-  if (known.blockBytes == blockBytes && known.collective == collective && fitsRoot) return known.plan;
+  const int root = info(collective).rooted ? call.root : 0;
+  KnownPlan& known =
+      plans_[scramble((blockBytes * ranks_ + root) * kCollectives.size() + static_cast<size_t>(collective)) >> 56];
+  if (known.blockBytes == blockBytes && known.collective == collective && known.root == root) return known.plan;
   const std::string complaint = planner_.takeComplaint(collective);
   if (!complaint.empty() && rank_ == 0) logWarning(complaint);
-  known = {collective, blockBytes, planner_.plan(collective, blockBytes, call.root)};
+  known = {collective, root, blockBytes, planner_.plan(collective, blockBytes, root)};
   return known.plan;
 }
 

@@ -3,13 +3,14 @@
 
 #include <compare>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "comm/enqueue/transfers.h"
 #include "comm/registration_cache.h"
-#include "exec/all_pairs_table.h"
 #include "exec/executor.h"
+#include "exec/program.h"
 #include "plan/planner.h"
 
 namespace tutti {
@@ -19,7 +20,7 @@ struct WorkList {
   std::vector<cudaStream_t> streams;  // Each once.
   // Programs used for the first time. The works can start once these have their links and are stored.
   std::vector<Program*> unstored;
-  unsigned algorithms = 0;  // The bitOf() each one used.
+  EnumSet<Graph> graphs;  // Those that the collectives run on.
   double modelledMicros = 0;
 
   // Keeps the memory, so that a repeated call allocates nothing.
@@ -27,66 +28,85 @@ struct WorkList {
     works.clear();
     streams.clear();
     unstored.clear();
-    algorithms = 0;
+    graphs = {};
     modelledMicros = 0;
   }
 };
 
 class WorkBuilder {
  public:
-  WorkBuilder(const Device& device, Planner& planner, const Executor& executor, const LinkTable& links,
-              RegistrationCache& registrations, int rank, Trace* trace)
+  WorkBuilder(const Device& device, Planner& planner, const Executor& executor, RegistrationCache& registrations,
+              int rank, Trace* trace)
       : planner_(planner),
         executor_(executor),
-        links_(links),
         registrations_(registrations),
+        backend_(device.info().backend),
+        ranks_(planner.topology().ranks()),
         rank_(rank),
         trace_(trace),
         arena_(device),
-        transfers_(planner.layout().ranks(), rank) {}
+        transfers_(ranks_, rank) {}
 
   // The collectives in the order given, and then the sends and receives. No peer is involved yet.
   // The list lasts until the next build.
   const WorkList& build(std::span<const Call> calls);
 
  private:
-  struct ProgramKey {
-    Algorithm algorithm;
+  // Calls that have the same key run the same schedule on the same links.
+  struct RoutineKey {
+    const AlgorithmEntry* algorithm;  // Null for a transfer.
     Collective collective;
     Protocol protocol;
-    Traffic traffic;
-    int root;
+    int linkGroup;
+    int root;  // For a transfer, the peer.
+    int aggregation;
 
-    auto operator<=>(const ProgramKey&) const = default;
+    auto operator<=>(const RoutineKey&) const = default;
+  };
+
+  // A program, and what a work needs to know of the schedule behind it.
+  struct Routine {
+    std::shared_ptr<Program> program;
+    ScheduleForm form;
+    AllPairsShape allPairs;
+    size_t sliceCapacity;
   };
 
   struct KnownPlan {
     Collective collective;
+    int root;
     size_t blockBytes = 0;
     Plan plan;
   };
 
-  void addCollective(WorkList& list, const Call& call, const Plan& chosen);
-  void addTransfers(WorkList& list, std::span<const Transfer> transfers, Traffic traffic);
-  Work& addWork(WorkList& list, const Call& call, const Plan& plan, const ProgramKey& key);
-  void castRoles(Work& work, const Call& call, const Plan& plan) const;
-  Program& programFor(const ProgramKey& key);
-  std::vector<Schedule> variantsOf(Algorithm algorithm, Collective collective, int root) const;
+  void addCollective(const Call& call, const Plan& plan);
+  void addCollectiveAsTransfers(const Call& call, const Plan& plan);
+  // Gives the modelled time. Without a `common` plan, each transfer is planned by itself.
+  double addTransfers(std::span<const Transfer> transfers, int linkGroup, const Plan* common);
+  Work& addWork(const Call& call, const Plan& plan, const Routine& routine);
+  void offerZeroCopy(Work& work, const Call& call) const;
+
+  const Routine& collectiveRoutine(const Call& call, const Plan& plan);
+  const Routine& transferRoutine(Collective collective, int peer, Protocol protocol, int linkGroup);
+  const LinkChannels& linkChannelsOf(const Plan& plan);
+  void requireStored(const Routine& routine);
   Plan plan(const Call& call);
 
   Planner& planner_;
   const Executor& executor_;
-  const LinkTable& links_;
   RegistrationCache& registrations_;
+  Backend backend_;
+  int ranks_;
   int rank_;
   Trace* trace_;  // Or null.
   Arena arena_;
   TransferSorter transfers_;
   WorkList list_;
-  std::array<KnownPlan, 256> plans_{};  // By a hash of the first two fields.
-  std::map<Traffic, LinkChannels> linkChannels_;
-  std::map<ProgramKey, Program> programs_;
-  std::map<Protocol, AllPairsTable> allPairsTables_;
+  std::array<KnownPlan, 256> plans_{};        // By a hash of the first three fields.
+  std::map<int, LinkChannels> linkChannels_;  // By link group.
+  std::map<RoutineKey, Routine> routines_;
+  std::map<RoutineKey, Schedule> transferSchedules_;  // Of the collectives that are lowered to transfers.
+  std::map<Protocol, std::shared_ptr<Program>> allPairsPrograms_;
 };
 
 }  // namespace tutti

@@ -19,7 +19,8 @@ namespace {
 using namespace std::chrono_literals;
 
 bool canShareKernel(const Work& a, const Work& b) {
-  if (a.shots == Shots::none || b.shots == Shots::none) return a.shots == b.shots && a.lanes == b.lanes;
+  if (a.shots == Shots::none || b.shots == Shots::none)
+    return a.shots == b.shots && a.lanes == b.lanes && a.isPlain == b.isPlain;
   return a.protocol == Protocol::ll && b.protocol == Protocol::ll;
 }
 
@@ -90,8 +91,6 @@ class CudaExecutor final : public Executor {
     return size_t{1} * moversPerGroup(blockWarps_, lanes) * tileBytes(protocol);
   }
 
-  bool hasAllPairsKernels() const override { return true; }
-
   void checkStreams(std::span<const cudaStream_t> streams) override {
     const DeviceScope scope(ordinal_);
     captureId_ = captureIdOf(streams[0]);
@@ -133,11 +132,11 @@ class CudaExecutor final : public Executor {
     const auto lock = kernels_.lock();
     if (captureId_ != 0) kernels_.markCaptured();
     order_.before(stream_, captureId_);
-    const bool isDirect = works[0].shots != Shots::none;
+    const bool isAllPairs = works[0].shots != Shots::none;
     // Outside a graph, the event after each kernel leaves no overlap to gain.
-    const Launch launch{isDirect ? allPairsContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
+    const Launch launch{isAllPairs ? allPairsContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
                         canStartEarly_ && captureId_ != 0};
-    checkCuda(isDirect ? launchAllPairsKernel(launch) : launchKernel(launch), "launch the kernel");
+    checkCuda(isAllPairs ? launchAllPairsKernel(launch) : launchGeneralKernel(launch), "launch the kernel");
     order_.after(stream_, captureId_);
     return waiting_.empty() ? Progress::done : Progress::moved;
   }

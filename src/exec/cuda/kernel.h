@@ -1,11 +1,11 @@
 // The kernels, as the host sees them: their shape, their arguments and their launch.
 //
-// A channel is a thread block. Direct has kernels of its own, and the general one runs every other schedule.
-// There, the block's warps are split evenly among the lanes. The warps of a lane form a pipeline:
-//   the dispatcher  walks the program, waits for the peers' counters, and turns each slice into an *order*;
-//   the movers      carry orders out: load, reduce, store. They know nothing of algorithms;
-//   the announcer   waits for the movers, fences, and publishes the counters.
-// So the movers never stop for a poll or a fence, and never wait for each other.
+// A channel is a thread block. Schedules of the all-pairs shape have the kernels in all_pairs/, and the kernel in
+// general/ interprets every other. There, each lane of the schedule is run by a *warp group*, which is a pipeline:
+//   the dispatcher  walks the program, waits for the peers' counters, and turns each slice into a *copy op*;
+//   the movers      carry the ops out: load, reduce, store. They know nothing of algorithms;
+//   the post warp   waits for the movers, fences, and publishes the counters.
+// So the movers never stop for a counter or a fence, and wait for each other only where a step asks for a barrier.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -26,9 +26,9 @@ inline constexpr int kMaxBlockWarps = 16;
 // more channels than that allows, two blocks must fit on one, or they could not all be resident together.
 enum class Density { onePerMultiprocessor = 1, twoPerMultiprocessor = 2 };
 
-inline constexpr int kHelperWarps = 2;  // The dispatcher and the announcer.
+inline constexpr int kHelperWarps = 2;  // The dispatcher and the post warp.
 
-// A block grows beyond `blockWarps` where it must, to give each lane a mover.
+// A block grows beyond `blockWarps` where it must, to give each warp group a mover.
 constexpr int moversPerGroup(int blockWarps, int lanes) { return std::max(blockWarps / lanes - kHelperWarps, 1); }
 
 // A *row* is the data that a warp holds at 16 bytes a thread, and a *tile* the rows that it has in flight.
@@ -39,7 +39,7 @@ TUTTI_HOST_DEVICE constexpr int rowsInFlight(Protocol protocol) { return protoco
 
 TUTTI_HOST_DEVICE constexpr int tileBytes(Protocol protocol) { return rowsInFlight(protocol) * rowBytes(protocol); }
 
-// A channel's tracks in a trace: each lane's steps and then its waits, and last Direct's.
+// A channel's tracks in a trace: each lane's steps and then its waits, and last that of the all-pairs kernels.
 inline constexpr int kTracksPerChannel = 2 * kMaxLanes + 1;
 
 // What is the same for every launch of a communicator.
@@ -66,8 +66,8 @@ struct Launch {
   bool mayStartEarly;  // See awaitEarlierKernels().
 };
 
-// All of the works have the same number of lanes.
-cudaError_t launchKernel(const Launch& launch);
+// The works have the same number of lanes, and either all or none are plain.
+cudaError_t launchGeneralKernel(const Launch& launch);
 std::vector<const void*> generalKernels();
 size_t sharedBytesOfGeneral();
 

@@ -22,8 +22,8 @@ static_assert(sizeof(Arguments<kMaxWorksPerLaunch>) <= 4096);
 template <size_t Capacity>
 using Kernel = void (*)(Arguments<Capacity>);
 
-// From Hopper on, a kernel's blocks may start while the kernel before it is ending. So each begins with this, which
-// returns when that one has ended and its stores can be seen.
+// With programmatic dependent launch, from Hopper on, a kernel's blocks may start while the kernel before it is ending.
+// So each kernel begins with this, which returns when that one has ended and its stores can be seen.
 __device__ __forceinline__ void awaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -19,9 +19,12 @@ __device__ __forceinline__ Pack packOf(uint64_t low, uint64_t high) {
           static_cast<uint32_t>(high >> 32)};
 }
 
-// The fast path takes whole, aligned packs and an inline reduction, and scales only the first source. That leaves it
-// the registers to keep more loads in flight. The general path takes anything.
-enum class Path : uint8_t { fast, general };
+// How much a mover may assume. The less it is asked to handle, the more registers it has for loads in flight.
+enum class Path : uint8_t {
+  fast,     // Whole, aligned packs, an inline reduction, and no source but the first to scale.
+  general,  // Any address and any reduction that rounds after each source.
+  wide,     // The same, with sums kept in fp32.
+};
 
 struct NarrowFloats {
   using Half = __half;
@@ -70,14 +73,12 @@ __device__ __forceinline__ void eachPack(Pack (&packs)[N], Second second, Functi
   for (int i = 0; i < N; ++i) packs[i] = eachElement<T>(packs[i], second(i), function);
 }
 
-// packs[i] = packs[i] `op` second(i). The _rn forms keep a product and a sum from being fused, which would round once.
-template <Path ThePath, int N, class Second>
-__device__ __forceinline__ void combine(Pack (&packs)[N], Second second, uint8_t type, Operator op) {
+// packs[i] = packs[i] `op` second(i), for an inline type, and a sum or a product. The _rn forms keep a product and a
+// sum from being fused, which would round once.
+template <int N, class Second>
+__device__ __forceinline__ void combineInline(Pack (&packs)[N], Second second, uint8_t type, Operator op) {
   const auto halves = [&](auto x, auto y) { return op == Operator::sum ? __hadd2_rn(x, y) : __hmul2_rn(x, y); };
-  if constexpr (ThePath == Path::general) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) packs[i] = combineAny(packs[i], second(i), type, op);
-  } else if (type == ncclFloat32) {
+  if (type == ncclFloat32) {
     eachPack<float>(packs, second,
                     [&](float x, float y) { return op == Operator::sum ? __fadd_rn(x, y) : __fmul_rn(x, y); });
   } else if (type == ncclBfloat16) {
@@ -92,7 +93,7 @@ TUTTI_HOST_DEVICE bool isAligned(const void* pointer, size_t bytes) {
 }
 
 // The word at `at`, of which only the first `bytes` belong to the buffer. It may start at any address.
-inline __device__ __noinline__ uint64_t loadAwkwardWord(const std::byte* at, uint32_t bytes) {
+inline __device__ __noinline__ uint64_t loadUnalignedWord(const std::byte* at, uint32_t bytes) {
   if (bytes >= 8 && isAligned(at, 4)) {
     const auto* halves = reinterpret_cast<const uint32_t*>(at);
     return halves[0] | uint64_t{halves[1]} << 32;
@@ -105,7 +106,7 @@ inline __device__ __noinline__ uint64_t loadAwkwardWord(const std::byte* at, uin
   return word;
 }
 
-inline __device__ __noinline__ void storeAwkwardWord(std::byte* at, uint32_t bytes, uint64_t word) {
+inline __device__ __noinline__ void storeUnalignedWord(std::byte* at, uint32_t bytes, uint64_t word) {
   if (bytes >= 8 && isAligned(at, 4)) {
     reinterpret_cast<uint32_t*>(at)[0] = static_cast<uint32_t>(word);
     reinterpret_cast<uint32_t*>(at)[1] = static_cast<uint32_t>(word >> 32);
@@ -122,16 +123,16 @@ inline __device__ __noinline__ void storeAwkwardWord(std::byte* at, uint32_t byt
 template <Path ThePath>
 __device__ __forceinline__ uint64_t loadWord(const std::byte* buffer, int offset, int end) {
   if (offset >= end) return 0;
-  if (ThePath == Path::general && (offset + 8 > end || !isAligned(buffer, 8)))
-    return loadAwkwardWord(buffer + offset, end - offset);
+  if (ThePath != Path::fast && (offset + 8 > end || !isAligned(buffer, 8)))
+    return loadUnalignedWord(buffer + offset, end - offset);
   return __ldcs(reinterpret_cast<const uint64_t*>(buffer + offset));
 }
 
 template <Path ThePath>
 __device__ __forceinline__ void storeWord(std::byte* buffer, int offset, int end, uint64_t word) {
   if (offset >= end) return;
-  if (ThePath == Path::general && (offset + 8 > end || !isAligned(buffer, 8)))
-    return storeAwkwardWord(buffer + offset, end - offset, word);
+  if (ThePath != Path::fast && (offset + 8 > end || !isAligned(buffer, 8)))
+    return storeUnalignedWord(buffer + offset, end - offset, word);
   __stcs(reinterpret_cast<uint64_t*>(buffer + offset), word);
 }
 

@@ -2,20 +2,26 @@
 // transport/link.h gives the layouts.
 #pragma once
 
-#include "exec/cuda/copy_op.cuh"
 #include "exec/cuda/pack.cuh"
+#include "exec/cuda/wait.cuh"
 
 namespace tutti {
 
+// A place to read or write, and a word that goes with it: a slot's flag, or the scalars that a source is multiplied by.
+struct alignas(16) DataPtr {
+  std::byte* data;
+  uint64_t word;
+};
+
 // A thread's place in a run. Its other words are at constant distances, so one address and one bound serve them all.
-struct Spot {
+struct RowPosition {
   uint32_t inBuffer;
   uint32_t inSlot;
   int32_t bytesLeft;  // From inBuffer to the end of the slice.
 };
 
 template <class P>
-__device__ __forceinline__ Spot spotOf(uint32_t row, uint32_t sliceBytes) {
+__device__ __forceinline__ RowPosition positionIn(uint32_t row, uint32_t sliceBytes) {
   const uint32_t inBuffer = row * rowBytes(P::kId) + P::placeInRow();
   return {inBuffer, row * P::kSlotRowBytes + threadInWarp() * 16U, static_cast<int32_t>(sliceBytes - inBuffer)};
 }
@@ -49,23 +55,23 @@ __device__ __forceinline__ void storeLine(std::byte* at, Pack line) {
 template <class P>
 struct WordAccess {
   template <Path ThePath, int N>
-  __device__ static void readBuffer(const std::byte* buffer, Spot spot, Pack (&packs)[N]) {
+  __device__ static void readBuffer(const std::byte* buffer, RowPosition position, Pack (&packs)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int at = i * rowBytes(P::kId);
-      packs[i] =
-          packOf(loadWord<ThePath>(buffer + spot.inBuffer, at, spot.bytesLeft),
-                 loadWord<ThePath>(buffer + spot.inBuffer, at + P::kSecondWord, P::holdsFlag() ? 0 : spot.bytesLeft));
+      packs[i] = packOf(
+          loadWord<ThePath>(buffer + position.inBuffer, at, position.bytesLeft),
+          loadWord<ThePath>(buffer + position.inBuffer, at + P::kSecondWord, P::holdsFlag() ? 0 : position.bytesLeft));
     }
   }
 
   template <Path ThePath, int N>
-  __device__ static void writeBuffer(std::byte* buffer, Spot spot, const Pack (&packs)[N]) {
+  __device__ static void writeBuffer(std::byte* buffer, RowPosition position, const Pack (&packs)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int at = i * rowBytes(P::kId);
-      storeWord<ThePath>(buffer + spot.inBuffer, at, spot.bytesLeft, lowWord(packs[i]));
-      storeWord<ThePath>(buffer + spot.inBuffer, at + P::kSecondWord, P::holdsFlag() ? 0 : spot.bytesLeft,
+      storeWord<ThePath>(buffer + position.inBuffer, at, position.bytesLeft, lowWord(packs[i]));
+      storeWord<ThePath>(buffer + position.inBuffer, at + P::kSecondWord, P::holdsFlag() ? 0 : position.bytesLeft,
                          highWord(packs[i]));
     }
   }
@@ -80,48 +86,48 @@ struct Simple {
   __device__ static uint32_t placeInRow() { return threadInWarp() * 16; }
   __device__ static bool holdsFlag() { return false; }
 
-  __device__ static bool allowsPacks(const std::byte* buffer, Spot spot) {
-    return isAligned(buffer, 16) && spot.bytesLeft % 16 == 0;
+  __device__ static bool allowsPacks(const std::byte* buffer, RowPosition position) {
+    return isAligned(buffer, 16) && position.bytesLeft % 16 == 0;
   }
 
   template <Path ThePath, int N>
-  __device__ static void readBuffer(const std::byte* buffer, Spot spot, Pack (&packs)[N]) {
-    if (ThePath == Path::general && !allowsPacks(buffer, spot))
-      return WordAccess<Simple>::readBuffer<ThePath>(buffer, spot, packs);
+  __device__ static void readBuffer(const std::byte* buffer, RowPosition position, Pack (&packs)[N]) {
+    if (ThePath != Path::fast && !allowsPacks(buffer, position))
+      return WordAccess<Simple>::readBuffer<ThePath>(buffer, position, packs);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i * kWarpBytes < spot.bytesLeft)
-        packs[i] = __ldcs(reinterpret_cast<const Pack*>(buffer + spot.inBuffer) + i * kWarpThreads);
+      if (i * kWarpBytes < position.bytesLeft)
+        packs[i] = __ldcs(reinterpret_cast<const Pack*>(buffer + position.inBuffer) + i * kWarpThreads);
     }
   }
 
   template <Path ThePath, int N>
-  __device__ static void writeBuffer(std::byte* buffer, Spot spot, const Pack (&packs)[N]) {
-    if (ThePath == Path::general && !allowsPacks(buffer, spot))
-      return WordAccess<Simple>::writeBuffer<ThePath>(buffer, spot, packs);
+  __device__ static void writeBuffer(std::byte* buffer, RowPosition position, const Pack (&packs)[N]) {
+    if (ThePath != Path::fast && !allowsPacks(buffer, position))
+      return WordAccess<Simple>::writeBuffer<ThePath>(buffer, position, packs);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i * kWarpBytes < spot.bytesLeft)
-        __stcs(reinterpret_cast<Pack*>(buffer + spot.inBuffer) + i * kWarpThreads, packs[i]);
+      if (i * kWarpBytes < position.bytesLeft)
+        __stcs(reinterpret_cast<Pack*>(buffer + position.inBuffer) + i * kWarpThreads, packs[i]);
     }
   }
 
   template <int N>
-  __device__ static bool readSlot(const Operand& slot, Spot spot, Pack (&packs)[N], const KernelContext&) {
-    const auto* const first = reinterpret_cast<const Pack*>(slot.data + spot.inBuffer);
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext&) {
+    const auto* const first = reinterpret_cast<const Pack*>(slot.data + position.inBuffer);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i * kWarpBytes < spot.bytesLeft) packs[i] = __ldcg(first + i * kWarpThreads);
+      if (i * kWarpBytes < position.bytesLeft) packs[i] = __ldcg(first + i * kWarpThreads);
     }
     return true;
   }
 
   template <int N>
-  __device__ static void writeSlot(const Operand& slot, Spot spot, const Pack (&packs)[N]) {
-    auto* const first = reinterpret_cast<Pack*>(slot.data + spot.inBuffer);
+  __device__ static void writeSlot(DataPtr slot, RowPosition position, const Pack (&packs)[N]) {
+    auto* const first = reinterpret_cast<Pack*>(slot.data + position.inBuffer);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i * kWarpBytes < spot.bytesLeft) __stcg(first + i * kWarpThreads, packs[i]);
+      if (i * kWarpBytes < position.bytesLeft) __stcg(first + i * kWarpThreads, packs[i]);
     }
   }
 };
@@ -134,45 +140,75 @@ struct Ll : WordAccess<Ll> {
 
   __device__ static uint32_t placeInRow() { return threadInWarp() * kLlDataBytes; }
   __device__ static bool holdsFlag() { return false; }
-  __device__ static bool isUsed(Spot spot, int line) { return line * kSecondWord < spot.bytesLeft; }
+  __device__ static bool isUsed(RowPosition position, int line) { return line * kSecondWord < position.bytesLeft; }
+
+  // One thread's part of a row that is awaited. With no bytes left, it counts as arrived.
+  struct AwaitedRow {
+    const std::byte* lines;
+    uint32_t flag;
+    int32_t bytesLeft;
+  };
+
+  // Loads the lines of rowAt(0) to rowAt(N - 1) together, and says whether all of this thread's have their flags.
+  template <int N, class RowAt>
+  __device__ static bool poll(RowAt rowAt, Pack (&packs)[N]) {
+    Pack lines[N][2];
+    uint32_t flags[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const AwaitedRow row = rowAt(i);
+      flags[i] = row.flag;
+#pragma unroll
+      for (int line = 0; line < 2; ++line) {
+        lines[i][line] = line * kSecondWord < row.bytesLeft ? loadLine(row.lines + line * kWarpBytes)
+                                                            : Pack{0, row.flag, 0, row.flag};
+      }
+    }
+    uint32_t missing = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      for (const Pack& line : lines[i]) missing |= (line.y ^ flags[i]) | (line.w ^ flags[i]);
+      packs[i] = {lines[i][0].x, lines[i][0].z, lines[i][1].x, lines[i][1].z};
+    }
+    return missing == 0;
+  }
 
   template <int N>
-  __device__ static bool readSlot(const Operand& slot, Spot spot, Pack (&packs)[N], const KernelContext& context) {
-    const std::byte* const first = slot.data + spot.inSlot;
-    const auto flag = static_cast<uint32_t>(slot.flag);
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context) {
+    const std::byte* const first = slot.data + position.inSlot;
+    const auto rowAt = [&](int i) {
+      return AwaitedRow{first + i * kSlotRowBytes, static_cast<uint32_t>(slot.word),
+                        position.bytesLeft - i * rowBytes(kId)};
+    };
     for (StopWatcher watcher(context); !watcher.shouldGiveUp();) {
-      Pack lines[2 * N];
-#pragma unroll
-      for (int i = 0; i < 2 * N; ++i)
-        lines[i] = isUsed(spot, i) ? loadLine(first + i * kWarpBytes) : Pack{0, flag, 0, flag};
-      bool arrived = true;
-#pragma unroll
-      for (const Pack& line : lines) arrived &= (line.y == flag) & (line.w == flag);
-#pragma unroll
-      for (int i = 0; i < N; ++i) packs[i] = {lines[2 * i].x, lines[2 * i].z, lines[2 * i + 1].x, lines[2 * i + 1].z};
-      if (__all_sync(kWholeWarp, arrived)) return true;
+      if (__all_sync(kWholeWarp, poll(rowAt, packs))) return true;
     }
     return false;
   }
 
   template <int N>
-  __device__ static void writeSlot(const Operand& slot, Spot spot, const Pack (&packs)[N]) {
-    std::byte* const first = slot.data + spot.inSlot;
-    const auto flag = static_cast<uint32_t>(slot.flag);
+  __device__ static void writeSlot(DataPtr slot, RowPosition position, const Pack (&packs)[N]) {
+    std::byte* const first = slot.data + position.inSlot;
+    const auto flag = static_cast<uint32_t>(slot.word);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (isUsed(spot, 2 * i)) storeLine(first + 2 * i * kWarpBytes, {packs[i].x, flag, packs[i].y, flag});
-      if (isUsed(spot, 2 * i + 1)) storeLine(first + (2 * i + 1) * kWarpBytes, {packs[i].z, flag, packs[i].w, flag});
+      if (isUsed(position, 2 * i)) storeLine(first + 2 * i * kWarpBytes, {packs[i].x, flag, packs[i].y, flag});
+      if (isUsed(position, 2 * i + 1))
+        storeLine(first + (2 * i + 1) * kWarpBytes, {packs[i].z, flag, packs[i].w, flag});
     }
   }
 
-  // Flags the lines of one row that the message did not reach.
-  __device__ static void stampUnused(const Operand& slot, Spot spot) {
-#pragma unroll
-    for (int line = 0; line < 2; ++line) {
-      if (!isUsed(spot, line))
-        storeLine(slot.data + spot.inSlot + line * kWarpBytes, packOf(slot.flag << 32, slot.flag << 32));
+  // Gives the slot's flag to each line that the message does not reach, of every `stride`-th line from `first`.
+  // LinkFormat::llStampsWholeSlot() says when that is needed.
+  template <class IsReached>
+  __device__ static void stampUnused(DataPtr slot, uint32_t slotBytes, uint32_t first, uint32_t stride,
+                                     IsReached isReached) {
+#pragma unroll 1
+    for (uint32_t at = first * kLlLineBytes; at < slotBytes; at += stride * kLlLineBytes) {
+      if (!isReached(at)) storeLine(slot.data + at, packOf(slot.word << 32, slot.word << 32));
     }
+    // Release: nobody waits for a stamp, so it could otherwise land on top of the slot's next message.
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
   }
 };
 
@@ -185,17 +221,19 @@ struct Ll128 : WordAccess<Ll128> {
   __device__ static int placeInLine() { return threadInWarp() % 8 * 16; }
   __device__ static uint32_t placeInRow() { return threadInWarp() / 8 * kLl128DataBytes + placeInLine(); }
   __device__ static bool holdsFlag() { return threadInWarp() % 8 == 7; }
-  __device__ static bool isUsed(Spot spot, int row) { return row * rowBytes(kId) < spot.bytesLeft + placeInLine(); }
+  __device__ static bool isUsed(RowPosition position, int row) {
+    return row * rowBytes(kId) < position.bytesLeft + placeInLine();
+  }
 
   template <int N>
-  __device__ static bool readSlot(const Operand& slot, Spot spot, Pack (&packs)[N], const KernelContext& context) {
-    const std::byte* const first = slot.data + spot.inSlot;
-    const uint64_t flag = slot.flag;
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context) {
+    const std::byte* const first = slot.data + position.inSlot;
+    const uint64_t flag = slot.word;
     for (StopWatcher watcher(context); !watcher.shouldGiveUp();) {
-      // A line must be read by one instruction, for its flag to vouch for the other threads' words.
+      // A line must be read by one instruction, or its flag would say nothing of the other threads' words.
       __syncwarp();
 #pragma unroll
-      for (int i = 0; i < N; ++i) packs[i] = isUsed(spot, i) ? loadLine(first + i * kWarpBytes) : packOf(0, flag);
+      for (int i = 0; i < N; ++i) packs[i] = isUsed(position, i) ? loadLine(first + i * kWarpBytes) : packOf(0, flag);
       bool arrived = true;
 #pragma unroll
       for (const Pack& pack : packs) arrived &= highWord(pack) == flag;
@@ -205,14 +243,14 @@ struct Ll128 : WordAccess<Ll128> {
   }
 
   template <int N>
-  __device__ static void writeSlot(const Operand& slot, Spot spot, const Pack (&packs)[N]) {
-    std::byte* const first = slot.data + spot.inSlot;
-    const uint64_t flag = slot.flag;
+  __device__ static void writeSlot(DataPtr slot, RowPosition position, const Pack (&packs)[N]) {
+    std::byte* const first = slot.data + position.inSlot;
+    const uint64_t flag = slot.word;
     // Likewise, it must be written by one instruction.
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (isUsed(spot, i))
+      if (isUsed(position, i))
         storeLine(first + i * kWarpBytes, packOf(lowWord(packs[i]), holdsFlag() ? flag : highWord(packs[i])));
     }
   }

@@ -1,7 +1,7 @@
 // How the kernels record what they do, for TUTTI_TRACE. The records go straight to the host's memory.
 #pragma once
 
-#include "exec/cuda/copy_op.cuh"
+#include "exec/cuda/general/copy_op.cuh"
 
 namespace tutti {
 
@@ -22,7 +22,7 @@ class TrackWriter {
   uint32_t count_;
 };
 
-// The general kernel is compiled once with a LaneTracer. Otherwise it has this, which leaves no instruction behind.
+// The general kernel has instances with a LaneTracer. The others have this, which leaves no instruction behind.
 struct NoTracer {
   __device__ NoTracer(const KernelContext&, int, bool) {}
   __device__ void beginWait() {}
@@ -30,7 +30,7 @@ struct NoTracer {
   __device__ void endStep(uint32_t) {}
 };
 
-// A dispatcher records its waits, and leaves the record of each order's step for the announcer to finish.
+// A dispatcher records its waits, and leaves the record of each op's step for the post warp to finish.
 class LaneTracer {
  public:
   __device__ LaneTracer(const KernelContext& context, int lane, bool dispatches)
@@ -38,7 +38,7 @@ class LaneTracer {
 
   __device__ void beginWait() { since_ = nanoseconds(); }
 
-  // Before the order is published, which also hands the record over.
+  // Before the op is published, which also hands the record over.
   __device__ void endWait(uint32_t op, const Work& work, int step, int chunk, uint32_t bytes) {
     if (threadInWarp() != 0) return;
     const uint64_t now = nanoseconds();
@@ -47,7 +47,7 @@ class LaneTracer {
     recordOf(op) = {now, 0, bytes, Activity::step, call, static_cast<uint16_t>(step), static_cast<uint16_t>(chunk)};
   }
 
-  // Orders overlap, so a step is shown from the end of the one before.
+  // Ops overlap, so a step is shown from the end of the one before.
   __device__ void endStep(uint32_t op) {
     if (threadInWarp() != 0) return;
     TraceRecord record = recordOf(op);
@@ -70,8 +70,8 @@ class LaneTracer {
   uint64_t since_ = 0;
 };
 
-// Direct's kernels record each work as a block's first thread sees it. Nothing is kept in between, since they have no
-// register to spare.
+// The all-pairs kernels record each work as a block's first thread sees it. Nothing is kept in between, since they have
+// no register to spare.
 __device__ __forceinline__ void traceAllPairs(const KernelContext& context, const Work& work, bool begins) {
   if (context.trace == nullptr || threadIdx.x != 0) return;
   const TraceRings& rings = *context.trace;

@@ -10,7 +10,7 @@
 
 namespace tutti {
 
-// Room for a result, and for sources that have to be gathered or scaled.
+// Room for one result, and for each source that has to be packed, stripped of its flags or scaled.
 class StagingBuffers {
  public:
   void prepare(size_t sources, size_t bytes) {
@@ -41,6 +41,20 @@ struct HostContext {
   std::vector<const std::byte*> sources;
   std::vector<BufferExchange> exchanges;  // By rank.
   StagingBuffers staging;
+
+  // Reduces `sources` in their order, and gives the result. That is at `home`, which may be one of the sources, unless
+  // there is only one.
+  const std::byte* reduceSources(const Reduction& reduction, std::byte* home, size_t bytes) {
+    std::span<const std::byte*> left = sources;
+    if (left.size() == 1) return left[0];
+    // The reducer adds narrow floats in fp32. To round after each addition, it is given two sources at a time.
+    for (; left.size() > 2 && isNarrowFloat(reduction.type) && !reduction.sumsInFp32; left = left.subspan(1)) {
+      reducer.combine(reduction, staging.result(), left.first(2), bytes);
+      left[1] = staging.result();
+    }
+    reducer.combine(reduction, home, left, bytes);
+    return home;
+  }
 };
 
 // An output that no cache could keep is written past it. In place, the input has brought the lines in already.

@@ -51,13 +51,13 @@ bool HostFifo::isAllowed() const {
   return peerCount_ >= slot_.awaited;
 }
 
-// Relaxed: it is a request, and vouches for no memory.
+// Relaxed: it is a request, and orders no other memory.
 void HostFifo::tellProxy(uint64_t more) const {
   store(*end_.requests, ProxyRequest::wanted(end_.route, count_ + more).word, std::memory_order_relaxed);
 }
 
-// A CPU writes the label last, so under Simple that says all that the tail would, and saves a cache miss.
-// Acquire: the slot is read after its label.
+// A CPU writes the call tag last, so under Simple that says all that the tail would, and saves a cache miss.
+// Acquire: the slot is read after its call tag.
 bool HostFifo::hasArrived() const {
   const bool mayBeFull = isProxied() ? isAllowed() : protocol_ == Protocol::simple || linesHaveArrived();
   return mayBeFull && load(*header(), std::memory_order_acquire) == callTag_;
@@ -104,7 +104,7 @@ void HostFifo::send(const std::byte* data) const {
   } else if (data != slot_.data) {
     std::memcpy(slot_.data, data, bytes_);
   }
-  // Release: the slot is written before its label.
+  // Release: the slot is written before its call tag.
   store(*header(), callTag_, std::memory_order_release);
   release();
   if (bytes_ <= kMostDemotedBytes && !isProxied()) demoteLines(slot_.data, bytes_);

@@ -29,7 +29,7 @@ class HostFifo {
   // Tells the proxy that we want this message and `more` after it.
   void tellProxy(uint64_t more) const;
   bool hasArrived() const;
-  // The message as contiguous bytes: in the slot if it is so there, else gathered into `spare`.
+  // The message as contiguous bytes: in the slot if it is so there, else gathered into `staged`.
   const std::byte* read(std::byte* staged) const;
   // Hands the slot to the peer.
   void release() const;

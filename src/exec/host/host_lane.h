@@ -2,22 +2,10 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "exec/work.h"
+#include "exec/bound_lane.h"
 
 namespace tutti {
-
-// An operand is the number of a port, or one of the two below.
-struct NumberedStep {
-  static constexpr int kInput = -1;
-  static constexpr int kOutput = -2;
-
-  int chunk;
-  bool completesReduction;
-  std::vector<int> sources;
-  std::vector<int> destinations;
-};
 
 struct HostPort {
   LinkEnd end;
@@ -27,14 +15,11 @@ struct HostPort {
   uint64_t peerCount = 0;
 };
 
+// On the host, a program is an array of these, indexed by [channel][lane].
 struct HostLane {
-  std::span<const NumberedStep> steps;
+  std::span<const BoundStep> steps;
   std::span<HostPort> ports;
-
-  // On the host, Work::program is an array of these.
-  static const HostLane& of(const Work& work, int channel, int lane) {
-    return reinterpret_cast<const HostLane*>(work.program)[channel * work.lanes + lane];
-  }
+  Scratch scratch;
 };
 
 }  // namespace tutti

@@ -1,17 +1,14 @@
+// On the host, a message is the current slices of its chunks, packed end to end. A step over several chunks packs its
+// buffers in the same way, and so reduces them all in one sweep.
 #include "exec/host/lane_runner.h"
 
 #include <algorithm>
 
 namespace tutti {
-namespace {
-
-bool isPort(int operand) { return operand >= 0; }
-
-}  // namespace
 
 LaneRunner::LaneRunner(const Work& work, int channel, int lane, HostContext& context)
     : work_(work),
-      lane_(HostLane::of(work, channel, lane)),
+      lane_(work.laneProgram<HostLane>(channel, lane)),
       context_(context),
       reduction_(withScalarLoaded(work.reduction)),
       cursor_(work, channel, static_cast<int>(lane_.steps.size())),
@@ -23,10 +20,10 @@ bool LaneRunner::advance() {
       !zeroCopy_.isRefused() && trace_.record(Activity::zeroCopy, 0, 0, 0, [&] { return zeroCopy_.advance(); });
   int slices = 0;
   for (; zeroCopy_.isRefused() && slices < kSlots && !cursor_.done(); ++slices, cursor_.advance()) {
-    const NumberedStep& step = lane_.steps[cursor_.step()];
-    const size_t bytes = cursor_.bytes(step.chunk);
+    const BoundStep& step = lane_.steps[cursor_.step()];
+    const size_t bytes = messageBytes(step);
     if (bytes == 0) continue;
-    const bool moved = trace_.record(Activity::step, cursor_.step(), step.chunk, bytes, [&] {
+    const bool moved = trace_.record(Activity::step, cursor_.step(), step.lowestChunk, bytes, [&] {
       if (!isReady(step, bytes)) return false;
       move(step, bytes);
       return true;
@@ -36,81 +33,117 @@ bool LaneRunner::advance() {
   return exchanged || slices > 0;
 }
 
-// It leaves the step's FIFOs in the workshop, in the order of the operands.
-bool LaneRunner::isReady(const NumberedStep& step, size_t bytes) const {
+size_t LaneRunner::messageBytes(const BoundStep& step) const {
+  if (step.chunks.range.count == 1) return cursor_.bytes(step.lowestChunk);
+  size_t bytes = 0;
+  for (int index = 0; index < step.chunks.range.count; ++index) bytes += cursor_.bytes(step.chunks.at(index));
+  return bytes;
+}
+
+// It leaves the step's FIFOs in the context, in the order of the operands.
+bool LaneRunner::isReady(const BoundStep& step, size_t bytes) const {
   context_.fifos.clear();
   const LinkFormat& format = work_.shots == Shots::none ? context_.format : context_.allPairsFormat;
   const auto open = [&](int port) -> const HostFifo& {
     return context_.fifos.emplace_back(lane_.ports[port], format, work_.protocol, bytes, work_.signature);
   };
   bool ready = true;
-  for (const int operand : step.sources) {
-    if (!isPort(operand)) continue;
-    const HostFifo& source = open(operand);
+  for (const BoundOperand& operand : step.sources) {
+    if (!operand.isPort()) continue;
+    const HostFifo& source = open(operand.port);
     if (source.isProxied()) source.tellProxy(cursor_.certainRepeats());
     ready = ready && source.hasArrived();
   }
-  for (const int operand : step.destinations) {
-    if (isPort(operand)) ready &= open(operand).isAllowed();
+  for (const BoundOperand& operand : step.destinations) {
+    if (operand.isPort()) ready &= open(operand.port).isAllowed();
   }
   return ready;
 }
 
-void LaneRunner::move(const NumberedStep& step, size_t bytes) const {
-  const HostFifo* const firstDestination = gatherSources(step, bytes);
-  const auto target = [&] { return work_.outputAt(step.chunk, cursor_.offset()); };
+void LaneRunner::move(const BoundStep& step, size_t bytes) const {
+  context_.staging.prepare(step.sources.size(), bytes);
+  const HostFifo* const firstDestination =
+      context_.fifos.data() + std::ranges::count_if(step.sources, &BoundOperand::isPort);
   // The result is made in a destination if it can be, which saves a copy.
+  const BoundOperand& first = step.destinations[0];
   std::byte* home = nullptr;
-  if (step.destinations[0] != NumberedStep::kOutput) {
+  if (first.isPort()) {
     home = firstDestination->window();
-  } else if (!bypassesCache(work_)) {
-    home = target();
+  } else if (step.chunks.range.count == 1 && (first.kind == Place::Kind::scratch || !bypassesCache(work_))) {
+    home = addressOf(first, 0);
   }
-  const std::byte* const result = reduce(step, home != nullptr ? home : context_.staging.result(), bytes);
+  if (home == nullptr) home = context_.staging.result();
+  loadSources(step, bytes, home);
+  const std::byte* const result = reduce(step, home, bytes);
 
   const HostFifo* destination = firstDestination;
-  for (const int operand : step.destinations) {
-    if (isPort(operand)) (destination++)->send(result);
+  for (const BoundOperand& operand : step.destinations) {
+    if (operand.isPort()) (destination++)->send(result);
   }
   // After the sends, so that the peers do not wait for it.
-  if (std::ranges::count(step.destinations, NumberedStep::kOutput) != 0) copyToOutput(work_, target(), result, bytes);
+  for (const BoundOperand& operand : step.destinations) {
+    if (!operand.isPort()) unpack(step, operand, result);
+  }
   for (const HostFifo* source = context_.fifos.data(); source != firstDestination; ++source) source->release();
 }
 
-// Lists their data in the workshop, and gives the FIFO that comes after theirs.
-const HostFifo* LaneRunner::gatherSources(const NumberedStep& step, size_t bytes) const {
-  context_.staging.prepare(step.sources.size(), bytes);
+// Lists the sources' data in the context. A lone source that has to be packed is packed at `home`.
+void LaneRunner::loadSources(const BoundStep& step, size_t bytes, std::byte* home) const {
   context_.sources.clear();
   const HostFifo* fifo = context_.fifos.data();
-  for (const int operand : step.sources) {
+  for (const BoundOperand& operand : step.sources) {
     std::byte* const staged = context_.staging.source(context_.sources.size());
-    const std::byte* data = isPort(operand)                    ? (fifo++)->read(staged)
-                            : operand == NumberedStep::kOutput ? work_.outputAt(step.chunk, cursor_.offset())
-                                                               : work_.inputAt(step.chunk, cursor_.offset());
-    if (operand == NumberedStep::kInput && reduction_.scaling != Scaling::none) {
+    const std::byte* data =
+        operand.isPort() ? (fifo++)->read(staged) : pack(step, operand, step.sources.size() == 1 ? home : staged);
+    if (operand.kind == Place::Kind::input && reduction_.scaling != Scaling::none) {
       context_.reducer.scale(reduction_, staged, data, bytes);
       data = staged;
     }
     context_.sources.push_back(data);
   }
-  return fifo;
 }
 
 // Gives the result, which is at `home` unless there was nothing to compute.
-const std::byte* LaneRunner::reduce(const NumberedStep& step, std::byte* home, size_t bytes) const {
-  std::span<const std::byte*> sources = context_.sources;
-  // Only Direct accumulates. The others round after each source, as on a GPU, and not at `home`: it may be a source.
-  for (; work_.shots == Shots::none && sources.size() > 2; sources = sources.subspan(1)) {
-    context_.reducer.combine(reduction_, context_.staging.result(), sources.first(2), bytes);
-    sources[1] = context_.staging.result();
-  }
-  if (sources.size() > 1) {
-    context_.reducer.combine(reduction_, home, sources, bytes);
-    sources[0] = home;
-  }
-  if (!step.completesReduction || reduction_.divisor == 1) return sources[0];
-  context_.reducer.divide(reduction_, home, sources[0], bytes);
+const std::byte* LaneRunner::reduce(const BoundStep& step, std::byte* home, size_t bytes) const {
+  const std::byte* const result = context_.reduceSources(reduction_, home, bytes);
+  if (!step.completesReduction || reduction_.divisor == 1) return result;
+  context_.reducer.divide(reduction_, home, result, bytes);
   return home;
+}
+
+std::byte* LaneRunner::addressOf(const BoundOperand& buffer, int index) const {
+  // The first chunk needs no division.
+  const int chunk = index == 0 ? buffer.range.range.first : buffer.range.at(index);
+  switch (buffer.kind) {
+    case Place::Kind::input: return const_cast<std::byte*>(work_.inputAt(chunk, cursor_.offset()));
+    case Place::Kind::output: return work_.outputAt(chunk, cursor_.offset());
+    default: return lane_.scratch.data + size_t{lane_.scratch.chunkPitch} * chunk + cursor_.offsetInPass();
+  }
+}
+
+// One chunk is a message as it lies. Several are copied to `message`.
+const std::byte* LaneRunner::pack(const BoundStep& step, const BoundOperand& buffer, std::byte* message) const {
+  if (step.chunks.range.count == 1) return addressOf(buffer, 0);
+  std::byte* end = message;
+  for (int index = 0; index < step.chunks.range.count; ++index) {
+    if (const size_t bytes = cursor_.bytes(step.chunks.at(index)); bytes != 0)
+      end = std::copy_n(addressOf(buffer, index), bytes, end);
+  }
+  return message;
+}
+
+void LaneRunner::unpack(const BoundStep& step, const BoundOperand& buffer, const std::byte* message) const {
+  for (int index = 0; index < step.chunks.range.count; ++index) {
+    const size_t bytes = cursor_.bytes(index == 0 ? step.chunks.range.first : step.chunks.at(index));
+    if (bytes == 0) continue;
+    std::byte* const target = addressOf(buffer, index);
+    if (buffer.kind == Place::Kind::output) {
+      copyToOutput(work_, target, message, bytes);
+    } else if (target != message) {
+      std::memcpy(target, message, bytes);
+    }
+    message += bytes;
+  }
 }
 
 }  // namespace tutti

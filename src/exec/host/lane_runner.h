@@ -22,10 +22,16 @@ class LaneRunner {
   }
 
  private:
-  bool isReady(const NumberedStep& step, size_t bytes) const;
-  void move(const NumberedStep& step, size_t bytes) const;
-  const HostFifo* gatherSources(const NumberedStep& step, size_t bytes) const;
-  const std::byte* reduce(const NumberedStep& step, std::byte* home, size_t bytes) const;
+  size_t messageBytes(const BoundStep& step) const;
+  bool isReady(const BoundStep& step, size_t bytes) const;
+  void move(const BoundStep& step, size_t bytes) const;
+  void loadSources(const BoundStep& step, size_t bytes, std::byte* home) const;
+  const std::byte* reduce(const BoundStep& step, std::byte* home, size_t bytes) const;
+
+  // The current slice of the step's chunk number `index`, in a buffer.
+  std::byte* addressOf(const BoundOperand& buffer, int index) const;
+  const std::byte* pack(const BoundStep& step, const BoundOperand& buffer, std::byte* message) const;
+  void unpack(const BoundStep& step, const BoundOperand& buffer, const std::byte* message) const;
 
   const Work& work_;
   const HostLane& lane_;

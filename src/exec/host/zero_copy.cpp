@@ -1,6 +1,6 @@
-// A rank that gives up returns to a caller who may free the buffers, so the host adds a word to the greeting. A peer
-// sets it while it moves a stretch of data, and reads the seal afterwards. The owner breaks the seal, and then waits
-// for that word to be clear. Whichever comes second sees what the other did.
+// A rank that gives up returns to a caller who may free the buffers, so the host adds an *in use* word to the buffer
+// exchange. A peer sets that word while it moves some data, and reads the checksum after setting it. The owner clears
+// the checksum, and then waits for the word to be clear. Whichever comes second sees what the other did.
 #include "exec/host/zero_copy.h"
 
 #include <algorithm>
@@ -14,13 +14,13 @@ namespace tutti {
 namespace {
 
 constexpr size_t kPieceBytes = 8 * kKiB;  // It stays in the first-level cache while it is copied to every rank.
-constexpr size_t kStretchBytes = 256 * kKiB;
+constexpr size_t kBytesPerTurn = 256 * kKiB;
 
 enum Word { kChecksum, kInput, kOutput, kScalar, kInUse };
 
 std::atomic_ref<uint64_t> wordOf(uint64_t* header, Word word) { return std::atomic_ref(header[word]); }
 
-// Release: the buffers were written before they are lent.
+// Release: the buffers were written before they are shared.
 void writeExchange(const HostFifo& fifo, const BufferExchange& exchange) {
   wordOf(fifo.header(), kInput).store(exchange.input, std::memory_order_relaxed);
   wordOf(fifo.header(), kOutput).store(exchange.output, std::memory_order_relaxed);
@@ -34,7 +34,7 @@ std::optional<BufferExchange> readExchange(const HostFifo& fifo) {
   return exchange.checksum == exchange.checksumFor(fifo.callTag()) ? std::optional(exchange) : std::nullopt;
 }
 
-// Another thread may be filling the view in or clearing it.
+// Another thread may be filling the offsets in or clearing them.
 uint64_t addressFor(int peer, PeerOffsets offsets, const std::byte* buffer) {
   const uint64_t shift = offsets == nullptr ? 0 : std::atomic_ref(const_cast<uint64_t&>(offsets[peer])).load();
   return shift == 0 ? BufferExchange::kNotShared : reinterpret_cast<uint64_t>(buffer) + shift - kMapped;
@@ -46,17 +46,17 @@ ZeroCopy::ZeroCopy(const Work& work, int channel, const HostLane& lane, HostCont
     : work_(work),
       lane_(lane),
       context_(context),
-      phase_(work.exchangesBuffers ? Phase::exchange : Phase::refused),
+      phase_(work.exchangesBuffers ? Phase::sending : Phase::refused),
       isFirstChannel_(channel == 0),
       offset_(channel * work.channelBytes),
       end_(std::min({offset_ + work.channelBytes, work.chunkBytes,
                      work.totalBytes - std::min(work.totalBytes, context.rank * work.chunkBytes)})) {}
 
 bool ZeroCopy::advance() {
-  bool moved = phase_ == Phase::exchange && sendExchanges();
-  moved |= phase_ == Phase::listening && listen();
+  bool moved = phase_ == Phase::sending && sendExchanges();
+  moved |= phase_ == Phase::receiving && receiveExchanges();
   moved |= phase_ == Phase::working && work();
-  moved |= phase_ == Phase::returning && awaitReturn();
+  moved |= phase_ == Phase::releasing && awaitRelease();
   return moved;
 }
 
@@ -78,13 +78,13 @@ bool ZeroCopy::sendExchanges() {
     writeExchange(fifo(port), shares ? exchanges[port.peer] : BufferExchange{0, BufferExchange::kNotShared});
     ++*port.end.position;
   }
-  phase_ = Phase::listening;
-  // A rank that does not lend knows the outcome, and need not wait to be told.
+  phase_ = Phase::receiving;
+  // A rank that does not share its buffers knows the outcome, and need not wait to be told.
   if (!shares) releaseExchanges(Phase::refused);
   return true;
 }
 
-bool ZeroCopy::listen() {
+bool ZeroCopy::receiveExchanges() {
   bool allShare = true;
   for (HostPort& port : lane_.ports) {
     if (port.sends) continue;
@@ -109,13 +109,13 @@ void ZeroCopy::releaseExchanges(Phase next) {
 bool ZeroCopy::work() {
   markUse(1);
   const bool isShared = readExchanges();
-  for (const uint64_t end = std::min(offset_ + kStretchBytes, end_); isShared && offset_ < end;
+  for (const uint64_t end = std::min(offset_ + kBytesPerTurn, end_); isShared && offset_ < end;
        offset_ += kPieceBytes) {
     const size_t bytes = std::min<uint64_t>(kPieceBytes, end - offset_);
     work_.roles.isAllToAll() ? transpose(offset_, bytes) : combine(offset_, bytes);
   }
   markUse(0);
-  if (isShared && offset_ >= end_) releaseExchanges(Phase::returning);
+  if (isShared && offset_ >= end_) releaseExchanges(Phase::releasing);
   return isShared;
 }
 
@@ -127,7 +127,7 @@ void ZeroCopy::markUse(uint64_t inUse) const {
   }
 }
 
-// Into the workshop, by rank. False if one has been withdrawn.
+// Into the context, by rank. False if one has been withdrawn.
 bool ZeroCopy::readExchanges() const {
   std::vector<BufferExchange>& exchanges = context_.exchanges;
   exchanges[context_.rank] = {0, reinterpret_cast<uint64_t>(work_.input), reinterpret_cast<uint64_t>(work_.output),
@@ -166,7 +166,7 @@ void ZeroCopy::combine(uint64_t offset, size_t bytes) const {
   if (sources.size() > 1) {
     std::byte* const home =
         bypassesCache(work_) ? staging.result() : outputOf(to.contains(context_.rank) ? context_.rank : to.first);
-    context_.reducer.combine(reduction, home, sources, bytes);
+    context_.reduceSources(reduction, home, bytes);
     if (reduction.divisor != 1) context_.reducer.divide(reduction, home, home, bytes);
     result = home;
   }
@@ -182,7 +182,7 @@ void ZeroCopy::transpose(uint64_t offset, size_t bytes) const {
 }
 
 // Acquire: the peers have finished with our buffers before the caller has them back.
-bool ZeroCopy::awaitReturn() {
+bool ZeroCopy::awaitRelease() {
   for (const HostPort& port : lane_.ports) {
     if (port.sends && std::atomic_ref(*port.end.peerCount).load(std::memory_order_acquire) < *port.end.position)
       return false;
@@ -197,11 +197,11 @@ uint64_t* ZeroCopy::sentHeader(const HostPort& port) const {
 }
 
 void ZeroCopy::withdraw() noexcept {
-  if (phase_ != Phase::listening && phase_ != Phase::working && phase_ != Phase::returning) return;
+  if (phase_ != Phase::receiving && phase_ != Phase::working && phase_ != Phase::releasing) return;
   for (const HostPort& port : lane_.ports) {
     if (port.sends) wordOf(sentHeader(port), kChecksum).store(0);
   }
-  // A peer may have been killed or stopped in the middle of a stretch.
+  // A peer may have been killed or stopped while it had our buffers in use.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
   Backoff backoff;
   for (const HostPort& port : lane_.ports) {

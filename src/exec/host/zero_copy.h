@@ -1,5 +1,5 @@
-// The opening of one channel of a work that may be zero copy, and the work itself if every rank lends its buffers.
-// See BufferExchange.
+// Zero copy on the host, for one channel of an all-pairs work: the BufferExchange, and then the work itself if every
+// rank shares its buffers.
 #pragma once
 
 #include "exec/host/host_context.h"
@@ -21,12 +21,12 @@ class ZeroCopy {
   void withdraw() noexcept;
 
  private:
-  enum class Phase { exchange, listening, working, returning, done, refused };
+  enum class Phase { sending, receiving, working, releasing, done, refused };
 
   bool sendExchanges();
-  bool listen();
+  bool receiveExchanges();
   bool work();
-  bool awaitReturn();
+  bool awaitRelease();
   void releaseExchanges(Phase next);
 
   HostFifo fifo(HostPort& port) const { return {port, context_.allPairsFormat, Protocol::simple, 0, work_.signature}; }

@@ -7,13 +7,13 @@ namespace tutti {
 
 class NetworkLinks::Link final : public PeerLink {
  public:
-  Link(NetworkLinks& owner, const Bank& bank, bool pooled, const LinkKey& key, ChannelSet channels,
+  Link(NetworkLinks& owner, const Bank& bank, bool pooled, const LinkGroup& group, bool sends, ChannelSet channels,
        const LinkRoute& route, const std::string& peerName)
-      : owner_(owner), bank_(bank), pooled_(pooled), key_(key), channels_(channels) {
+      : owner_(owner), bank_(bank), pooled_(pooled), group_(group), sends_(sends), channels_(channels) {
     for (const int channel : channels.list()) {
       // Ranks that stand in for a file's GPUs name its NICs, of which this machine may have fewer.
       const int nic = route.nics[channels.indexOf(channel)] % owner.network_->nicCount();
-      auto connection = owner.network_->open({key.sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
+      auto connection = owner.network_->open({sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
       const int fifo = pooled ? channel : channels.indexOf(channel);
       const auto paused = owner.proxy_.pause();
       strands_.push_back({std::move(connection), channel, nic, fifo, bank.fifos[fifo]->reserveRoute()});
@@ -43,7 +43,7 @@ class NetworkLinks::Link final : public PeerLink {
   LinkEnd end(int channel, Protocol /*protocol*/) const override {
     const Strand& strand = strands_[channels_.indexOf(channel)];
     ProxyCounters& counters = reinterpret_cast<ProxyCounters*>(bank_.counters.get())[strand.fifo];
-    std::byte* const slots = bank_.slots.get() + owner_.supply_.formatOf(key_.traffic).fifoBytes() * strand.fifo;
+    std::byte* const slots = bank_.slots.get() + group_.format.fifoBytes() * strand.fifo;
     return {slots,       &counters.fromProxy, &counters.fromExecutor, bank_.positions + strand.fifo, counters.requests,
             strand.route};
   }
@@ -51,8 +51,8 @@ class NetworkLinks::Link final : public PeerLink {
   void log(const std::string& ends) const override {
     if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::net)) return;
     for (const Strand& strand : strands_) {
-      writeInfo(fmt::format("Channel {:02}/{} : {} [{}] via NET/{}/{}{}{}", strand.channel, key_.connectionIndex(),
-                            ends, key_.sends ? "send" : "receive", owner_.network_->name(), strand.nic,
+      writeInfo(fmt::format("Channel {:02}/{} : {} [{}] via NET/{}/{}{}{}", strand.channel, group_.connectionIndex(),
+                            ends, sends_ ? "send" : "receive", owner_.network_->name(), strand.nic,
                             bank_.hostSlots ? "" : "/GDRDMA", pooled_ ? "/Shared" : ""));
     }
   }
@@ -70,7 +70,8 @@ class NetworkLinks::Link final : public PeerLink {
   NetworkLinks& owner_;
   const Bank& bank_;
   bool pooled_;
-  LinkKey key_;
+  LinkGroup group_;
+  bool sends_;
   ChannelSet channels_;
   std::vector<Strand> strands_;
 };
@@ -78,18 +79,18 @@ class NetworkLinks::Link final : public PeerLink {
 NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, LinkSupply& supply, int channels, bool pools)
     : supply_(supply), channels_(channels), pools_(pools), network_(std::move(network)), proxy_(*network_) {}
 
-std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkKey& key, ChannelSet channels, const LinkRoute& route,
-                                                 const std::string& peerName) {
-  const bool pooled = pools_ && key.isPairwise();
-  const Bank*& pool = poolBanks_[key.sends ? 1 : 0];
-  if (pooled && pool == nullptr) pool = &addBank(channels_, key, true, route.allowsGpuDirect);
-  const Bank& bank = pooled ? *pool : addBank(channels.size(), key, false, route.allowsGpuDirect);
-  return std::make_unique<Link>(*this, bank, pooled, key, channels, route, peerName);
+std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkGroup& group, bool sends, ChannelSet channels,
+                                                 const LinkRoute& route, const std::string& peerName) {
+  const bool pooled = pools_ && group.isPoolable;
+  const Bank*& pool = poolBanks_[sends ? 1 : 0];
+  if (pooled && pool == nullptr) pool = &addBank(channels_, group, sends, true, route.allowsGpuDirect);
+  const Bank& bank = pooled ? *pool : addBank(channels.size(), group, sends, false, route.allowsGpuDirect);
+  return std::make_unique<Link>(*this, bank, pooled, group, sends, channels, route, peerName);
 }
 
-const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkKey& key, bool pooled, bool allowsGpuDirect) {
-  const bool sends = key.sends;
-  const LinkFormat& format = supply_.formatOf(key.traffic);
+const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& group, bool sends, bool pooled,
+                                                bool allowsGpuDirect) {
+  const LinkFormat& format = group.format;
   const size_t fifoBytes = format.fifoBytes();
   const size_t bytes = roundUp(channels * fifoBytes, kSlots * kSlotUnit);  // Whole pages, for the NIC.
   Bank& bank = banks_.emplace_back();

@@ -29,13 +29,13 @@ class NetworkLinks {
     return std::ranges::any_of(banks_, [](const Bank& bank) { return !bank.hostSlots; });
   }
 
-  std::unique_ptr<PeerLink> makeLink(const LinkKey& key, ChannelSet channels, const LinkRoute& route,
+  std::unique_ptr<PeerLink> makeLink(const LinkGroup& group, bool sends, ChannelSet channels, const LinkRoute& route,
                                      const std::string& peerName);
 
  private:
   class Link;
 
-  const Bank& addBank(int channels, const LinkKey& key, bool pooled, bool allowsGpuDirect);
+  const Bank& addBank(int channels, const LinkGroup& group, bool sends, bool pooled, bool allowsGpuDirect);
 
   LinkSupply& supply_;
   int channels_;

@@ -1,20 +1,14 @@
-// What the two Direct kernels share: a block's part of a work, its ports, and the table of where data is.
+// What the all-pairs kernels share: a block's part of a work, its ports, and the table of where data is.
 //
-// The whole block moves through a work together. Its first 2N threads also *keep* a port each: they wait for its
-// counters, and tell the block in shared memory which slot is next.
+// The whole block moves through a work together. Its first 2N threads are also *port threads*, one for each direction
+// to each rank: they wait for that FIFO's counters, and tell the block in shared memory which slot is next.
 #pragma once
 
-#include "exec/cuda/copy_op.cuh"
+#include "exec/cuda/protocols.cuh"
 
 namespace tutti {
 
-// A place to read or write, and a word on it: an LL slot's flag, or the scalars that a source is multiplied by.
-struct alignas(16) DataPtr {
-  std::byte* data;
-  uint64_t word;
-};
-
-// Four arrays of taps, each indexed by rank.
+// Four arrays of pointers in shared memory, each indexed by rank.
 class DataPtrTable {
  public:
   __device__ explicit DataPtrTable(int ranks) : ranks_(ranks) {}
@@ -78,14 +72,14 @@ struct alignas(16) FlagWrite {
   uint64_t word;
 };
 
-// What a keeper remembers during a work. It is in shared memory, which leaves the registers to the data.
+// What a port thread remembers during a work. It is in shared memory, which leaves the registers to the data.
 struct PortState {
   AllPairsPort port;
   FlagWrite callTag;  // In the header of the first slot.
   FlagWrite posts[2];
 };
 
-// A thread's port. In a thread that keeps none, it is used neither early nor late.
+// A thread's port. In a thread that has none, it is used neither early nor late.
 class PortThread {
  public:
   __device__ PortThread(const KernelContext& context, const Work& work) : context_(context), work_(work) {
@@ -96,7 +90,7 @@ class PortThread {
     state().callTag.at = nullptr;
   }
 
-  // Only the keepers ask, so that the other threads need not wait for the answer.
+  // Only the port threads ask, so that the other threads need not wait for the answer.
   __device__ bool mayStart() const { return mayStart_; }
 
   __device__ bool sends() const { return static_cast<int>(threadIdx.x) < context_.ranks; }
@@ -152,8 +146,7 @@ class PortThread {
 
  private:
   __device__ AllPairsPort& stored() const {
-    return reinterpret_cast<AllPairsPort*>(
-        const_cast<LaneProgram*>(work_.program))[blockIdx.x * 2 * context_.ranks + threadIdx.x];
+    return static_cast<AllPairsPort*>(work_.program)[blockIdx.x * 2 * context_.ranks + threadIdx.x];
   }
 
   const KernelContext& context_;
@@ -161,15 +154,16 @@ class PortThread {
   bool mayStart_ = true;
 };
 
-// Lets the next kernel's blocks take their places early, if it asked to. They might take those that a peer's kernel
-// needs, so a block may say this only when it has seen all the blocks that it waits for.
+// Programmatic dependent launch: lets the next kernel's blocks start early, if it asked to. They might take the
+// multiprocessors that a peer's kernel needs, so a block may call this only once it has seen all blocks that it waits
+// for.
 __device__ __forceinline__ void admitNextKernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-// The warps take pieces of work in turn from the last, so the keepers' warps are the least busy.
+// The warps take pieces of work in turn from the last, so the port threads' warps are the least busy.
 __device__ __forceinline__ int warpCount() { return static_cast<int>(blockDim.x / kWarpThreads); }
 __device__ __forceinline__ int warpFromLast() { return warpCount() - 1 - static_cast<int>(threadIdx.x / kWarpThreads); }
 

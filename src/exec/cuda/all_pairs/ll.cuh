@@ -1,10 +1,11 @@
-// Direct under LL, for small messages. A slice goes through all three phases with no barrier between them, because the
-// flags order everything. Each thread handles 16 bytes of a row, as in the general kernel.
+// All-pairs under LL, for small messages. A slice goes through all three phases with no barrier between them, because
+// the flags order everything. Each thread handles 16 bytes of a row, as in the general kernel.
 #pragma once
 
 #include "exec/cuda/all_pairs/block.cuh"
-#include "exec/cuda/protocols.cuh"
-#include "exec/cuda/sum.cuh"
+#include "exec/cuda/all_pairs/kernels.cuh"
+#include "exec/cuda/arithmetic.cuh"
+#include "exec/cuda/tracer.cuh"
 
 namespace tutti {
 
@@ -44,7 +45,7 @@ class AllPairsLl {
   __device__ bool runSlice(Slice slice) {
     slice_ = slice;
     bool alive = !portThread_.hasPort() || open();
-    // On its way while the keepers wait for their ports.
+    // On its way while the port threads wait for their ports.
     const Pack first = isOneShot() && work_.roles.scatters.count != 0 ? loadInput(0, warpFromLast()) : Pack{};
     if (__syncthreads_or(!alive)) return false;
     if (isOneShot()) {
@@ -52,10 +53,10 @@ class AllPairsLl {
     } else {
       scatterChunks();
     }
-    alive = !portThread_.hasPort() || inspect();
+    alive = !portThread_.hasPort() || checkPort();
     const bool holdsAllPorts = threadIdx.x < kWarpThreads && 2 * context_.ranks <= kWarpThreads;
     if (Known != Shots::none && holdsAllPorts && __all_sync(kWholeWarp, alive)) admitNextKernel();
-    alive = alive && combine() && (isOneShot() || gather());
+    alive = alive && reduce() && (isOneShot() || gather());
     // The end of the kernel is barrier enough.
     return Known != Shots::none ? alive : __syncthreads_or(!alive) == 0;
   }
@@ -65,7 +66,7 @@ class AllPairsLl {
   __device__ bool open() const {
     AllPairsPort& port = portThread_.port();
     LinkEnd end = port.end;
-    end.requests = nullptr;  // Over a network Direct has only Simple.
+    end.requests = nullptr;  // Over a network all-pairs has only Simple.
     const uint64_t finished = port.position;
     uint64_t count = finished;
     FlagWrite callTag{};
@@ -77,12 +78,14 @@ class AllPairsLl {
       if (portThread_.sends() && !portThread_.awaitCount(slot.awaited)) return false;
       (late != 0 ? pointers_.ownLate() : pointers_.ownEarly()) = {slot.data, slot.flag};
       if (portThread_.sends() && slot.stampsWholeSlot) {
-        stampUnused(slot.data, slot.flag, bytesOf(late != 0 ? context_.rank : portThread_.peer()),
-                    context_.format.slotBytes);
+        // It happens a few times in 2^31 messages, so one thread may do it all.
+        const uint32_t lines = divideUp(bytesOf(late != 0 ? context_.rank : portThread_.peer()), kLlDataBytes);
+        Ll::stampUnused({slot.data, slot.flag}, context_.format.slotBytes, lines, 1, [](uint32_t) { return false; });
       }
       if (callTag.at == nullptr) callTag = {slot.header(), end.callTag(count, work_.signature)};
     }
-    // Relaxed: a label vouches for itself, and as in the announcer, the loads from the finished slots have returned.
+    // Relaxed: a call tag includes its position, so it needs no order. As in the post warp,
+    // the loads from the finished slots have returned.
     const FlagWrite news = portThread_.sends() ? callTag : FlagWrite{end.ownCount, finished};
     if (news.at != nullptr) inSystem(*news.at).store(news.word, cuda::memory_order_relaxed);
     port.position = count;
@@ -90,18 +93,10 @@ class AllPairsLl {
     return true;
   }
 
-  // It happens a few times in 2^31 messages, so one thread may do it all.
-  __device__ static void stampUnused(std::byte* slot, uint64_t flag, uint32_t bytes, uint32_t slotBytes) {
-#pragma unroll 1
-    for (uint32_t at = LinkFormat::wireBytes(Protocol::ll, bytes); at < slotBytes; at += kLlLineBytes)
-      storeLine(slot + at, packOf(flag << 32, flag << 32));
-    // Nobody waits for a stamp, so it could otherwise land on top of the slot's next message.
-    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-  }
-
-  // Labels are checked beside the data and not before it, which would cost a trip to memory. No kernel ends without.
+  // The call tags are checked while the data moves and not before, which would cost a trip to memory. A kernel never
+  // ends before its tags have matched.
   // A sender uses the time to learn how much room there is, which the next slice or call then need not wait for.
-  __device__ bool inspect() const {
+  __device__ bool checkPort() const {
     const FlagWrite callTag = portThread_.state().callTag;
     if (callTag.at == nullptr) return true;
     if (!portThread_.sends()) return portThread_.awaitCallTag(callTag);
@@ -109,39 +104,39 @@ class AllPairsLl {
     return true;
   }
 
-  __device__ Spot spotIn(int owner, uint32_t row) const { return spotOf<Ll>(row, bytesOf(owner)); }
+  __device__ RowPosition positionFor(int owner, uint32_t row) const { return positionIn<Ll>(row, bytesOf(owner)); }
 
   __device__ Pack loadInput(int owner, uint32_t row) const {
     Pack packs[1];
-    Ll::readBuffer<ThePath>(slice_.input(work_, chunkOf(owner)), spotIn(owner, row), packs);
+    Ll::readBuffer<ThePath>(slice_.input(work_, chunkOf(owner)), positionFor(owner, row), packs);
     return packs[0];
   }
   __device__ Pack scaled(Pack pack) const {
     return scales() ? Arithmetic::scale(pack, scalars_, work_.reduction) : pack;
   }
-  __device__ void storeOutput(int owner, Spot spot, Pack pack) const {
-    Ll::writeBuffer<ThePath>(slice_.output(work_, chunkOf(owner)), spot, {pack});
+  __device__ void storeOutput(int owner, RowPosition position, Pack pack) const {
+    Ll::writeBuffer<ThePath>(slice_.output(work_, chunkOf(owner)), position, {pack});
   }
-  __device__ static void send(const DataPtr& pointer, Spot spot, Pack pack) {
-    Ll::writeSlot({pointer.data, pointer.word}, spot, {pack});
+  __device__ static void send(const DataPtr& pointer, RowPosition position, Pack pack) {
+    Ll::writeSlot(pointer, position, {pack});
   }
 
-  __device__ void sendToAll(const DataPtr* pointers, RankRange ranks, Spot spot, Pack pack) const {
+  __device__ void sendToAll(const DataPtr* pointers, RankRange ranks, RowPosition position, Pack pack) const {
 #pragma unroll 1
     for (int peer = ranks.first; peer < ranks.first + ranks.count; ++peer) {
-      if (peer != context_.rank) send(pointers[peer], spot, pack);
+      if (peer != context_.rank) send(pointers[peer], position, pack);
     }
   }
 
-  // The thread that gives a byte also writes its result, which makes one-shot safe in place.
+  // The thread that scatters a byte also writes its result, which makes one-shot safe in place.
   __device__ void scatterWhole(Pack pack) const {
     if (work_.roles.scatters.count == 0) return;
 #pragma unroll 1
     for (uint32_t row = warpFromLast(); row * kRowBytes < slice_.length;) {
-      const Spot spot = spotOf<Ll>(row, slice_.length);
+      const RowPosition position = positionIn<Ll>(row, slice_.length);
       row += warpCount();
       const Pack next = row * kRowBytes < slice_.length ? loadInput(0, row) : Pack{};
-      sendToAll(pointers_.scatters(), work_.roles.scatters, spot, scaled(pack));
+      sendToAll(pointers_.scatters(), work_.roles.scatters, position, scaled(pack));
       pack = next;
     }
   }
@@ -174,47 +169,31 @@ class AllPairsLl {
       }
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
-        if (ranks[i] >= 0) send(pointers_.scatters()[ranks[i]], spotIn(ranks[i], rows[i]), scaled(packs[i]));
+        if (ranks[i] >= 0) send(pointers_.scatters()[ranks[i]], positionFor(ranks[i], rows[i]), scaled(packs[i]));
       }
       return true;
     });
   }
 
   // Polls the lines of up to a batch of slots together.
-  template <class SpotAt>
-  __device__ bool receive(const DataPtr* pointers, const int (&ranks)[Batch], SpotAt spotAt,
+  template <class PositionAt>
+  __device__ bool receive(const DataPtr* pointers, const int (&ranks)[Batch], PositionAt positionAt,
                           Pack (&packs)[Batch]) const {
-    return spinUntil(context_, [&] {
-      Pack lines[Batch][2];
-      uint32_t flags[Batch];
-#pragma unroll
-      for (int i = 0; i < Batch; ++i) {
-        const DataPtr pointer = pointers[max(ranks[i], 0)];
-        flags[i] = static_cast<uint32_t>(pointer.word);
-#pragma unroll
-        for (int line = 0; line < 2; ++line) {
-          const bool isUsed = ranks[i] >= 0 && Ll::isUsed(spotAt(i), line);
-          lines[i][line] =
-              isUsed ? loadLine(pointer.data + spotAt(i).inSlot + line * kWarpBytes) : Pack{0, flags[i], 0, flags[i]};
-        }
-      }
-      uint32_t missing = 0;
-#pragma unroll
-      for (int i = 0; i < Batch; ++i) {
-        for (const Pack& line : lines[i]) missing |= (line.y ^ flags[i]) | (line.w ^ flags[i]);
-        packs[i] = {lines[i][0].x, lines[i][0].z, lines[i][1].x, lines[i][1].z};
-      }
-      return missing == 0;
-    });
+    const auto rowAt = [&](int i) {
+      const DataPtr slot = pointers[max(ranks[i], 0)];
+      return Ll::AwaitedRow{slot.data + positionAt(i).inSlot, static_cast<uint32_t>(slot.word),
+                            ranks[i] >= 0 ? positionAt(i).bytesLeft : 0};
+    };
+    return spinUntil(context_, [&] { return Ll::poll(rowAt, packs); });
   }
 
-  __device__ bool combine() const {
+  __device__ bool reduce() const {
     const RankRange sources = work_.roles.sources;
     const int self = context_.rank;
     const uint32_t bytes = sources.count == 0 ? 0 : bytesOf(self);
 #pragma unroll 1
     for (uint32_t row = warpFromLast(); row * kRowBytes < bytes; row += warpCount()) {
-      const Spot spot = spotOf<Ll>(row, bytes);
+      const RowPosition position = positionIn<Ll>(row, bytes);
       const Pack own = sources.contains(self) ? loadInput(self, row) : Pack{};
       typename Arithmetic::Total total{};
 #pragma unroll 1
@@ -224,7 +203,7 @@ class AllPairsLl {
         for (int i = 0; i < Batch; ++i) ranks[i] = first + i != self && sources.contains(first + i) ? first + i : -1;
         Pack packs[Batch] = {};
         if (!receive(
-                pointers_.sources(), ranks, [&](int) { return spot; }, packs))
+                pointers_.sources(), ranks, [&](int) { return position; }, packs))
           return false;
 #pragma unroll
         for (int i = 0; i < (Arithmetic::kAdds ? Batch : 1); ++i) {
@@ -237,24 +216,24 @@ class AllPairsLl {
         }
       }
       const Pack result = Arithmetic::end(total, work_.reduction);
-      if (!isOneShot()) sendToAll(pointers_.destinations(), work_.roles.destinations, spot, result);
-      if (work_.roles.destinations.contains(self)) storeOutput(self, spot, result);
+      if (!isOneShot()) sendToAll(pointers_.destinations(), work_.roles.destinations, position, result);
+      if (work_.roles.destinations.contains(self)) storeOutput(self, position, result);
     }
     return true;
   }
 
   __device__ bool gather() const {
     return forEachBatch(work_.roles.gathers, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
-      Spot spots[Batch];
+      RowPosition positions[Batch];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) spots[i] = spotIn(max(ranks[i], 0), rows[i]);
+      for (int i = 0; i < Batch; ++i) positions[i] = positionFor(max(ranks[i], 0), rows[i]);
       Pack packs[Batch] = {};
       if (!receive(
-              pointers_.gathers(), ranks, [&](int i) { return spots[i]; }, packs))
+              pointers_.gathers(), ranks, [&](int i) { return positions[i]; }, packs))
         return false;
 #pragma unroll
       for (int i = 0; i < Batch; ++i) {
-        if (ranks[i] >= 0) storeOutput(ranks[i], spots[i], packs[i]);
+        if (ranks[i] >= 0) storeOutput(ranks[i], positions[i], packs[i]);
       }
       return true;
     });
@@ -267,5 +246,19 @@ class AllPairsLl {
   Slice slice_;
   uint64_t scalars_ = 0;
 };
+
+template <size_t Capacity, class Arithmetic, Path ThePath, int Batch, Shots Known = Shots::none>
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, 2)
+    runAllPairsLl(const __grid_constant__ Arguments<Capacity> arguments) {
+  awaitEarlierKernels();
+  for (int index = 0; index < arguments.size(); ++index) {
+    const Work& work = arguments.works[index];
+    if (Capacity > 1 && blockIdx.x >= work.channels) continue;
+    if (Capacity > 1) traceAllPairs(arguments.context, work, true);
+    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known>(arguments.context, work).run();
+    if (Capacity > 1) traceAllPairs(arguments.context, work, false);
+    if (!finished) return;
+  }
+}
 
 }  // namespace tutti

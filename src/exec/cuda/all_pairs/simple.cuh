@@ -1,12 +1,14 @@
-// Direct under Simple, for large messages: in the peers' own buffers if they all lend them, else through the slots.
+// All-pairs under Simple, for large messages: in the peers' own buffers if they all share them, else through the slots.
 #pragma once
 
-#include "exec/cuda/protocols.cuh"
-#include "exec/cuda/sweep.cuh"
+#include "exec/cuda/all_pairs/kernels.cuh"
+#include "exec/cuda/all_pairs/sweep.cuh"
+#include "exec/cuda/tracer.cuh"
 
 namespace tutti {
 
-// Both ways are a series of *rounds*: the keepers fill in the taps, and the block moves the data of three phases.
+// Both ways are a series of *rounds*: the port threads fill in the pointers, and the block moves the data of three
+// phases.
 template <class Arithmetic, int Rows>
 class AllPairsSimple {
  public:
@@ -25,12 +27,12 @@ class AllPairsSimple {
     if (work_.exchangesBuffers) {
       const Answer answer = sendExchanges(alive);
       if (answer == Answer::stopped) return;
-      isZeroCopy_ = answer == Answer::lent;
+      isZeroCopy_ = answer == Answer::shared;
       if (!isZeroCopy_) release();
     } else if (__syncthreads_or(!alive)) {
       return;
     }
-    // Through the slots, a round gives one slice, combines the one before and collects the one before that. So it ends
+    // Through the slots, a round scatters one slice, reduces the one before and gathers the one before that. So it ends
     // in one fence, and has the next round's data on its way.
     const uint64_t lags = work_.roles.gathers.count != 0 ? 2 : 1;
     const uint64_t end = isZeroCopy_ ? range_.begin + 1 : range_.end + lags * work_.sliceBytes;
@@ -40,13 +42,13 @@ class AllPairsSimple {
       __syncthreads();
       if (!isZeroCopy_) closeRound();
     }
-    if (isZeroCopy_ && !giveBack()) return;
+    if (isZeroCopy_ && !releaseBuffers()) return;
     portThread_.close();
   }
 
  private:
-  enum class Answer { lent, refused, stopped };
-  enum Phase { scatter, combine, gather };
+  enum class Answer { shared, refused, stopped };
+  enum Phase { scatter, reduce, gather };
 
   __device__ bool isOwnRank() const { return portThread_.peer() == context_.rank; }
 
@@ -96,10 +98,10 @@ class AllPairsSimple {
       pointAtBuffers(exchange);
       shares = shares && exchange.input != BufferExchange::kNotShared;
     }
-    return __syncthreads_and(shares) ? Answer::lent : Answer::refused;
+    return __syncthreads_and(shares) ? Answer::shared : Answer::refused;
   }
 
-  // All are read afresh until they are all there, so that none has been withdrawn for long.
+  // All exchanges are read afresh until all are there, so that none can have been withdrawn long before it is used.
   __device__ bool awaitExchanges(BufferExchange& exchange) const {
     for (uint32_t spins = 1, since = 0;; ++spins) {
       bool isThere = true;
@@ -110,7 +112,7 @@ class AllPairsSimple {
         isThere = exchange.checksum == exchange.checksumFor(portThread_.state().callTag.word);
       }
       if (__syncthreads_and(isThere)) return true;
-      if (spins % kSpinsPerLook == 0 && __syncthreads_or(threadIdx.x == 0 && giveUpIfStopped(context_, since)))
+      if (spins % kSpinsPerStopCheck == 0 && __syncthreads_or(threadIdx.x == 0 && giveUpIfStopped(context_, since)))
         return false;
     }
   }
@@ -128,12 +130,12 @@ class AllPairsSimple {
   }
 
   __device__ void release() const {
-    // Relaxed: a refused greeting has been read, and a lent one's release follows a fence.
+    // Relaxed: the exchange has been read by now, and if the buffers were shared, the caller has fenced.
     if (portThread_.hasPortFrom())
       inSystem(*portThread_.port().end.ownCount).store(portThread_.port().position, cuda::memory_order_relaxed);
   }
 
-  __device__ bool giveBack() {
+  __device__ bool releaseBuffers() {
     admitNextKernel();
     // Release: the block's stores to the peers' outputs, and its loads from their inputs, come before the heads.
     bool alive = true;
@@ -164,10 +166,10 @@ class AllPairsSimple {
   // ---- Through the slots.
 
   // A contribution is received a round after it is sent, and a result a round later again. But AlltoAll's blocks are
-  // given and collected with nothing between, which only makes them wait a round longer.
+  // scattered and gathered with nothing between, which only makes them wait a round longer.
   __device__ bool openRound(uint64_t offset) {
-    const Slice early = sliceOf(portThread_.sends() ? scatter : combine, offset);
-    const Slice late = sliceOf(portThread_.sends() ? combine : gather, offset);
+    const Slice early = sliceOf(portThread_.sends() ? scatter : reduce, offset);
+    const Slice late = sliceOf(portThread_.sends() ? reduce : gather, offset);
     if (isOwnRank()) {
       (portThread_.sends() ? pointers_.ownLate() : pointers_.ownEarly()) = {
           portThread_.sends() ? late.output(work_, context_.rank) : early.input(work_, context_.rank),
@@ -190,7 +192,7 @@ class AllPairsSimple {
 
   __device__ bool awaitSlot(const SlotRef& slot) {
     const LinkEnd& end = portThread_.port().end;
-    // Relaxed: it is a request, and vouches for no memory.
+    // Relaxed: it is a request, and orders no other memory.
     if (!portThread_.sends() && end.requests != nullptr)
       inSystem(*end.requests)
           .store(ProxyRequest::wanted(end.route, portThread_.port().position).word, cuda::memory_order_relaxed);
@@ -206,7 +208,8 @@ class AllPairsSimple {
     if (!portThread_.hasPort()) return;
     const FlagWrite(&posts)[2] = portThread_.state().posts;
     if (posts[0].at == nullptr && posts[1].at == nullptr) return;
-    // Release: the block's stores to the slots come before the tails and notes. A head needs none, as in the announcer.
+    // Release: the block's stores to the slots come before the tails and proxy requests. A head needs none, as in the
+    // post warp.
     if (portThread_.sends()) cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
     for (const FlagWrite& each : posts) {
       if (each.at != nullptr) inSystem(*each.at).store(each.word, cuda::memory_order_relaxed);
@@ -215,33 +218,39 @@ class AllPairsSimple {
 
   // ---- The data.
 
-  // A *job* is one route. There is one for each rank in each of give and collect, and then one to combine. They go
-  // through one loop so that sweep() is compiled once.
+  // A round has a route for each rank that it scatters to, then for each that it gathers from, and last one to reduce.
+  // They all go through one loop so that sweep() is compiled once.
   __device__ void moveRound(uint64_t offset) const {
     const AllPairsRoles& roles = work_.roles;
+    // With zero copy, reducing reads and writes the peers' buffers, so only AlltoAll has anything left to copy.
     const int scatters = isZeroCopy_ && !roles.isAllToAll() ? 0 : roles.scatters.count;
     const int copies = scatters + (isZeroCopy_ ? 0 : roles.gathers.count);
-    // Slices are short, so each copy gets only a few of the warps.
-    const int team = isZeroCopy_ ? warpCount() : max(1, warpCount() / max(1, copies));
-    const int teams = warpCount() / team;
-    const int myTeam = warpFromLast() / team;
+    // Slices are short, so the warps split into teams that take the copies in turn. All of them then reduce.
+    const int teamWarps = isZeroCopy_ ? warpCount() : max(1, warpCount() / max(1, copies));
+    const int teams = warpCount() / teamWarps;
+    const int team = warpFromLast() / teamWarps;
+    const auto after = [&](int number) { return number < copies ? min(number + teams, copies) : number + 1; };
 #pragma unroll 1
-    for (int job = myTeam < teams ? min(myTeam, copies) : copies; job <= copies;
-         job = job < copies ? min(job + teams, copies) : job + 1) {
-      const Phase phase = job == copies ? combine : job < scatters ? scatter : gather;
-      const RankRange owners = phase == scatter ? roles.scatters : roles.gathers;
-      const int index = (phase == scatter ? job : job - scatters) + context_.rank;
-      const int owner = phase == combine ? context_.rank : owners.first + index % owners.count;
-      if (phase == combine ? roles.sources.count == 0 : owner == context_.rank) continue;
-      const Deal deal = phase == combine ? Deal{warpFromLast(), warpCount()} : Deal{warpFromLast() % team, team};
+    for (int number = team < teams ? min(team, copies) : copies; number <= copies; number = after(number)) {
+      Phase phase = reduce;
+      int owner = context_.rank;
+      TileShare share{warpFromLast(), warpCount()};
+      if (number < copies) {
+        phase = number < scatters ? scatter : gather;
+        // Each rank starts with itself, so that they do not all turn to the same peer at once.
+        const RankRange owners = phase == scatter ? roles.scatters : roles.gathers;
+        owner = owners.first + ((phase == scatter ? number : number - scatters) + context_.rank) % owners.count;
+        share = {warpFromLast() % teamWarps, teamWarps};
+      }
+      if (phase == reduce ? roles.sources.count == 0 : owner == context_.rank) continue;
       const Slice slice = isZeroCopy_ ? Slice{range_.begin, 0} : sliceOf(phase, offset);
       const uint64_t bytes = isZeroCopy_ ? zeroCopyBytes() : slice.bytes(work_, owner);
       if (bytes == 0) continue;
-      const Route route = routeOf(phase, owner, slice);
+      const CopyRoute route = routeOf(phase, owner, slice);
       if (Arithmetic::kAdds && (route.sourceCount > 1 || route.scaled.count != 0)) {
-        sweep<Arithmetic, Rows>(route, reduction_, bytes, deal);
+        sweep<Arithmetic, Rows>(route, reduction_, bytes, share);
       } else {
-        sweep<Copy, Arithmetic::kAdds ? Rows : 2 * Rows>(route, reduction_, bytes, deal);
+        sweep<Copy, Arithmetic::kAdds ? Rows : 2 * Rows>(route, reduction_, bytes, share);
       }
     }
   }
@@ -251,11 +260,11 @@ class AllPairsSimple {
     return start >= work_.totalBytes ? 0 : min(range_.end - range_.begin, work_.totalBytes - start);
   }
 
-  __device__ Route routeOf(Phase phase, int owner, const Slice& slice) const {
+  __device__ CopyRoute routeOf(Phase phase, int owner, const Slice& slice) const {
     const bool scales = reduction_.scaling != Scaling::none;
     const RankRange sources = work_.roles.sources;
     const RankRange destinations = work_.roles.destinations;
-    if (phase == combine) {
+    if (phase == reduce) {
       // What comes through a slot was scaled by its sender.
       const RankRange scaled = isZeroCopy_ ? RankRange{0, sources.count} : RankRange{context_.rank - sources.first, 1};
       return {pointers_.sources() + sources.first, pointers_.destinations() + destinations.first, sources.count,
@@ -267,20 +276,40 @@ class AllPairsSimple {
     if (threadInWarp() == 0)
       own = {phase == scatter ? slice.input(work_, owner) : slice.output(work_, owner), reduction_.scalar};
     __syncwarp();
-    return phase == scatter ? Route{&own, pointers_.scatters() + owner, 1, 1, {0, scales ? 1 : 0}}
-                            : Route{pointers_.gathers() + owner, &own, 1, 1, {}};
+    return phase == scatter ? CopyRoute{&own, pointers_.scatters() + owner, 1, 1, {0, scales ? 1 : 0}}
+                            : CopyRoute{pointers_.gathers() + owner, &own, 1, 1, {}};
   }
 
   const KernelContext& context_;
   const Work& work_;
   ChannelRange range_;
   DataPtrTable pointers_;
-  // Before the keeper, so that these and its port are on their way together.
+  // Declared before the port thread, so that their loads and that of its port are on their way together.
   uint64_t inputShift_;
   uint64_t outputShift_;
   PortThread portThread_;
   Reduction reduction_;
   bool isZeroCopy_ = false;
 };
+
+template <class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPerMultiprocessor>
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
+    runAllPairsSimple(const __grid_constant__ Arguments<1> arguments) {
+  awaitEarlierKernels();
+  traceAllPairs(arguments.context, arguments.works[0], true);
+  AllPairsSimple<Arithmetic, Rows>(arguments.context, arguments.works[0]).run();
+  traceAllPairs(arguments.context, arguments.works[0], false);
+}
+
+template <int Blocks>
+Kernel<1> simpleKernel(ArithmeticKind kind) {
+  constexpr Kernel<1> kKernels[] = {runAllPairsSimple<Copy, Blocks>,
+                                    runAllPairsSimple<FloatSum, Blocks>,
+                                    runAllPairsSimple<BfloatSum, Blocks>,
+                                    runAllPairsSimple<HalfSum, Blocks>,
+                                    runAllPairsSimple<AnySum, Blocks, 2 / Blocks>,
+                                    runAllPairsSimple<AnyFold, Blocks>};
+  return kKernels[kind];
+}
 
 }  // namespace tutti

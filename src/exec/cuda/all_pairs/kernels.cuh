@@ -1,0 +1,21 @@
+// The instances of the all-pairs kernels. There are many, so they are spread over files that compile side by side.
+#pragma once
+
+#include "exec/cuda/launch.cuh"
+
+namespace tutti {
+
+// Each common kind of arithmetic has kernels to itself. They are short, which is what a small call's time depends on,
+// and call no functions, which leaves them the registers for a large call's loads.
+enum ArithmeticKind { copies, floatSums, bfloatSums, halfSums, anything, folds };
+
+Kernel<1> simpleKernelForOneBlock(ArithmeticKind kind);
+Kernel<1> simpleKernelForTwoBlocks(ArithmeticKind kind);
+
+// The LL kernels have no `folds`: `anything` serves for those.
+Kernel<kMaxWorksPerLaunch> llKernel(ArithmeticKind kind);
+// For one work of one slice a channel. A lone warp takes about 3 ns an instruction, so these leave out all that they
+// can, tracing too.
+Kernel<1> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);
+
+}  // namespace tutti

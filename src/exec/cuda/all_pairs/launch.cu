@@ -1,0 +1,69 @@
+// Chooses and launches the kernel for works whose schedule has the all-pairs shape. See algo/all_pairs.h.
+#include "exec/cuda/all_pairs/block.cuh"
+#include "exec/cuda/all_pairs/kernels.cuh"
+
+namespace tutti {
+namespace {
+
+ArithmeticKind kindOf(const Work& work) {
+  if (work.roles.sources.count <= 1 && work.reduction.scaling == Scaling::none) return copies;
+  const Reduction& reduction = work.reduction;
+  if (isInline(reduction) && reduction.type == ncclFloat32) return floatSums;
+  if (!widens(reduction)) return folds;
+  if (!isInline(reduction)) return anything;
+  return reduction.type == ncclBfloat16 ? bfloatSums : halfSums;
+}
+
+ArithmeticKind llKindOf(const Work& work) {
+  const bool isWords =
+      isAligned(work.input, 8) && isAligned(work.output, 8) && work.chunkBytes % 8 == 0 && work.totalBytes % 8 == 0;
+  return isWords ? std::min(kindOf(work), anything) : anything;
+}
+
+// A warp for each row that can be moved at once, and one more that is free to check the call tags.
+int warpsWanted(const Work& work, int ranks) {
+  if (work.protocol == Protocol::simple) return kMaxBlockWarps;
+  const auto rows = static_cast<int>(divideUp(work.sliceBytes, rowBytes(Protocol::ll)));
+  return 1 + rows * (work.shots == Shots::two ? ranks - 1 : 1);
+}
+
+}  // namespace
+
+std::vector<const void*> allPairsKernels() {
+  std::vector<const void*> kernels;
+  const auto add = [&](auto... each) { (kernels.push_back(reinterpret_cast<const void*>(each)), ...); };
+  for (const ArithmeticKind kind : {copies, floatSums, bfloatSums, halfSums, anything, folds}) {
+    add(simpleKernelForOneBlock(kind), simpleKernelForTwoBlocks(kind));
+    if (kind == folds) continue;
+    add(llKernel(kind));
+    for (const Shots shots : {Shots::one, Shots::two})
+      add(shortLlKernel(kind, shots, false), shortLlKernel(kind, shots, true));
+  }
+  return kernels;
+}
+
+size_t sharedBytesOfAllPairs(int ranks) { return ranks * (4 * sizeof(DataPtr) + 2 * sizeof(PortState)); }
+
+cudaError_t launchAllPairsKernel(const Launch& launch) {
+  const int ranks = launch.context.ranks;
+  BlockShape block{static_cast<int>(divideUp(2 * ranks, kWarpThreads)), 0, sharedBytesOfAllPairs(ranks)};
+  // A multiprocessor sets aside shared memory for the first block that it gets, and cannot add to that until it is
+  // empty. A waiting block that had asked for little would keep out the general kernel's, which could deadlock.
+  if (launch.density == Density::twoPerMultiprocessor)
+    block.sharedBytes = std::max(block.sharedBytes, sharedBytesOfGeneral());
+  for (const Work& work : launch.works)
+    block.warps = std::max(block.warps, std::min(launch.blockWarps, warpsWanted(work, ranks)));
+  if (launch.works[0].protocol == Protocol::simple) {
+    const auto choose =
+        launch.density == Density::onePerMultiprocessor ? simpleKernelForOneBlock : simpleKernelForTwoBlocks;
+    return launchWorks(choose(kindOf(launch.works[0])), launch, block);
+  }
+  const Work& first = launch.works[0];
+  ArithmeticKind kind = llKindOf(first);
+  if (launch.works.size() == 1 && first.channelBytes <= first.sliceBytes && launch.context.trace == nullptr)
+    return launchWorks(shortLlKernel(kind, first.shots, ranks > 2), launch, block);
+  if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
+  return launchWorks(llKernel(kind), launch, block);
+}
+
+}  // namespace tutti

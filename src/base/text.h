@@ -9,6 +9,7 @@ namespace tutti {
 
 bool equalsIgnoringCase(std::string_view a, std::string_view b);
 std::string_view trim(std::string_view text);
+std::string upperCase(std::string_view text);
 
 // The trimmed, non-empty pieces between separators.
 std::vector<std::string_view> split(std::string_view text, char separator);

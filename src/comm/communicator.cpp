@@ -1,6 +1,7 @@
 #include "comm/communicator.h"
 
 #include "base/log.h"
+#include "base/settings/findings.h"
 
 #include "comm/handles.h"
 
@@ -11,7 +12,7 @@ using namespace std::chrono_literals;
 
 void logVersionAndBackend(const Communicator& communicator) {
   logVersion(communicator.rank(), fmt::format("{}.{}.{}+tutti{}", NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, TUTTI_VERSION));
-  communicator.settings().log();
+  logSettings(communicator.settings());
   const Backend backend = communicator.device()->info().backend;
   const char* why = TUTTI_WITH_CUDA ? "no GPU is visible" : "it was built without CUDA";
   if (backend == Backend::cuda) why = "a GPU is visible";

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/log.h"
 #include "base/settings/names.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
@@ -135,6 +136,27 @@ std::vector<Finding> examine(const Settings& settings) {
     if (std::optional<Finding> finding = examineAssignment(settings, each)) findings.push_back(std::move(*finding));
   }
   return findings;
+}
+
+void logSettings(const Settings& settings) {
+  for (size_t row = 0; row < kSettingRows.size(); ++row) {
+    const SettingRow& setting = kSettingRows[row];
+    const Assignment* given = settings.given(row);
+    if (given == nullptr || given->value.empty() || setting.scope == SettingScope::logging) continue;
+    if (setting.type == SettingType::text) {
+      logInfo(Subsystem::env, "{} set by {} to {}", given->name, given->source(), given->value);
+    } else if (const auto number = parseInteger(given->value)) {
+      logInfo(Subsystem::env, "{} set by {} to {}.", given->name, given->source(), *number);
+    }
+  }
+  for (const Finding& finding : examine(settings)) {
+    if (!isFirstMention(finding.text)) continue;
+    if (finding.level == Finding::Level::warning) {
+      logWarning(finding.text);
+    } else {
+      logInfo(Subsystem::env, "{}", finding.text);
+    }
+  }
 }
 
 }  // namespace tutti

@@ -19,4 +19,7 @@ struct Finding {
 
 std::vector<Finding> examine(const Settings& settings);
 
+// Logs each variable that is set, and each finding that this process has not logged before.
+void logSettings(const Settings& settings);
+
 }  // namespace tutti

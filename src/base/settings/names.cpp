@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
+#include <string>
 #include <vector>
 
 #include "base/settings/table.h"
@@ -103,12 +103,6 @@ size_t unlikeness(const Stem& given, const Stem& known) {
 }
 
 }  // namespace
-
-std::string upperCase(std::string_view text) {
-  std::string result(text);
-  std::ranges::transform(result, result.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  return result;
-}
 
 bool hasOurPrefix(std::string_view name) {
   return equalsIgnoringCase(name.substr(0, 5), "NCCL_") || equalsIgnoringCase(name.substr(0, 6), "TUTTI_");

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace tutti {
-
-std::string upperCase(std::string_view text);
 
 // NCCL_ or TUTTI_, in any case.
 bool hasOurPrefix(std::string_view name);

@@ -2,8 +2,7 @@
 
 #include <cstdlib>
 
-#include "base/log.h"
-#include "base/settings/findings.h"
+#include "base/error.h"
 #include "base/settings/names.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
@@ -76,27 +75,6 @@ std::map<std::string, std::string> Settings::jobValues() const {
     values.emplace(kSettingRows[row].name, value);
   }
   return values;
-}
-
-void Settings::log() const {
-  for (size_t row = 0; row < kSettingRows.size(); ++row) {
-    const SettingRow& setting = kSettingRows[row];
-    const Assignment* given = given_[row];
-    if (given == nullptr || given->value.empty() || setting.scope == SettingScope::logging) continue;
-    if (setting.type == SettingType::text) {
-      logInfo(Subsystem::env, "{} set by {} to {}", given->name, given->source(), given->value);
-    } else if (const auto number = parseInteger(given->value)) {
-      logInfo(Subsystem::env, "{} set by {} to {}.", given->name, given->source(), *number);
-    }
-  }
-  for (const Finding& finding : examine(*this)) {
-    if (!isFirstMention(finding.text)) continue;
-    if (finding.level == Finding::Level::warning) {
-      logWarning(finding.text);
-    } else {
-      logInfo(Subsystem::env, "{}", finding.text);
-    }
-  }
 }
 
 }  // namespace tutti

@@ -46,9 +46,6 @@ class Settings {
   // A row's value as it is understood, or else its default. Integers are in decimal.
   std::string spelling(size_t row) const;
 
-  // Logs each variable that is set, and each mistake that this process has not yet been told of.
-  void log() const;
-
  private:
   std::optional<int64_t> integerAt(size_t row) const;
   std::string textAt(size_t row) const;

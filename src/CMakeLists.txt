@@ -26,7 +26,7 @@ target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 
 tutti_layer(device
   USES tutti_base
-  SOURCES device.cpp device_model.cpp ipc_allocation.cpp placement.cpp shared_file.cpp task_queue.cpp
+  SOURCES backend.cpp device.cpp ipc_allocation.cpp placement.cpp shared_file.cpp task_queue.cpp
   CUDA_SOURCES cuda.cpp cuda_device.cpp cuda_release.cpp)
 if(TUTTI_WITH_CUDA)
   target_link_libraries(tutti_device PRIVATE CUDA::cudart_static)

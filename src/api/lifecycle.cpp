@@ -4,6 +4,7 @@
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
 #include "comm/init.h"
+#include "device/backend.h"
 
 using namespace tutti;
 

@@ -4,7 +4,7 @@
 #include "api/entry.h"
 #include "base/log.h"
 #include "comm/handles.h"
-#include "device/device_model.h"
+#include "device/backend.h"
 
 using namespace tutti;
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "device/device_model.h"
+#include "device/backend.h"
 
 namespace tutti {
 namespace {

@@ -6,6 +6,7 @@
 #include "bootstrap/encoding.h"
 #include "bootstrap/rendezvous.h"
 #include "comm/handles.h"
+#include "device/backend.h"
 
 namespace tutti {
 namespace {

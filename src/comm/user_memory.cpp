@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
+#include "device/backend.h"
 
 namespace tutti {
 namespace {

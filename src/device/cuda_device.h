@@ -2,7 +2,6 @@
 #pragma once
 
 #include "device/device.h"
-#include "device/ipc_allocation.h"
 
 namespace tutti {
 

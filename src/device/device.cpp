@@ -1,34 +1,9 @@
 #include "device/device.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "base/error.h"
 #include "base/posix.h"
-#include "base/text.h"
-#include "device/cuda_device.h"
-#include "device/ipc_allocation.h"
 
 namespace tutti {
-namespace {
-
-class HostDevice final : public Device {
- public:
-  explicit HostDevice(int ordinal) : info_{Backend::host, ordinal} {}
-
-  const DeviceInfo& info() const override { return info_; }
-  Memory allocate(size_t bytes) const override { return allocateHostMemory(bytes); }
-  Memory allocateForUser(size_t bytes) const override { return allocateIpcHostMemory(bytes); }
-  Memory pin(const Memory& host, size_t /*bytes*/) const override { return host; }
-  void write(std::byte* destination, std::span<const std::byte> source) const override {
-    std::memcpy(destination, source.data(), source.size());
-  }
-
- private:
-  DeviceInfo info_;
-};
-
-}  // namespace
 
 std::string Device::exportMemory(const Memory& /*memory*/) const {
   throw Error(ncclInternalError, "Host memory is shared between processes by SHM, not exported.");
@@ -41,28 +16,6 @@ Memory Device::importMemory(const std::string& /*handle*/) const {
 Memory allocateHostMemory(size_t bytes) {
   const auto mapping = std::make_shared<Mapping>(bytes);
   return {mapping, mapping->data()};
-}
-
-Backend chooseBackend(const Settings& settings) {
-  const std::string asked = settings.text("TUTTI_BACKEND");
-  if (equalsIgnoringCase(asked, "host")) return Backend::host;
-  if (!asked.empty() && !equalsIgnoringCase(asked, "cuda")) {
-    throw Error(ncclInvalidUsage, fmt::format("TUTTI_BACKEND={} is not a back end. Use cuda or host.", asked));
-  }
-  if constexpr (TUTTI_WITH_CUDA) {
-    if (isGpuVisible()) return Backend::cuda;
-  }
-  if (asked.empty()) return Backend::host;
-  throw Error(TUTTI_WITH_CUDA ? ncclUnhandledCudaError : ncclInvalidUsage,
-              fmt::format("TUTTI_BACKEND=cuda, but {}. Unset it to run on the host.",
-                          TUTTI_WITH_CUDA ? "no GPU is visible" : "this library was built without CUDA"));
-}
-
-std::shared_ptr<Device> openDevice(Backend backend, int ordinal) {
-  if constexpr (TUTTI_WITH_CUDA) {
-    if (backend == Backend::cuda) return openCudaDevice(ordinal);
-  }
-  return std::make_shared<HostDevice>(std::max(ordinal, 0));
 }
 
 }  // namespace tutti

@@ -8,22 +8,25 @@
 #include <string>
 #include <vector>
 
-#include "base/settings/settings.h"
-
 namespace tutti {
 
 enum class Backend { host, cuda };
 
 constexpr const char* nameOf(Backend backend) { return backend == Backend::cuda ? "cuda" : "host"; }
 
-// From TUTTI_BACKEND, else from whether a GPU is visible.
-Backend chooseBackend(const Settings& settings);
-
 // A share in a piece of memory, as the address at which a device sees it.
 using Memory = std::shared_ptr<std::byte>;
 
 // Zeroed, page-aligned memory of this process.
 Memory allocateHostMemory(size_t bytes);
+
+// One whole allocation.
+struct IpcAllocation {
+  const std::byte* base;
+  size_t bytes;
+  std::string handle;  // For another process's importAllocation().
+  Memory share;        // If the allocation is ours, this keeps its addresses from being used again.
+};
 
 // What other ranks need to know of a device. On the host, all but the first two fields are empty.
 struct DeviceInfo {
@@ -70,8 +73,5 @@ class Device {
 };
 
 inline constexpr int kCurrentDevice = -1;
-
-// On the host, an ordinal is only a label.
-std::shared_ptr<Device> openDevice(Backend backend, int ordinal = kCurrentDevice);
 
 }  // namespace tutti

@@ -7,14 +7,6 @@
 
 namespace tutti {
 
-// One whole allocation.
-struct IpcAllocation {
-  const std::byte* base;
-  size_t bytes;
-  std::string handle;  // For another process's importAllocation().
-  Memory share;        // If the allocation is ours, this keeps its addresses from being used again.
-};
-
 // The allocation that holds the range. If that is not of a kind that can be lent, this throws and says so.
 IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t bytes);
 Memory importAllocation(const Device& device, const std::string& handle);

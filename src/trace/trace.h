@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/settings/settings.h"
 #include "device/device.h"
 #include "trace/trace_record.h"
 

@@ -1,6 +1,6 @@
 // The CPU as a device: there is no stream, and all work is done when its call returns.
 #include "common/failure.h"
-#include "device/device_model.h"
+#include "device/backend.h"
 #include "perf/device.h"
 #include "perf/host_memory.h"
 

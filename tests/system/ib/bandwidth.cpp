@@ -2,6 +2,7 @@
 #include <chrono>
 #include <future>
 
+#include "device/backend.h"
 #include "end.h"
 
 namespace {

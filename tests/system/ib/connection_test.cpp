@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "device/backend.h"
 #include "end.h"
 #include "rig.h"
 #include "transport/net/ib/ib_network.h"

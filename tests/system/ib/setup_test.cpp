@@ -1,6 +1,7 @@
 // Finding ports and GIDs, and what is said of bad settings.
 #include <filesystem>
 
+#include "device/backend.h"
 #include "rig.h"
 #include "transport/net/ib/gid.h"
 #include "transport/net/network.h"

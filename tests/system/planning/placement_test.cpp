@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "device/backend.h"
 #include "plan/cluster_topology.h"
 #include "transport/segment.h"
 

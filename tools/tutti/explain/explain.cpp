@@ -7,7 +7,7 @@
 #include "base/settings/findings.h"
 #include "base/text.h"
 #include "common/wording.h"
-#include "device/device_model.h"
+#include "device/backend.h"
 #include "perf/options.h"
 #include "plan/planner.h"
 #include "tutti/explain/explanation.h"

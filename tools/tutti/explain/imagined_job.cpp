@@ -8,6 +8,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "comm/config.h"
+#include "device/backend.h"
 #include "perf/device.h"
 #include "plan/discovery.h"
 #include "topo/study.h"

@@ -49,9 +49,9 @@ find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 tutti_layer(topo
   USES tutti_base
-  SOURCES completion.cpp discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp nccl_reader.cpp nccl_writer.cpp
-          node.cpp node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp
-          search.cpp sysfs.cpp topology_file.cpp topology_options.cpp xml_file.cpp)
+  SOURCES discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp nccl_reader.cpp nccl_writer.cpp node.cpp
+          node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp search.cpp
+          sysfs.cpp topology_file.cpp xml_file.cpp)
 target_include_directories(tutti_topo SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(tutti_topo
   PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

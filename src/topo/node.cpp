@@ -150,4 +150,14 @@ void Node::dropUnusedBranches() {
   for (Nic& nic : nics) follow(nic.pci);
 }
 
+Node usablePart(Node node) {
+  std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
+  std::erase_if(node.nics, [](const Nic& nic) { return nic.idle; });
+  return node;
+}
+
+std::string labelOf(const Node& node, const Nic& nic) {
+  return std::ranges::count(node.nics, nic.name, &Nic::name) > 1 ? fmt::format("{}:{}", nic.name, nic.port) : nic.name;
+}
+
 }  // namespace tutti::topo

@@ -137,4 +137,10 @@ struct Node {
   void dropUnusedBranches();
 };
 
+// Returns the node without the GPUs that are hidden and the NICs that are idle.
+Node usablePart(Node node);
+
+// Returns a NIC's name, followed by its port number if the node has several ports of that name.
+std::string labelOf(const Node& node, const Nic& nic);
+
 }  // namespace tutti::topo

@@ -6,10 +6,10 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "base/settings/settings.h"
 #include "topo/discovery.h"
 #include "topo/graph_file.h"
 #include "topo/search.h"
-#include "topo/study.h"
 #include "topo/topology_file.h"
 
 namespace tutti::topo {
@@ -115,7 +115,27 @@ void addXml(NodeTopology& topology, Seating seating, const Graphs& graphs) {
   topology.graphXml = toGraphXml(graphs, seating.node);
 }
 
+std::optional<PathType> readLevel(const std::string& text, const char* variable) {
+  const std::optional<PathType> level = parseLevel(text);
+  if (!level && !text.empty()) {
+    logWarning(fmt::format("{}={} is ignored. Use LOC, NVL, PIX, PXB, PHB, SYS, or 0 to 4.", variable, text));
+  }
+  return level;
+}
+
 }  // namespace
+
+TopologyOptions TopologyOptions::from(const Settings& settings) {
+  TopologyOptions options{.topologyFile = settings.text("NCCL_TOPO_FILE"),
+                          .graphFile = settings.text("NCCL_GRAPH_FILE")};
+  options.levels = {readLevel(settings.text("NCCL_P2P_LEVEL"), "NCCL_P2P_LEVEL"),
+                    readLevel(settings.text("NCCL_NET_GDR_LEVEL"), "NCCL_NET_GDR_LEVEL")};
+  if (settings.enabled("NCCL_P2P_DISABLE")) options.levels.p2p = PathType::loc;
+  const int64_t crossNic = settings.integer("NCCL_CROSS_NIC").value_or(2);
+  options.search.crossNic = crossNic == 0 ? CrossNic::no : crossNic == 1 ? CrossNic::yes : CrossNic::ifFaster;
+  options.wantsXml = !settings.text("NCCL_TOPO_DUMP_FILE").empty() || !settings.text("NCCL_GRAPH_DUMP_FILE").empty();
+  return options;
+}
 
 Node loadMachine(const TopologyOptions& options) {
   const bool named = canUse(options.topologyFile, "NCCL_TOPO_FILE");
@@ -123,20 +143,10 @@ Node loadMachine(const TopologyOptions& options) {
   return complete(readTopologyFile(named ? options.topologyFile : kDefaultTopologyFile), thisMachine());
 }
 
-Node usablePart(Node node) {
-  std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
-  std::erase_if(node.nics, [](const Nic& nic) { return nic.idle; });
-  return node;
-}
-
 Graphs findGraphs(const Node& node, const Paths& paths, bool multiNode, const TopologyOptions& options) {
   const bool given = canUse(options.graphFile, "NCCL_GRAPH_FILE");
   return searchGraphs(paths, multiNode, options.search,
                       given ? readGraphFile(options.graphFile, node, multiNode) : Graphs());
-}
-
-std::string labelOf(const Node& node, const Nic& nic) {
-  return std::ranges::count(node.nics, nic.name, &Nic::name) > 1 ? fmt::format("{}:{}", nic.name, nic.port) : nic.name;
 }
 
 NodeTopology discoverTopology(const TopologyRequest& request) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "topo/graph.h"
+#include "topo/paths.h"
 
 namespace tutti {
 class Settings;
@@ -77,5 +78,13 @@ NodeTopology decodeTopology(std::string_view bytes);
 
 // The GPUs of a topology file. Throws if it cannot be read.
 int countGpus(const std::string& topologyFile);
+
+// The next two functions are steps of discoverTopology() that `tutti topo` also runs.
+
+// Returns this machine, with its devices placed as the topology file says if there is one.
+Node loadMachine(const TopologyOptions& options);
+
+// Returns the ring and the tree, each from the graph file if that has channels for it, and otherwise from the search.
+Graphs findGraphs(const Node& node, const Paths& paths, bool multiNode, const TopologyOptions& options);
 
 }  // namespace tutti::topo

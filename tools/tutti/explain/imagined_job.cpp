@@ -11,7 +11,7 @@
 #include "device/backend.h"
 #include "perf/device.h"
 #include "plan/discovery.h"
-#include "topo/study.h"
+#include "topo/node_topology.h"
 #include "topo/topology_file.h"
 
 namespace tutti::cli {

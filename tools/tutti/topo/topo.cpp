@@ -12,7 +12,7 @@
 #include "comm/config.h"
 #include "common/wording.h"
 #include "topo/graph_file.h"
-#include "topo/study.h"
+#include "topo/node_topology.h"
 #include "topo/topology_file.h"
 #include "tutti/topo/topo_report.h"
 

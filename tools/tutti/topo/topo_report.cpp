@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "topo/study.h"
+#include "topo/node_topology.h"
 
 namespace tutti::cli {
 namespace {

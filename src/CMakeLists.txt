@@ -26,8 +26,9 @@ target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 
 tutti_layer(device
   USES tutti_base
-  SOURCES backend.cpp device.cpp ipc_allocation.cpp placement.cpp shared_file.cpp task_queue.cpp
+  SOURCES backend.cpp device.cpp driver_library.cpp ipc_allocation.cpp placement.cpp shared_file.cpp task_queue.cpp
   CUDA_SOURCES cuda.cpp cuda_device.cpp cuda_release.cpp)
+target_link_libraries(tutti_device PRIVATE ${CMAKE_DL_LIBS})
 if(TUTTI_WITH_CUDA)
   target_link_libraries(tutti_device PRIVATE CUDA::cudart_static)
 endif()
@@ -48,13 +49,12 @@ find_package(pugixml REQUIRED GLOBAL)
 find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 tutti_layer(topo
-  USES tutti_base
+  USES tutti_device
   SOURCES discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp nccl_reader.cpp nccl_writer.cpp node.cpp
           node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp search.cpp
           sysfs.cpp topology_file.cpp xml_file.cpp)
 target_include_directories(tutti_topo SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
-target_link_libraries(tutti_topo
-  PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_topo PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json)
 
 tutti_layer(algo
   USES tutti_base

@@ -1,7 +1,5 @@
 #include "device/cuda.h"
 
-#include <dlfcn.h>
-
 namespace tutti {
 
 void checkCuda(cudaError_t status, std::string_view action, SourceLine where) {
@@ -38,11 +36,6 @@ CudaEvent makeEvent() {
   cudaEvent_t event = nullptr;
   checkCuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create a CUDA event");
   return CudaEvent(event);
-}
-
-void* driverFunction(const char* name) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  return driver != nullptr ? dlsym(driver, name) : nullptr;
 }
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "device/driver_library.h"
 
 namespace tutti {
 
@@ -46,8 +47,5 @@ CudaStream makeStream(int priority = 0);
 // Of the highest priority, so that it is not queued behind a kernel that waits for a peer.
 CudaStream makeUrgentStream();
 CudaEvent makeEvent();
-
-// A function of the driver, or null. It is found at run time, so that the library loads on a machine without one.
-void* driverFunction(const char* name);
 
 }  // namespace tutti

@@ -10,6 +10,7 @@
 #include "base/process.h"
 #include "device/cuda.h"
 #include "device/cuda_release.h"
+#include "device/driver_library.h"
 
 namespace tutti {
 namespace {

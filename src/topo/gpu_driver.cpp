@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "topo/driver_library.h"
+#include "device/driver_library.h"
 #include "topo/nvml.h"
 
 namespace tutti::topo {
@@ -86,14 +86,14 @@ class Nvml {
     return known ? static_cast<int>(value.value) : 0;
   }
 
-  DriverLibrary library_{"libnvidia-ml.so.1"};
+  const DriverLibrary& library_ = nvmlLibrary();
   bool started_;
 };
 
 std::optional<std::vector<DriverGpu>> askCuda() {
   constexpr int kNoDevice = 100;
   enum Attribute { bus = 33, slot = 34, domain = 50, major = 75, minor = 76 };
-  const DriverLibrary cuda("libcuda.so.1");
+  const DriverLibrary& cuda = cudaDriver();
   const int status = cuda.status("cuInit", 0U);
   int count = 0;
   if (status != kNoDevice && (status != 0 || !cuda.call("cuDeviceGetCount", &count))) return std::nullopt;

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "base/text.h"
-#include "topo/driver_library.h"
+#include "device/driver_library.h"
 #include "topo/gpu_driver.h"
 #include "topo/nvml.h"
 #include "tutti/doctor/examine.h"
@@ -59,7 +59,7 @@ class GpuExamination {
       facts_.add(Grade::fail, "driver", "The driver's libraries and its kernel module differ in version.", reload);
       return false;
     }
-    const bool lacksCuda = cudaStatus_ == topo::DriverLibrary::kMissing || cudaStatus_ == kCudaStub;
+    const bool lacksCuda = cudaStatus_ == DriverLibrary::kMissing || cudaStatus_ == kCudaStub;
     if (nvmlStatus_ != 0 && (lacksCuda || cudaStatus_ == kCudaNoDevice)) {
       const size_t onBus = nvidiaDevices(facts_.sysfs, kDisplayClass).size();
       if (onBus == 0) {
@@ -258,8 +258,8 @@ class GpuExamination {
   }
 
   NodeFacts& facts_;
-  topo::DriverLibrary nvml_{"libnvidia-ml.so.1"};
-  topo::DriverLibrary cuda_{"libcuda.so.1"};
+  const DriverLibrary& nvml_ = nvmlLibrary();
+  const DriverLibrary& cuda_ = cudaDriver();
   int nvmlStatus_;
   int cudaStatus_;
   std::string driver_;

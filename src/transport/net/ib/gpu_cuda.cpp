@@ -1,9 +1,9 @@
 // What CUDA can tell of a GPU's part in GPUDirect RDMA.
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include "base/arithmetic.h"
 #include "device/cuda.h"
+#include "device/driver_library.h"
 #include "transport/net/ib/gpu_direct.h"
 
 namespace tutti::ib {
@@ -18,8 +18,8 @@ int attributeOf(int ordinal, cudaDeviceAttr which) {
 }
 
 FileDescriptor exportDmaBuf(int ordinal, std::span<std::byte> memory) {
-  static const auto exportRange = reinterpret_cast<decltype(&cuMemGetHandleForAddressRange)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetHandleForAddressRange"));
+  static const auto exportRange =
+      reinterpret_cast<decltype(&cuMemGetHandleForAddressRange)>(driverFunction("cuMemGetHandleForAddressRange"));
   if (exportRange == nullptr) throw Error(ncclSystemError, "The CUDA driver is too old to export a DMA-BUF.");
 
   const SetupScope scope(ordinal);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -37,17 +38,26 @@ std::string expandFileName(std::string_view pattern) {
   return name;
 }
 
-std::string readFile(const std::string& path, size_t mostBytes) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) throw systemError("open " + path);
+std::string readPrefix(const std::string& path, size_t bytes, UnopenedPipe pipe) {
+  // O_NONBLOCK keeps open() from waiting for a pipe's writer. It is cleared again, so that read() waits for data.
+  const int nonBlocking = pipe == UnopenedPipe::isEmpty ? O_NONBLOCK : 0;
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | nonBlocking));
+  if (!file || (nonBlocking != 0 && fcntl(file.get(), F_SETFL, 0) != 0)) throw systemError("open " + path);
   std::string contents;
-  for (std::array<char, 16384> piece{}; contents.size() <= mostBytes;) {
-    const ssize_t count = read(file.get(), piece.data(), piece.size());
-    if (count == 0) return contents;
+  std::array<char, 16384> block{};
+  while (contents.size() < bytes) {
+    const ssize_t count = read(file.get(), block.data(), std::min(block.size(), bytes - contents.size()));
+    if (count == 0) break;
     if (count < 0 && errno != EINTR) throw systemError("read " + path);
-    if (count > 0) contents.append(piece.data(), count);
+    if (count > 0) contents.append(block.data(), count);
   }
-  throw Error(ncclInvalidUsage, fmt::format("{} is larger than the {} bytes that it may have.", path, mostBytes));
+  return contents;
+}
+
+std::string readFile(const std::string& path, size_t maxBytes) {
+  std::string contents = readPrefix(path, maxBytes + 1);
+  if (contents.size() <= maxBytes) return contents;
+  throw Error(ncclInvalidUsage, fmt::format("{} is larger than the {} bytes that it may have.", path, maxBytes));
 }
 
 void replaceFile(const std::string& path, std::string_view contents, bool waitsForDisk) {

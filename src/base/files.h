@@ -9,8 +9,15 @@ namespace tutti {
 // Replaces %h by the host's name, %p by the process id and %% by %.
 std::string expandFileName(std::string_view pattern);
 
-// Throws if it cannot be read, or holds more than `mostBytes`.
-std::string readFile(const std::string& path, size_t mostBytes);
+// What to do with a named pipe that no process has opened for writing.
+enum class UnopenedPipe { waitForWriter, isEmpty };
+
+// Returns the first `bytes` bytes of a file, or all of a shorter one, and throws if it cannot be read. It does not rely
+// on the file's size, so it also works for a pipe, and ends for an endless device such as /dev/zero.
+std::string readPrefix(const std::string& path, size_t bytes, UnopenedPipe pipe = UnopenedPipe::waitForWriter);
+
+// Returns a whole file. It throws if the file cannot be read, or is longer than `maxBytes`.
+std::string readFile(const std::string& path, size_t maxBytes);
 
 // A reader sees the old contents or the new, and a failure leaves the old. A pipe or a device is simply written to.
 // Without `waitsForDisk`, that holds only while the machine stays up.

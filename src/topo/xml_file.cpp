@@ -1,13 +1,11 @@
 #include "topo/xml_file.h"
 
-#include <fcntl.h>
-
 #include <charconv>
 #include <cmath>
 #include <sstream>
 
 #include "base/arithmetic.h"
-#include "base/posix.h"
+#include "base/files.h"
 #include "base/text.h"
 
 namespace tutti::topo {
@@ -15,21 +13,6 @@ namespace {
 
 constexpr size_t kMaxBytes = 16 * kMiB;
 constexpr int kMaxDepth = 64;
-
-// Stops just past the limit, so that an endless file ends too.
-std::string readUpToLimit(const std::string& path) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) throw systemError("open " + path);
-  std::string bytes;
-  std::string block(64 * kKiB, 0);
-  while (bytes.size() <= kMaxBytes) {
-    const ssize_t count = read(file.get(), block.data(), block.size());
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) throw systemError("read " + path);
-    if (count > 0) bytes.append(block, 0, count);
-  }
-  return bytes;
-}
 
 struct DepthCheck : pugi::xml_tree_walker {
   Element tooDeep;
@@ -67,7 +50,7 @@ bool hasHexPrefix(std::string_view text) { return equalsIgnoringCase(text.substr
 
 }  // namespace
 
-XmlFile::XmlFile(const std::string& path) : XmlFile(path, readUpToLimit(path)) {}
+XmlFile::XmlFile(const std::string& path) : XmlFile(path, readPrefix(path, kMaxBytes + 1)) {}
 
 XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), bytes_(std::move(bytes)) {
   if (bytes_.size() > kMaxBytes) {

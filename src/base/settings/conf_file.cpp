@@ -1,6 +1,5 @@
 #include "base/settings/conf_file.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <iconv.h>
 #include <sys/stat.h>
@@ -14,7 +13,8 @@
 #include <optional>
 #include <set>
 
-#include "base/posix.h"
+#include "base/error.h"
+#include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
 
@@ -30,18 +30,9 @@ Error malformed(const std::string& path, int line, std::string_view fault) {
   return {ncclInvalidUsage, fmt::format("{}:{}: {}", path, line, fault)};
 }
 
-std::string readBytes(const std::string& path, size_t size) {
-  // Without O_NONBLOCK, a pipe that has no writer would never open.
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-  if (!file || fcntl(file.get(), F_SETFL, 0) != 0) throw systemError("read " + path);
-  std::string bytes;
-  std::array<char, 4096> block{};
-  while (std::max(size, bytes.size()) <= kMaxBytes) {  // A pipe or a device has no size.
-    const ssize_t count = read(file.get(), block.data(), block.size());
-    if (count == 0) return bytes;
-    if (count < 0 && errno != EINTR) throw systemError("read " + path);
-    if (count > 0) bytes.append(block.data(), count);
-  }
+std::string readBytes(const std::string& path) {
+  std::string bytes = readPrefix(path, kMaxBytes + 1, UnopenedPipe::isEmpty);
+  if (bytes.size() <= kMaxBytes) return bytes;
   throw Error(ncclInvalidUsage, fmt::format("{} is larger than 16 MiB. Is it really a file of settings?", path));
 }
 
@@ -142,7 +133,7 @@ ConfFile readConfFile(const std::string& path) {
   if (stat(path.c_str(), &status) != 0) return {path, ConfFile::State::absent, systemError("read " + path).what()};
   ConfFile file{path};
   try {
-    parse(decode(readBytes(path, status.st_size), path), file);
+    parse(decode(readBytes(path), path), file);
   } catch (const Error& error) {
     file.state = error.code() == ncclSystemError ? ConfFile::State::unreadable : ConfFile::State::malformed;
     file.problem = error.what();

@@ -23,19 +23,16 @@ struct DepthCheck : pugi::xml_tree_walker {
   }
 };
 
-// pugixml counts its offsets in the UTF-8 form of the text, whatever the file's encoding.
-int lineAt(std::string_view bytes, pugi::xml_encoding encoding, ptrdiff_t offset) {
-  const bool is16 = encoding == pugi::encoding_utf16_le || encoding == pugi::encoding_utf16_be;
-  const bool is32 = encoding == pugi::encoding_utf32_le || encoding == pugi::encoding_utf32_be;
-  const bool bigEndian = encoding == pugi::encoding_utf16_be || encoding == pugi::encoding_utf32_be;
-  const size_t width = is16 ? 2 : is32 ? 4 : 1;
+// Returns the line that holds one of pugixml's offsets. Those count bytes of the text after its conversion to UTF-8, so
+// there is no answer for UTF-16 or UTF-32.
+std::optional<int> lineAt(std::string_view bytes, pugi::xml_encoding encoding, ptrdiff_t offset) {
+  const bool isLatin1 = encoding == pugi::encoding_latin1;
+  if (encoding != pugi::encoding_utf8 && !isLatin1) return std::nullopt;
   int line = 1;
-  for (; bytes.size() >= width && offset > 0; bytes.remove_prefix(width)) {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < width; ++i) unit = unit << 8 | static_cast<uint8_t>(bytes[bigEndian ? i : width - 1 - i]);
-    const bool surrogate = (unit & ~0x7ffU) == 0xd800;
-    offset -= encoding == pugi::encoding_utf8 || unit < 0x80 ? 1 : unit < 0x800 || surrogate ? 2 : 3;
-    line += unit == '\n' ? 1 : 0;
+  for (const unsigned char byte : bytes) {
+    if (offset <= 0) break;
+    offset -= isLatin1 && byte >= 0x80 ? 2 : 1;
+    if (byte == '\n') ++line;
   }
   return line;
 }
@@ -69,7 +66,9 @@ XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), 
 }
 
 Error XmlFile::errorAtOffset(ptrdiff_t offset, std::string_view message) const {
-  return {ncclInvalidUsage, fmt::format("{}:{}: {}", name_, lineAt(bytes_, encoding_, offset), message)};
+  const std::optional<int> line = lineAt(bytes_, encoding_, offset);
+  const std::string place = line ? fmt::format("{}:{}", name_, *line) : name_;
+  return {ncclInvalidUsage, fmt::format("{}: {}", place, message)};
 }
 
 Error XmlFile::errorAt(Element element, std::string_view message) const {

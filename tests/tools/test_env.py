@@ -98,8 +98,6 @@ class Files(EnvTest):
             "no last newline": CLEAN.strip().encode(),
             "UTF-8 mark": CLEAN.encode("utf-8-sig"),
             "joined files": each_line("\ufeff{}={}\n"),
-            "UTF-16 LE": codecs.BOM_UTF16_LE + CLEAN.replace("\n", "\r\n").encode("utf-16-le"),
-            "UTF-16 BE": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
             "Latin-1 comment": b"# caf\xe9\n" + CLEAN.encode(),
             "CRLF": each_line("{}={}\r\n"),
             "CR": each_line("{}={}\r"),
@@ -108,7 +106,6 @@ class Files(EnvTest):
             "spaces": each_line("\t{} = {} \n"),
             "double quotes": each_line('{}="{}" # why\n'),
             "single quotes": each_line("{}='{}'\n"),
-            "curly quotes": each_line("{}=“{}”\n"),
         }
         for form, content in forms.items():
             with self.subTest(form):
@@ -139,16 +136,36 @@ class Files(EnvTest):
     def test_a_malformed_line_is_named(self):
         bad_lines = ["NCCL_ALGO", "NCCL_ALGO: Ring", "=Ring", "NCCL ALGO=Ring", 'NCCL_ALGO="Ring', 'NCCL_ALGO="a" b']
         for line in [*bad_lines, "export NCCL_ALGO=Ring NCCL_PROTO=LL", "[nccl]", "NCCL_ALGO=Ri\0ng"]:
-            for encoding in ["utf-8", "utf-16"]:
-                with self.subTest(line=line, encoding=encoding):
-                    self.conf.write_bytes(f"# Ours\r\n\r\n{line}\r\nNCCL_DEBUG=WARN\r\n".encode(encoding))
-                    self.expect_refusal(f"{self.conf}:3: ")
+            with self.subTest(line):
+                self.conf.write_bytes(f"# Ours\r\n\r\n{line}\r\nNCCL_DEBUG=WARN\r\n".encode())
+                self.expect_refusal(f"{self.conf}:3: ")
 
-    def test_utf16_that_is_cut_short_or_unmarked_is_refused_with_the_remedy(self):
-        for content, line in [(CLEAN.encode("utf-16")[:-1], 4), (CLEAN.encode("utf-16-le"), 1)]:
-            self.conf.write_bytes(content)
-            self.expect_refusal(f"{self.conf}:{line}: ")
-            self.expect_refusal("Save the file as UTF-8")
+    def test_utf16_is_refused_with_the_remedy(self):
+        for form, content, line in [
+            ("little-endian", codecs.BOM_UTF16_LE + CLEAN.encode("utf-16-le"), 1),
+            ("big-endian", codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"), 1),
+            ("no mark", f"# Ours\n{CLEAN}".encode("utf-16-le"), 1),
+            ("no mark, big-endian", CLEAN.encode("utf-16-be"), 1),
+            ("appended to UTF-8", CLEAN.encode() + "NCCL_PROTO=LL\r\n".encode("utf-16"), 5),
+        ]:
+            with self.subTest(form):
+                self.conf.write_bytes(content)
+                self.expect_refusal(f"{self.conf}:{line}: ")
+                self.expect_refusal("UTF-16")
+                self.expect_refusal("save it as UTF-8")
+
+    def test_a_value_in_curly_quotes_is_refused_with_the_cause_and_is_not_shown(self):
+        values = [text.encode() for text in ["“hush”", " ‘hush’ # why", "”hush”", "„hush“", '"hush”']]
+        for value in [*values, "“hush”".encode("cp1252")]:
+            with self.subTest(value):
+                self.conf.write_bytes(b"# Ours\nTUTTI_TOKEN=" + value)
+                self.expect_refusal(f"{self.conf}:2: the value of TUTTI_TOKEN is in curly quotes")
+                self.assertNotIn("hush", self.run_env().stderr)
+
+    def test_curly_quotes_inside_a_value_or_a_comment_are_ordinary_text(self):
+        for written, value in [("o’brien # “why”", "o’brien"), ('"“a”"', "“a”")]:
+            self.conf.write_bytes(f"# “Ours”\nNCCL_HOSTID={written}\n".encode())
+            self.assertEqual(self.variables()["NCCL_HOSTID"]["value"], value)
 
     def test_size_is_limited(self):
         self.conf.write_bytes(b"NCCL_ALGO=Tree\n#".ljust(16 << 20))

@@ -28,12 +28,13 @@ NCCL_SOCKET_IFNAME=ib0
 export NCCL_ALGO = "Ring"  # So are export, quotes and spaces.
 ```
 
-It may be UTF-8, with or without a byte order mark, or UTF-16 with one, and its lines may end in LF, CRLF or CR.
+Save it as UTF-8, with or without a byte order mark. Its lines may end in LF, CRLF or CR.
 `~` and `$` are not expanded, and nothing is copied into the environment. Real NCCL understands only the plain form of
 the second line, so keep to that in a file that both read.
 
-Any other line fails init with `ncclInvalidUsage`, naming the file and the line. A file over 16 MiB, or with more than
-1000 settings, is refused too. A file that cannot be read is skipped with a warning, and so is a missing `NCCL_CONF_FILE`.
+Any other line fails init with `ncclInvalidUsage`, naming the file and the line. So do a value in curly quotes and a
+UTF-16 file, which real NCCL cannot read either, and a file over 16 MiB or with more than 1000 settings. A file that
+cannot be read is skipped with a warning, and so is a missing `NCCL_CONF_FILE`.
 
 ## Values
 

@@ -1,14 +1,12 @@
 #include "base/settings/conf_file.h"
 
 #include <fmt/format.h>
-#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -36,21 +34,19 @@ std::string readBytes(const std::string& path) {
   throw Error(ncclInvalidUsage, fmt::format("{} is larger than 16 MiB. Is it really a file of settings?", path));
 }
 
-// Anything without UTF-16's byte order mark passes as it is, so comments and paths may be in any 8-bit encoding.
-std::string decode(std::string bytes, const std::string& path) {
-  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
-  iconv_t opened = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(opened) == -1) throw malformed(path, 1, "iconv lacks UTF-16. Save the file as UTF-8.");
-  const std::unique_ptr<void, decltype(&iconv_close)> converter(opened, iconv_close);
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t inLeft = bytes.size();
-  size_t outLeft = text.size();
-  iconv(converter.get(), &in, &inLeft, &out, &outLeft);
-  text.resize(text.size() - outLeft);
-  if (inLeft == 0) return text;
-  throw malformed(path, 1 + std::ranges::count(text, '\n'), "this is not valid UTF-16. Save the file as UTF-8.");
+bool hasUtf16Mark(std::string_view bytes) { return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF"); }
+
+// Finds a value that a word processor has quoted, or whose closing quote it has replaced.
+bool isInCurlyQuotes(std::string_view value) {
+  constexpr std::array<std::string_view, 6> kInUtf8 = {"“", "”", "„", "‘", "’", "‚"};
+  constexpr std::string_view kInWindows1252 = "\x91\x92\x93\x94";  // No UTF-8 text starts with one of these bytes.
+  if (value.empty()) return false;
+  const char first = value.front();
+  const bool isUnclosed = (first == '"' || first == '\'') && value.find(first, 1) == std::string_view::npos;
+  const auto isQuotedBy = [&](std::string_view quote) {
+    return value.starts_with(quote) || (isUnclosed && value.find(quote) != std::string_view::npos);
+  };
+  return kInWindows1252.find(first) != std::string_view::npos || std::ranges::any_of(kInUtf8, isQuotedBy);
 }
 
 // Lines end in LF, CRLF or CR. Files that were joined have byte order marks in the middle.
@@ -70,15 +66,13 @@ bool isName(std::string_view text) {
 // Takes what follows the "=". As in a shell, a comment starts after a blank and outside quotes. Nothing if it is
 // unclear where the value ends.
 std::optional<std::string_view> valueIn(std::string_view rest) {
-  using Quotes = std::pair<std::string_view, std::string_view>;
   const std::string_view text = trim(rest);
-  for (const auto& [open, close] : {Quotes{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}}) {
-    if (!text.starts_with(open)) continue;
-    const size_t end = text.find(close, open.size());
+  if (text.starts_with('"') || text.starts_with('\'')) {
+    const size_t end = text.find(text.front(), 1);
     if (end == std::string_view::npos) return std::nullopt;
-    const std::string_view after = trim(text.substr(end + close.size()));
+    const std::string_view after = trim(text.substr(end + 1));
     if (!after.empty() && !after.starts_with('#')) return std::nullopt;
-    return trim(text.substr(open.size(), end - open.size()));
+    return trim(text.substr(1, end - 1));
   }
   const std::string_view value = trim(rest.substr(0, std::min(rest.find(" #"), rest.find("\t#"))));
   const size_t blank = value.find_first_of(" \t");
@@ -96,6 +90,10 @@ Assignment parseLine(std::string_view line, const std::string& path, int number)
   std::string_view name = trim(line.substr(0, equals));
   if (name.starts_with("export ") || name.starts_with("export\t")) name = trim(name.substr(sizeof "export"));
   if (equals == std::string_view::npos || !isName(name)) throw expected("NAME=value or a # comment");
+  if (isInCurlyQuotes(trim(line.substr(equals + 1)))) {
+    throw malformed(path, number,
+                    fmt::format("the value of {} is in curly quotes. Remove them.", name.substr(0, kMaxBytesShown)));
+  }
   const std::optional<std::string_view> value = valueIn(line.substr(equals + 1));
   if (!value) throw expected("one value, bare or in a pair of quotes");
   return {std::string(name), std::string(*value), path, number};
@@ -103,11 +101,13 @@ Assignment parseLine(std::string_view line, const std::string& path, int number)
 
 // What precedes a bad line is kept, so that the error goes to the log that the file asks for.
 void parse(std::string_view text, ConfFile& file) {
+  if (hasUtf16Mark(text))
+    throw malformed(file.path, 1, "this file is UTF-16, which NCCL cannot read either; save it as UTF-8.");
   std::set<std::pair<std::string, std::string>> seen;
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = takeLine(text);
     if (line.find('\0') != std::string_view::npos) {
-      throw malformed(file.path, number, "this line has a zero byte. Save the file as UTF-8 text.");
+      throw malformed(file.path, number, "this line has a zero byte, so the file may be UTF-16; save it as UTF-8.");
     }
     if (line.empty() || line.starts_with('#')) continue;
     Assignment assignment = parseLine(line, file.path, number);
@@ -133,7 +133,7 @@ ConfFile readConfFile(const std::string& path) {
   if (stat(path.c_str(), &status) != 0) return {path, ConfFile::State::absent, systemError("read " + path).what()};
   ConfFile file{path};
   try {
-    parse(decode(readBytes(path), path), file);
+    parse(readBytes(path), file);
   } catch (const Error& error) {
     file.state = error.code() == ncclSystemError ? ConfFile::State::unreadable : ConfFile::State::malformed;
     file.problem = error.what();

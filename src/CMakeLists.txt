@@ -35,7 +35,7 @@ endif()
 
 tutti_layer(trace
   USES tutti_device
-  SOURCES profiler_range.cpp trace.cpp trace_file.cpp)
+  SOURCES nvtx.cpp trace.cpp trace_file.cpp)
 if(TUTTI_WITH_CUDA)
   target_include_directories(tutti_trace SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()

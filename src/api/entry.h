@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
-#include "trace/profiler_range.h"
+#include "trace/trace.h"
 
 // Follows the definition of pncclX, and makes ncclX a weak alias of it, so that a profiler can come in between.
 #define TUTTI_EXPORT(name) extern "C" __attribute__((weak, alias("p" #name))) decltype(name) name  // NOLINT
@@ -21,7 +21,7 @@ ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept;
 
 template <InGroup Effect = InGroup::independent, class Body>
 ncclResult_t entry(Body body, const char* function = __builtin_FUNCTION()) noexcept {
-  const ProfilerRange range(function);
+  const ApiCallScope traced(function);
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -16,6 +16,17 @@ namespace tutti {
 
 class TraceFile;
 
+// Reports a call of the C API, from construction to destruction. If no profiler is attached it only tests a pointer.
+class ApiCallScope {
+ public:
+  explicit ApiCallScope(const char* function) noexcept;
+  ApiCallScope(const ApiCallScope&) = delete;
+  ~ApiCallScope();
+
+ private:
+  [[maybe_unused]] bool isOpen_ = false;
+};
+
 class Trace {
  public:
   // Rings, each of which is shown as one track.

@@ -1,4 +1,6 @@
-#include "trace/profiler_range.h"
+// Implements ApiCallScope as an NVTX range in the domain "Tutti", which a profiler such as Nsight Systems shows.
+// NVTX's headers come with the CUDA toolkit, so in a build without CUDA the scope does nothing.
+#include "trace/trace.h"
 
 #if TUTTI_WITH_CUDA
 #include <nvtx3/nvToolsExt.h>
@@ -16,7 +18,7 @@ nvtxDomainHandle_t domain() {
 
 }  // namespace
 
-ProfilerRange::ProfilerRange(const char* function) noexcept {
+ApiCallScope::ApiCallScope(const char* function) noexcept {
   // That one is called in loops, which would bury the rest.
   if (domain() == nullptr || std::string_view(function) == "pncclCommGetAsyncError") return;
   isOpen_ = true;
@@ -27,12 +29,12 @@ ProfilerRange::ProfilerRange(const char* function) noexcept {
   nvtxDomainRangePushEx(domain(), &range);
 }
 
-ProfilerRange::~ProfilerRange() {
+ApiCallScope::~ApiCallScope() {
   if (isOpen_) nvtxDomainRangePop(domain());
 }
 
 }  // namespace tutti
 #else
-tutti::ProfilerRange::ProfilerRange(const char* /*function*/) noexcept {}
-tutti::ProfilerRange::~ProfilerRange() = default;
+tutti::ApiCallScope::ApiCallScope(const char* /*function*/) noexcept {}
+tutti::ApiCallScope::~ApiCallScope() = default;
 #endif

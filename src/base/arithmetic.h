@@ -19,10 +19,10 @@ TUTTI_HOST_DEVICE constexpr size_t divideUp(size_t value, size_t unit) { return 
 TUTTI_HOST_DEVICE constexpr size_t roundUp(size_t value, size_t unit) { return divideUp(value, unit) * unit; }
 TUTTI_HOST_DEVICE constexpr size_t roundDown(size_t value, size_t unit) { return value / unit * unit; }
 
-// A remainder that is never negative, for walking round a ring in either direction.
+// Returns `value` modulo `size` in the range [0, size), even for a negative value, as a step backwards on a ring needs.
 constexpr int wrap(int value, int size) { return (value % size + size) % size; }
 
-// Spreads every bit of `value` over the whole word. Different values give different results.
+// A 64-bit hash that spreads every bit of `value` over the whole word. It is a bijection, so it has no collisions.
 TUTTI_HOST_DEVICE constexpr uint64_t scramble(uint64_t value) {
   value *= 0x9e3779b97f4a7c15;
   return (value ^ value >> 32) * 0xd6e8feb86659fd93;

@@ -1,4 +1,5 @@
-// How a CPU thread waits for memory to change: it spins briefly, then yields its core, and in the end sleeps.
+// The pause between two polls of memory by a CPU thread. A short wait spins, a longer one yields the core, and a long
+// one sleeps. The caller resets it whenever it makes progress.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,4 @@
-// The element types: their names and sizes.
+// The names and sizes of NCCL's element types.
 #pragma once
 
 #include <nccl.h>
@@ -30,7 +30,7 @@ inline constexpr std::array<DataTypeInfo, ncclNumTypes> kDataTypes = {{
     {"float8e5m2", 1, true},
 }};
 
-// The bits of `value` rounded to a floating-point `type`, in the low bytes of the result.
+// Rounds `value` to the floating-point `type`, and returns its bit pattern in the low bytes of the result.
 uint64_t encodeFloat(ncclDataType_t type, double value);
 
 }  // namespace tutti

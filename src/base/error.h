@@ -1,4 +1,4 @@
-// The one exception that Tutti throws: an NCCL result code with a sentence for the user.
+// Error, the one exception type that Tutti throws. It holds an NCCL result code and a message for the user.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,6 +10,7 @@
 
 namespace tutti {
 
+// A place in Tutti's source. As a default argument, here() gives the place of the caller.
 struct SourceLine {
   const char* file;
   int line;
@@ -31,13 +32,13 @@ class Error : public std::runtime_error {
   SourceLine where_;
 };
 
-// "Cannot <action>: <the system's reason>".
+// Returns an ncclSystemError that reads "Cannot <action>: <the text of the errno value `number`>."
 Error systemError(const std::string& action, int number = errno, SourceLine where = SourceLine::here());
 
-// What a wait throws when its communicator is aborted or revoked.
+// Returns the error that a wait throws when its communicator is aborted or revoked.
 Error abortedError(SourceLine where = SourceLine::here());
 
-// The exception being handled, of whatever type, as an Error. Call it only inside a catch block.
+// Converts the exception being handled, of whatever type, to an Error. Call it only inside a catch block.
 Error currentError();
 
 }  // namespace tutti

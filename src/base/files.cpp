@@ -28,12 +28,15 @@ std::string expandFileName(std::string_view pattern) {
   std::string name;
   for (size_t at = 0; at < pattern.size(); ++at) {
     const std::string_view pair = pattern.substr(at, 2);
-    if (pair == "%h" || pair == "%p" || pair == "%%") {
-      name += pair == "%h" ? shortHostName() : pair == "%p" ? std::to_string(getpid()) : "%";
-      ++at;
+    if (pair == "%h") {
+      name += shortHostName();
+    } else if (pair == "%p") {
+      name += std::to_string(getpid());
     } else {
       name += pattern[at];
+      if (pair != "%%") continue;
     }
+    ++at;  // The pattern's second character is used up too.
   }
   return name;
 }
@@ -69,15 +72,15 @@ void replaceFile(const std::string& path, std::string_view contents, bool waitsF
     return;
   }
   if (exists && access(path.c_str(), W_OK) != 0) throw systemError("write " + path);
-  // A link stays a link: it is the file behind it that is replaced.
+  // If the path is a symbolic link, the file that it points to is replaced, and the link is kept.
   const std::string target = exists ? std::filesystem::canonical(path).string() : path;
-  const std::string draft = fmt::format("{}.{:x}.tmp", target, randomToken());
-  const FileDescriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const std::string temporary = fmt::format("{}.{:x}.tmp", target, randomToken());
+  const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file && exists) fchmod(file.get(), old.st_mode);
   const bool isWritten = writeAll(file, contents) && (!waitsForDisk || fsync(file.get()) == 0);
-  if (isWritten && rename(draft.c_str(), target.c_str()) == 0) return;
+  if (isWritten && rename(temporary.c_str(), target.c_str()) == 0) return;
   const int cause = errno;
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   throw systemError("write " + path, cause);
 }
 

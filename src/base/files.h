@@ -19,8 +19,9 @@ std::string readPrefix(const std::string& path, size_t bytes, UnopenedPipe pipe 
 // Returns a whole file. It throws if the file cannot be read, or is longer than `maxBytes`.
 std::string readFile(const std::string& path, size_t maxBytes);
 
-// A reader sees the old contents or the new, and a failure leaves the old. A pipe or a device is simply written to.
-// Without `waitsForDisk`, that holds only while the machine stays up.
+// Replaces a file atomically, by renaming a temporary file over it: a reader sees either the old contents or the new,
+// and a failure leaves the old. `waitsForDisk` adds an fsync, so that this also holds if the machine crashes. A pipe or
+// a device is written to directly.
 void replaceFile(const std::string& path, std::string_view contents, bool waitsForDisk = true);
 
 }  // namespace tutti

@@ -12,13 +12,14 @@
 namespace tutti {
 namespace {
 
-struct Inheritance {
-  Inheritance() { pthread_atfork(beforeFork, inParent, inChild); }
+// The mutex is held across fork(), so that the child never sees the list while another thread is changing it.
+struct ForkState {
+  ForkState() { pthread_atfork(beforeFork, inParent, inChild); }
 
-  static void beforeFork() { processWide<Inheritance>().mutex.lock(); }
-  static void inParent() { processWide<Inheritance>().mutex.unlock(); }
+  static void beforeFork() { processWide<ForkState>().mutex.lock(); }
+  static void inParent() { processWide<ForkState>().mutex.unlock(); }
   static void inChild() {
-    auto& self = processWide<Inheritance>();
+    auto& self = processWide<ForkState>();
     for (const int descriptor : self.descriptors) close(descriptor);
     self.descriptors.clear();
     ++self.generation;
@@ -33,17 +34,17 @@ struct Inheritance {
 }  // namespace
 
 ClosedInChildren::ClosedInChildren(int descriptor) : descriptor_(descriptor) {
-  auto& inheritance = processWide<Inheritance>();
-  const std::scoped_lock lock(inheritance.mutex);
-  inheritance.descriptors.push_back(descriptor);
+  auto& state = processWide<ForkState>();
+  const std::scoped_lock lock(state.mutex);
+  state.descriptors.push_back(descriptor);
 }
 
 ClosedInChildren::~ClosedInChildren() {
-  auto& inheritance = processWide<Inheritance>();
-  const std::scoped_lock lock(inheritance.mutex);
-  std::erase(inheritance.descriptors, descriptor_);
+  auto& state = processWide<ForkState>();
+  const std::scoped_lock lock(state.mutex);
+  std::erase(state.descriptors, descriptor_);
 }
 
-uint32_t forkGeneration() { return processWide<Inheritance>().generation.load(std::memory_order_relaxed); }
+uint32_t forkGeneration() { return processWide<ForkState>().generation.load(std::memory_order_relaxed); }
 
 }  // namespace tutti

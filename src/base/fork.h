@@ -1,12 +1,13 @@
-// Keeps a child that the application forks from holding on to what is its parent's.
+// Protection against fork() by the application. The child inherits Tutti's descriptors, but none of its threads.
 #pragma once
 
 #include <cstdint>
 
 namespace tutti {
 
-// While this lives, a forked child closes the descriptor. Otherwise a data loader that outlives its rank would keep
-// the rank's connections open, and hide its death. It must end before the descriptor is closed.
+// While this object lives, a forked child closes its copy of the descriptor. Otherwise a child that outlives its rank,
+// such as a data loader, would keep the rank's connections open, and peers would not see that the rank has died.
+// Destroy this object before closing the descriptor.
 class ClosedInChildren {
  public:
   explicit ClosedInChildren(int descriptor);
@@ -18,7 +19,8 @@ class ClosedInChildren {
   int descriptor_;
 };
 
-// It differs in a forked child, where an inherited object has lost its threads and descriptors.
+// Returns a counter that increases in the child at each fork. An object that recorded another value was inherited from
+// the parent, and has lost its threads and descriptors.
 uint32_t forkGeneration();
 
 }  // namespace tutti

@@ -60,7 +60,7 @@ struct Log {
   Log() { configure(); }
 
   void configure() {
-    // Not fromEnvironment, which throws for a malformed file: that error has to be logged.
+    // Settings::fromEnvironment() would throw for a malformed nccl.conf, and the log must work to report that error.
     const Settings settings(SettingSources::read());
     const std::scoped_lock lock(mutex);
     level = parseLevel(settings.text("NCCL_DEBUG"));
@@ -76,7 +76,8 @@ struct Log {
 
   std::FILE* stream() const { return file ? file.get() : stdout; }
 
-  std::atomic<unsigned> infoMask;  // Every call reads it, so it stands outside the mutex.
+  // Every API call reads the mask of enabled subsystems, so it is atomic and does not need the mutex.
+  std::atomic<unsigned> infoMask;
   std::mutex mutex;
   Level level = Level::silent;
   bool versionShown = false;

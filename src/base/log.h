@@ -10,7 +10,7 @@
 
 namespace tutti {
 
-// What NCCL_DEBUG_SUBSYS selects among.
+// The categories of INFO lines, among which NCCL_DEBUG_SUBSYS selects.
 enum class Subsystem { init, coll, p2p, shm, net, graph, tuning, env, alloc, call, proxy, bootstrap, reg };
 
 bool logsInfo(Subsystem subsystem);
@@ -21,20 +21,21 @@ void logInfo(Subsystem subsystem, fmt::format_string<Args...> format, Args&&... 
   if (logsInfo(subsystem)) writeInfo(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Never silent: it goes to the log from NCCL_DEBUG=WARN up, and to stderr below that.
+// A warning is always printed: to the log if NCCL_DEBUG is WARN or above, and otherwise to stderr.
 void logWarning(std::string_view text, SourceLine where = SourceLine::here());
 std::string lastWarning();
 
-// True once for each text, until the log is reset. It keeps every rank of a process from saying the same thing.
+// Returns true only the first time that it is given `text`, until resetLog(). Callers use it to print a message once in
+// a process, and not once for each rank.
 bool isFirstMention(std::string_view text);
 
-// Prints the version line, the first time that it is due in this process.
+// Prints the version line at most once in a process. Any rank prints it at INFO, but only rank 0 at VERSION or WARN.
 void logVersion(int rank, std::string_view version);
 
-// The device number that this thread's lines show.
+// Sets the device number that appears in the prefix of this thread's log lines.
 void setLogDevice(int device);
 
-// Reads the logging variables again.
+// Reads the logging variables again, as ncclResetDebugInit asks.
 void resetLog();
 
 }  // namespace tutti

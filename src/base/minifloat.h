@@ -7,8 +7,10 @@
 
 namespace tutti {
 
-// A format narrower than float in range and in precision. Codes are compared without their sign bit:
-// those above `Largest` are infinity (if `Infinity` is among them) or NaN, and `Overflow` is what too much rounds to.
+// A format that is narrower than float in both range and precision. A "code" is a value's bits without the sign bit.
+// - Largest is the code of the largest finite value. Codes above it are infinity or NaN.
+// - Infinity is the code of infinity, or 0 if the format has none.
+// - Overflow is the code that a value too large for the format becomes.
 template <class Bits, int MantissaBits, uint32_t Largest, uint32_t Infinity, uint32_t Overflow>
 struct Minifloat {
   Bits bits;
@@ -18,7 +20,8 @@ struct Minifloat {
     const uint32_t magnitude = all & 0x7fffffff;
     // Adding just under a half, and one more if the kept part is odd, rounds to nearest with ties to even.
     const uint32_t normal = (magnitude - kRebias + (1U << (kShift - 1)) - 1 + (magnitude >> kShift & 1)) >> kShift;
-    // In a sum with kAligner, the last place is worth one subnormal step, so the adder does the rounding.
+    // The last mantissa bit of kAligner is worth the format's smallest subnormal, so adding kAligner as a float makes
+    // the CPU round the value to a whole number of subnormals.
     const uint32_t subnormal = std::bit_cast<uint32_t>(asFloat(magnitude) + asFloat(kAligner)) - kAligner;
     const uint32_t finite = magnitude < kSmallestNormal ? subnormal : std::min(normal, Overflow);
     bits = static_cast<Bits>((magnitude > kFloatInfinity ? kMagnitudeMask : finite) | all >> 31 << kSignBit);
@@ -51,7 +54,7 @@ using Float16 = Minifloat<uint16_t, 10, 0x7bff, 0x7c00, 0x7c00>;
 using Float8E4M3 = Minifloat<uint8_t, 3, 0x7e, 0, 0x7e>;
 using Float8E5M2 = Minifloat<uint8_t, 2, 0x7b, 0x7c, 0x7b>;
 
-// The upper half of a float.
+// bfloat16 is the upper 16 bits of a float, rounded to nearest with ties to even.
 struct Bfloat16 {
   uint16_t bits;
 

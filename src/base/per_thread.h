@@ -1,12 +1,13 @@
-// An object that each thread has its own copy of, and that the application's exit handlers can still use.
+// Thread-local objects that remain usable from the application's exit handlers.
 #pragma once
 
 #include <pthread.h>
 
 namespace tutti {
 
-// A thread_local with a destructor is gone before those handlers run. A key's destructor does not run at exit, and runs
-// again if another destructor of an ending thread has called us since.
+// Returns this thread's T. A plain thread_local object is destroyed before the exit handlers run, so this one belongs
+// to a pthread key instead. The key's destructor runs when a thread ends, but not at process exit. If a later
+// destructor of the ending thread calls Tutti, the object is created again, and pthreads destroys that one too.
 template <class T>
 T& perThread() {
   static thread_local T* instance = nullptr;

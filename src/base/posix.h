@@ -1,4 +1,4 @@
-// Owners of file descriptors and memory mappings.
+// RAII wrappers for file descriptors and memory mappings.
 #pragma once
 
 #include <sys/mman.h>
@@ -31,7 +31,8 @@ class FileDescriptor {
   int number_;
 };
 
-// Readable and writable pages: those of `file`, shared with whoever else maps it, or else private zeroed ones.
+// A read-write mmap. With a `file` it is shared with every process that maps that file. Without, it is private and
+// zeroed.
 class Mapping {
  public:
   explicit Mapping(size_t bytes, const FileDescriptor& file = FileDescriptor())

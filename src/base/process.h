@@ -1,4 +1,4 @@
-// Facts about this process and its machine, and the manners of a library that is a guest in it.
+// The identity of this process and its machine, and helpers that keep the library from disturbing the application.
 #pragma once
 
 #include <cstdint>
@@ -6,25 +6,27 @@
 
 namespace tutti {
 
-// The one T of this process. It is never destroyed, because an application may call us from its own exit handlers.
+// Returns the process's single T. It is never destroyed, because an application may call Tutti from its exit handlers.
 template <class T>
 T& processWide() {
   static T* const instance = new T;
   return *instance;
 }
 
-// The host name up to its first dot.
+// Returns the host name up to its first dot.
 std::string shortHostName();
 
-// Equal for processes under one running kernel with one host name.
+// Returns the host name and the kernel's boot id. Processes for which it is equal are on the same machine.
 std::string machineIdentity();
 
-// Equal for processes that know each other by the same process ids.
+// Returns the id of this process's PID namespace. A process id identifies a peer only if the two share a namespace.
 uint64_t pidNamespace();
 
+// Returns 64 bits from the kernel's secure random generator.
 uint64_t randomToken();
 
-// Every thread of ours starts with this, so that the application's signals go to the application's threads.
+// Every thread that Tutti starts calls this first. It names the thread and blocks all signals in it, so that signals
+// are delivered to the application's threads.
 void beginLibraryThread(const char* name);
 
 }  // namespace tutti

@@ -1,4 +1,5 @@
-// The names of the three ways to fill a FIFO's slots. transport/link.h gives their layouts.
+// The three protocols by which data passes through a link's FIFO: LL (low latency), LL128 and Simple. transport/link.h
+// describes the layout of each.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// Lists of ranks, as messages name them.
+// Formats lists of ranks for messages.
 #pragma once
 
 #include <fmt/format.h>
@@ -8,11 +8,12 @@
 
 namespace tutti {
 
-// "rank 3", or "ranks 0-2, 5". The ranks are in ascending order. A list of more than `mostRuns` runs is cut short.
-inline std::string nameRanks(const std::vector<int>& ranks, size_t mostRuns = 16) {
+// Returns text such as "rank 3" or "ranks 0-2, 5" for ranks in ascending order. After `maxRuns` runs of consecutive
+// ranks, the rest are only counted.
+inline std::string nameRanks(const std::vector<int>& ranks, size_t maxRuns = 16) {
   std::vector<std::string> runs;
   size_t first = 0;
-  for (size_t last = 0; first < ranks.size() && runs.size() < mostRuns; first = ++last) {
+  for (size_t last = 0; first < ranks.size() && runs.size() < maxRuns; first = ++last) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     runs.push_back(first == last ? std::to_string(ranks[first]) : fmt::format("{}-{}", ranks[first], ranks[last]));
   }
@@ -20,7 +21,7 @@ inline std::string nameRanks(const std::vector<int>& ranks, size_t mostRuns = 16
                      first < ranks.size() ? fmt::format(" and {} more", ranks.size() - first) : "");
 }
 
-// `text` as the start of a sentence.
+// Returns `text` with its first letter in upper case, to start a sentence.
 inline std::string capitalised(std::string text) {
   if (!text.empty() && text[0] >= 'a' && text[0] <= 'z') text[0] = static_cast<char>(text[0] - 'a' + 'A');
   return text;

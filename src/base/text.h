@@ -11,19 +11,20 @@ bool equalsIgnoringCase(std::string_view a, std::string_view b);
 std::string_view trim(std::string_view text);
 std::string upperCase(std::string_view text);
 
-// The trimmed, non-empty pieces between separators.
+// Returns the pieces between separators, trimmed. Empty pieces are left out.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 // Removes `mark` from the front of `text`, and says whether it was there.
 bool consume(std::string_view& text, char mark);
 
-// Such as "1 rank" or "4 ranks".
+// Returns a number with its noun, such as "1 rank" or "4 ranks". `ending` makes the plural.
 std::string counted(size_t count, std::string_view noun, std::string_view ending = "s");
 
-// An exception's text as part of a sentence: without the JSON library's code before it, or a full stop after.
+// Makes an exception's text fit inside a sentence, by removing nlohmann's "[json...]" prefix and a final full stop.
 std::string_view asClause(std::string_view text);
 
-// NCCL's grammar for choosing interfaces and cards: [^][=]name,name. "^" excludes; without "=", names are prefixes.
+// A list of network interfaces or HCAs in NCCL's grammar, [^][=]name,name. "^" selects all but those listed. With "=" a
+// name must match exactly, and without it a name is a prefix.
 class NameList {
  public:
   explicit NameList(std::string_view text);

@@ -19,7 +19,8 @@ constexpr int kFormatVersion = 1;
 const char* nameOf(Finding::Level level) { return level == Finding::Level::warning ? "warning" : "note"; }
 
 const char* nameOf(ConfFile::State state) {
-  return state == ConfFile::State::read ? "read" : state == ConfFile::State::absent ? "absent" : "unreadable";
+  if (state == ConfFile::State::read) return "read";
+  return state == ConfFile::State::absent ? "absent" : "unreadable";
 }
 
 std::string sourceOf(const Assignment* given) { return given != nullptr ? given->source() : "default"; }
@@ -54,11 +55,11 @@ void printJson(const Settings& settings) {
   }
   const Json document = {
       {"version", kFormatVersion}, {"files", files}, {"variables", variables}, {"findings", findings}};
-  // A value is any bytes, and JSON is UTF-8.
+  // A value may hold any bytes, but JSON must be UTF-8, so invalid sequences are replaced.
   fmt::print("{}\n", document.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-// Control characters are escaped, so that a value cannot break the layout or steer the terminal.
+// Control characters are escaped, so that a value cannot break the layout or send commands to the terminal.
 std::string escaped(const std::string& text) {
   const bool isPlain = std::ranges::none_of(text, [](unsigned char byte) { return byte < ' '; });
   return isPlain ? text : fmt::format("{:?}", text);
@@ -72,7 +73,7 @@ void printVariable(const Settings& settings, size_t row) {
              setting.help);
 }
 
-// What matters most comes last, where a terminal leaves it on the screen.
+// The variables that are set and the findings are printed last, so that they stay on the screen.
 void printText(const Settings& settings) {
   for (const bool isSet : {false, true}) {
     fmt::print("{:<30} {:<20} {}\n", isSet ? "SET" : "NOT SET", "VALUE", "SOURCE");
@@ -96,8 +97,10 @@ perf::Exit env(const EnvOptions& options) {
   try {
     if (options.markdown) {
       fmt::print("{}", settingsPage());
+    } else if (options.json) {
+      printJson(Settings::fromEnvironment());
     } else {
-      (options.json ? printJson : printText)(Settings::fromEnvironment());
+      printText(Settings::fromEnvironment());
     }
   } catch (const Error& error) {
     perf::fail(perf::Exit::usage, "{}", error.what());

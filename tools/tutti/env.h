@@ -1,4 +1,4 @@
-// `tutti env`: every variable with its value, source and meaning, and the mistakes among them.
+// `tutti env` lists every variable with its value, source and meaning, and then the mistakes that it finds among them.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ struct EnvOptions {
 
 perf::Exit env(const EnvOptions& options);
 
-// The text of docs/settings.md. It does not depend on the environment.
+// Returns the text of docs/settings.md. It does not depend on the environment.
 std::string settingsPage();
 
 }  // namespace tutti::cli

@@ -1,4 +1,4 @@
-// The page docs/settings.md: fixed text round tables that are made from the settings table.
+// Generates docs/settings.md: a fixed introduction, followed by tables that are made from the settings table.
 #include "base/settings/table.h"
 #include "tutti/env.h"
 

@@ -24,8 +24,8 @@ constexpr size_t kMaxAssignments = 1000;
 constexpr size_t kMaxBytesShown = 80;
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
-Error malformed(const std::string& path, int line, std::string_view fault) {
-  return {ncclInvalidUsage, fmt::format("{}:{}: {}", path, line, fault)};
+Error malformed(const std::string& path, int line, std::string_view problem) {
+  return {ncclInvalidUsage, fmt::format("{}:{}: {}", path, line, problem)};
 }
 
 std::string readBytes(const std::string& path) {
@@ -49,7 +49,8 @@ bool isInCurlyQuotes(std::string_view value) {
   return kInWindows1252.find(first) != std::string_view::npos || std::ranges::any_of(kInUtf8, isQuotedBy);
 }
 
-// Lines end in LF, CRLF or CR. Files that were joined have byte order marks in the middle.
+// Removes the first line from `text` and returns it. Lines end in LF, CRLF or CR. A UTF-8 byte order mark is skipped on
+// any line, because concatenating files leaves marks in the middle.
 std::string_view takeLine(std::string_view& text) {
   std::string_view line = text.substr(0, text.find_first_of("\r\n"));
   text.remove_prefix(line.size());
@@ -63,8 +64,9 @@ bool isName(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
 }
 
-// Takes what follows the "=". As in a shell, a comment starts after a blank and outside quotes. Nothing if it is
-// unclear where the value ends.
+// Returns the value in `rest`, the text after the "=". As in a shell, a # starts a comment only after a blank and
+// outside quotes. There is no value if a quote is unclosed or is followed by more text, or if a second assignment
+// follows.
 std::optional<std::string_view> valueIn(std::string_view rest) {
   const std::string_view text = trim(rest);
   if (text.starts_with('"') || text.starts_with('\'')) {
@@ -82,6 +84,7 @@ std::optional<std::string_view> valueIn(std::string_view rest) {
 
 Assignment parseLine(std::string_view line, const std::string& path, int number) {
   const auto expected = [&](std::string_view form) {
+    // The token is a secret, so its line is never quoted in a message.
     if (line.find("TUTTI_TOKEN") != std::string_view::npos)
       return malformed(path, number, fmt::format("expected {} on the line with TUTTI_TOKEN.", form));
     return malformed(path, number, fmt::format("expected {}, but found {:?}.", form, line.substr(0, kMaxBytesShown)));
@@ -96,10 +99,11 @@ Assignment parseLine(std::string_view line, const std::string& path, int number)
   }
   const std::optional<std::string_view> value = valueIn(line.substr(equals + 1));
   if (!value) throw expected("one value, bare or in a pair of quotes");
-  return {std::string(name), std::string(*value), path, number};
+  return {.name = std::string(name), .value = std::string(*value), .file = path, .line = number};
 }
 
-// What precedes a bad line is kept, so that the error goes to the log that the file asks for.
+// Throws at the first bad line. The assignments before it stay in `file`, so that the error is written to the log that
+// they configure. Comments and values may be in any 8-bit encoding.
 void parse(std::string_view text, ConfFile& file) {
   if (hasUtf16Mark(text))
     throw malformed(file.path, 1, "this file is UTF-16, which NCCL cannot read either; save it as UTF-8.");
@@ -130,7 +134,9 @@ std::string Assignment::source() const { return file.empty() ? "environment" : f
 
 ConfFile readConfFile(const std::string& path) {
   struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return {path, ConfFile::State::absent, systemError("read " + path).what()};
+  if (stat(path.c_str(), &status) != 0) {
+    return {.path = path, .state = ConfFile::State::absent, .problem = systemError("read " + path).what()};
+  }
   ConfFile file{path};
   try {
     parse(readBytes(path), file);

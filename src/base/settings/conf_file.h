@@ -1,4 +1,4 @@
-// Reads nccl.conf files, however an editor saved them.
+// The parser of nccl.conf files, which hold one NAME=value a line. docs/settings.md gives the syntax.
 #pragma once
 
 #include <string>
@@ -6,14 +6,14 @@
 
 namespace tutti {
 
-// NAME=value, from a file or from the environment.
+// One NAME=value, from a file or from the environment.
 struct Assignment {
   std::string name;
   std::string value;
   std::string file = {};  // Empty for the environment.
   int line = 0;
 
-  // "environment", or "FILE:LINE".
+  // Returns where it was written: "environment" or "FILE:LINE".
   std::string source() const;
 };
 
@@ -22,15 +22,16 @@ struct ConfFile {
 
   std::string path;
   State state = State::read;
-  std::string problem = {};  // Says why, unless the file was read.
+  std::string problem = {};  // The error message, in every state but `read`.
   std::vector<Assignment> assignments = {};
 };
 
-// The log is set up from these files, so this neither logs nor throws for a bad one.
+// Reads and parses a file. A failure is returned in `state` and `problem`. It is neither logged nor thrown, because the
+// log itself is configured from these files.
 ConfFile readConfFile(const std::string& path);
 
-// The same, but a path is read once in a process, as NCCL does: that keeps settings cheap, lets the path be a pipe,
-// and keeps an edit from reaching some ranks of a running job.
+// Like readConfFile(), but reads each path only once in a process, as NCCL does. So reading the settings is cheap, the
+// path may be a pipe, and an edit made while a job runs does not change the settings of later communicators.
 const ConfFile& confFile(const std::string& path);
 
 }  // namespace tutti

@@ -15,7 +15,7 @@ namespace {
 
 using enum Finding::Level;
 
-// The end of a sentence whose subject is a variable.
+// A finding without its subject. examineAssignment() puts the variable in front of the text.
 struct Remark {
   Finding::Level level;
   std::string text;
@@ -25,7 +25,7 @@ bool isAmong(std::string_view text, std::initializer_list<std::string_view> word
   return std::ranges::any_of(words, [&](std::string_view word) { return equalsIgnoringCase(text, word); });
 }
 
-// For X_DISABLE where only X_ENABLE exists, and the reverse: how that one is turned off.
+// If `name` is X_DISABLE but only X_ENABLE exists, or the reverse, returns the assignment that turns X off.
 std::optional<std::string> oppositeSwitch(const std::string& name) {
   const std::string stem = name.substr(0, name.rfind('_'));
   if (name.ends_with("_DISABLE") && rowNamed(stem + "_ENABLE")) return stem + "_ENABLE=0";
@@ -43,7 +43,7 @@ std::optional<Remark> examineUnknownName(const std::string& name) {
     return Remark{warning, fmt::format("is unknown, so it has no effect. Did you mean {}?", meant)};
   }
   if (!hasOurPrefix(name)) return Remark{note, "has no effect. Real NCCL would copy it into the environment."};
-  // Scripts around Tutti may have TUTTI_ variables of their own.
+  // An unknown TUTTI_ variable gets only a note, because it may belong to the user's own scripts.
   return Remark{name.starts_with("NCCL_") ? warning : note, "is unknown, so it has no effect. `tutti env` lists all."};
 }
 
@@ -80,7 +80,8 @@ std::optional<Remark> examineText(const SettingRow& row, const Assignment& given
   const bool isFamily = row.name.ends_with("_FAMILY") && isAmong(upper, {"AF_INET", "AF_INET6"});
   const bool isPath = row.name.ends_with("_LEVEL") && isAmong(upper, {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"});
   if ((isFamily || isPath) && upper != given.value) {
-    return Remark{upper == "AF_INET" ? note : warning,  // Without it, NCCL would mostly use IPv4 too.
+    // An ignored AF_INET gets only a note, because NCCL then usually chooses IPv4 anyway.
+    return Remark{upper == "AF_INET" ? note : warning,
                   fmt::format("is read as {0}, but real NCCL ignores it in lower case. Write {0}.", upper)};
   }
   return std::nullopt;
@@ -98,10 +99,11 @@ std::optional<Remark> examineValue(const SettingRow& row, const Assignment& give
   return remark;
 }
 
-// Overriding another source is what precedence is for. Within one file, people expect the last line to win.
-std::optional<Remark> examineLoser(const Assignment& loser, const Assignment& winner) {
-  if (loser.value == winner.value) return std::nullopt;
-  return Remark{loser.file == winner.file ? warning : note,
+// One source overriding another is normal, and gets a note. A repeat within one file gets a warning, because the first
+// line counts and people expect the last to.
+std::optional<Remark> examineOverridden(const Assignment& overridden, const Assignment& winner) {
+  if (overridden.value == winner.value) return std::nullopt;
+  return Remark{overridden.file == winner.file ? warning : note,
                 fmt::format("has no effect: {}={} ({}) takes precedence.", winner.name, winner.value, winner.source())};
 }
 
@@ -111,12 +113,12 @@ std::optional<Finding> examineAssignment(const Settings& settings, const Assignm
   if (!row) {
     remark = examineUnknownName(each.name);
   } else if (const Assignment* winner = settings.given(*row); winner != &each) {
-    remark = examineLoser(each, *winner);
+    remark = examineOverridden(each, *winner);
   } else {
     remark = examineValue(kSettingRows[*row], each);
   }
   if (!remark) return std::nullopt;
-  // The value of a variable that is not ours might be a secret.
+  // The value of an unknown variable is left out, since it might be a secret.
   std::string subject = row ? fmt::format("{}={}", each.name, each.value) : each.name;
   if (!each.file.empty()) subject += fmt::format(" ({})", each.source());
   return Finding{remark->level, each.name, fmt::format("{} {}", subject, remark->text)};
@@ -127,8 +129,10 @@ std::optional<Finding> examineAssignment(const Settings& settings, const Assignm
 std::vector<Finding> examine(const Settings& settings) {
   std::vector<Finding> findings;
   for (const ConfFile* file : settings.sources().files) {
-    const bool isMissed = file->state == ConfFile::State::absent && file->path == settings.text("NCCL_CONF_FILE");
-    if (isMissed) findings.push_back({warning, "NCCL_CONF_FILE", "NCCL_CONF_FILE has no effect. " + file->problem});
+    const bool isNamedButAbsent =
+        file->state == ConfFile::State::absent && file->path == settings.text("NCCL_CONF_FILE");
+    if (isNamedButAbsent)
+      findings.push_back({warning, "NCCL_CONF_FILE", "NCCL_CONF_FILE has no effect. " + file->problem});
     if (file->state == ConfFile::State::unreadable)
       findings.push_back({warning, "", file->problem + " It is ignored."});
   }

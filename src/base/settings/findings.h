@@ -1,4 +1,5 @@
-// The usual mistakes in settings, which init logs and `tutti env` prints.
+// Checks the settings for common mistakes, such as a misspelt name or a value that real NCCL reads differently. Each
+// result is a "finding". Init logs them, and `tutti env` prints them.
 #pragma once
 
 #include <string>
@@ -13,7 +14,7 @@ struct Finding {
   enum class Level { note, warning };
 
   Level level;
-  std::string variable;  // Empty if it is about a file.
+  std::string variable;  // Empty if the finding is about a whole file.
   std::string text;
 };
 

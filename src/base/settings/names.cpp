@@ -20,7 +20,8 @@ constexpr auto kFormerNames = std::to_array<std::pair<std::string_view, std::str
 });
 
 // clang-format off
-// It need not be complete: a name that is missing is also said to have no effect, but may get a needless suggestion.
+// The variables that only real NCCL reads. The list need not be complete: a name that it lacks is still reported as
+// having no effect, though perhaps with a needless "Did you mean".
 constexpr auto kOnlyNccls = std::to_array<std::string_view>({
   "NCCL_ALLOC_P2P_NET_LL_BUFFERS", "NCCL_CGA_CLUSTER_SIZE", "NCCL_CHECKS_DISABLE", "NCCL_COLLNET_ENABLE",
   "NCCL_COLLNET_NODE_THRESHOLD", "NCCL_COMM_SHRINK_SHARE_RESOURCES", "NCCL_COMM_SPLIT_SHARE_RESOURCES",
@@ -43,7 +44,7 @@ constexpr auto kOnlyNccls = std::to_array<std::string_view>({
   "NCCL_UID_STAGGER_THRESHOLD", "NCCL_WIN_ENABLE",
 });
 
-// Patterns, as a shell has them.
+// The variables of other programs, as fnmatch patterns.
 constexpr std::array kOthers = {
   // Builds and container images
   "NCCL_*VERSION", "NCCL_*HOME", "NCCL_ROOT*", "NCCL_*DIR", "NCCL_*DIRS", "NCCL_*PATH", "NCCL_INC*", "NCCL_LIB*",
@@ -56,7 +57,7 @@ constexpr std::array kOthers = {
 };
 // clang-format on
 
-// Insertions, deletions, changes and swaps of neighbours count one each.
+// The edit distance in which an insertion, a deletion, a substitution and a swap of neighbours each count as one.
 size_t editDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> older(b.size() + 1);
   std::vector<size_t> previous(b.size() + 1);
@@ -75,7 +76,8 @@ size_t editDistance(std::string_view a, std::string_view b) {
   return current.back();
 }
 
-// A name less its first word, so that NCCL_ in place of TUTTI_ is no difference.
+// A name without its prefix, so that writing NCCL_ for TUTTI_ does not count as a difference. `letters` is the rest
+// without underscores, and `words` holds its words in sorted order.
 struct Stem {
   explicit Stem(std::string_view name) {
     const std::string text = upperCase(name.substr(name.find('_') + 1));
@@ -87,19 +89,24 @@ struct Stem {
   std::vector<std::string> words;
 };
 
-constexpr size_t kUnlike = 5;
+constexpr size_t kUnrelated = 5;
 
-size_t unlikeness(const Stem& given, const Stem& known) {
-  if (given.words == known.words) return 0;  // DISABLE_P2P
+size_t typosAllowed(size_t letters) {
+  if (letters < 5) return 1;
+  return letters < 12 ? 2 : 3;
+}
+
+// Scores how unlikely it is that `given` is a misspelling of `known`, from 0 up to kUnrelated.
+size_t nameDistance(const Stem& given, const Stem& known) {
+  if (given.words == known.words) return 0;  // As in DISABLE_P2P for P2P_DISABLE.
   const size_t shorter = std::min(given.letters.size(), known.letters.size());
   const size_t gap = std::max(given.letters.size(), known.letters.size()) - shorter;
-  if (gap > 6) return kUnlike;
+  if (gap > 6) return kUnrelated;
   const size_t distance = editDistance(given.letters, known.letters);
-  const size_t slips = shorter < 5 ? 1 : shorter < 12 ? 2 : 3;
-  if (distance <= slips) return distance;
-  const bool isLonger = given.letters.starts_with(known.letters);  // ALGORITHM
-  const bool lacksWord = known.letters.ends_with(given.letters);   // IFNAME
-  return shorter > 3 && (isLonger || lacksWord) ? kUnlike - 1 : kUnlike;
+  if (distance <= typosAllowed(shorter)) return distance;
+  const bool isLonger = given.letters.starts_with(known.letters);  // As in ALGORITHM for ALGO.
+  const bool lacksWord = known.letters.ends_with(given.letters);   // As in IFNAME for SOCKET_IFNAME.
+  return shorter > 3 && (isLonger || lacksWord) ? kUnrelated - 1 : kUnrelated;
 }
 
 }  // namespace
@@ -126,9 +133,9 @@ bool belongsToOthers(std::string_view name) {
 std::string_view nearestName(std::string_view name) {
   const Stem given(name);
   std::string_view nearest;
-  size_t least = kUnlike;
+  size_t least = kUnrelated;
   const auto consider = [&](std::string_view known) {
-    const size_t score = unlikeness(given, Stem(known));
+    const size_t score = nameDistance(given, Stem(known));
     if (score < least) nearest = known;
     least = std::min(least, score);
   };

@@ -1,4 +1,5 @@
-// What a variable's name is: a row of the table, a former name, another program's, or a slip for one of those.
+// Classifies a variable's name: it may be in the settings table, be read only by real NCCL, belong to another program,
+// or be a misspelling.
 #pragma once
 
 #include <optional>
@@ -6,19 +7,19 @@
 
 namespace tutti {
 
-// NCCL_ or TUTTI_, in any case.
+// Returns whether the name starts with NCCL_ or TUTTI_, in upper or lower case.
 bool hasOurPrefix(std::string_view name);
 
-// The row of the settings table that has this name now, or had it once.
+// Returns the index in kSettingRows of the variable that has this name, or had it in an older NCCL.
 std::optional<size_t> rowNamed(std::string_view name);
 
-// Real NCCL reads it, and Tutti has nothing for it to steer.
+// Returns whether real NCCL reads this variable, and Tutti does not.
 bool isOnlyNccls(std::string_view name);
 
-// Build scripts, containers, frameworks, plugins and our own tools name their variables as we do.
+// Returns whether the name has one of our prefixes but belongs to a build system, a container, a framework or a tool.
 bool belongsToOthers(std::string_view name);
 
-// The known name that was probably meant, or an empty one.
+// Returns the known name of which `name` is probably a misspelling, or an empty string.
 std::string_view nearestName(std::string_view name);
 
 }  // namespace tutti

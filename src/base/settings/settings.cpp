@@ -43,7 +43,7 @@ Settings::Settings(SettingSources sources) : sources_(std::make_shared<SettingSo
   for (const Assignment& each : sources_->assignments) {
     const std::optional<size_t> row = rowNamed(each.name);
     if (!row) continue;
-    // The first one counts, except that within a source a variable's present name beats its former one.
+    // The first assignment wins, except that within one source a variable's current name overrides its former name.
     const Assignment*& chosen = given_[*row];
     const std::string_view name = kSettingRows[*row].name;
     if (chosen == nullptr || (chosen->file == each.file && chosen->name != name && each.name == name)) chosen = &each;

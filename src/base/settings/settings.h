@@ -14,7 +14,7 @@ namespace tutti {
 struct Assignment;
 struct SettingSources;
 
-// A variable's name, checked against the table when the program is compiled.
+// A variable's name, which is looked up in the table at compile time. An unknown name or a wrong type does not compile.
 template <SettingType Type>
 struct SettingName {
   consteval SettingName(const char* name) {
@@ -25,25 +25,25 @@ struct SettingName {
 
 class Settings {
  public:
-  // Reads the files too, and throws if one is malformed.
+  // Reads the environment and the nccl.conf files. It throws if a file is malformed.
   static Settings fromEnvironment();
 
-  Settings();  // The defaults.
+  Settings();  // Gives every variable its default.
   explicit Settings(SettingSources sources);
 
-  // The user's value, else the table's default, else nothing.
+  // These return the user's value, or else the table's default. If there is neither, the result is empty.
   std::optional<int64_t> integer(SettingName<SettingType::integer> name) const { return integerAt(name.row); }
   bool enabled(SettingName<SettingType::integer> name) const { return integer(name).value_or(0) != 0; }
   std::string text(SettingName<SettingType::text> name) const { return textAt(name.row); }
 
-  // The values that every rank must share, spelt so that equal meanings compare equal.
+  // Returns the variables on which all ranks must agree. Values are normalised, so that equal meanings compare equal.
   std::map<std::string, std::string> jobValues() const;
 
-  // The assignment that decides a row of the table, or null.
+  // Returns the assignment that gives a row of the table its value, or null if the variable is not set.
   const Assignment* given(size_t row) const { return given_[row]; }
   const SettingSources& sources() const { return *sources_; }
 
-  // A row's value as it is understood, or else its default. Integers are in decimal.
+  // Returns the value that is in effect for a row of the table, as text. Integers are in decimal.
   std::string spelling(size_t row) const;
 
  private:

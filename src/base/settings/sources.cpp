@@ -30,7 +30,8 @@ std::string variable(const char* name) {
 std::string userFile() {
   if (std::string named = variable("NCCL_CONF_FILE"); !named.empty()) return named;
   if (const std::string home = variable("HOME"); !home.empty()) return home + "/.nccl.conf";
-  static const std::string& fallback = *new std::string(homeOfAccount() + "/.nccl.conf");  // Outlives exit handlers.
+  // The string is never freed, so that an exit handler can still read the settings.
+  static const std::string& fallback = *new std::string(homeOfAccount() + "/.nccl.conf");
   return fallback;
 }
 

@@ -1,4 +1,5 @@
-// Where settings come from: the environment, then the user's nccl.conf, then the system's.
+// Collects assignments from the three sources of settings. In order of precedence they are the environment, the user's
+// nccl.conf and the system's.
 #pragma once
 
 #include "base/settings/conf_file.h"
@@ -6,12 +7,12 @@
 namespace tutti {
 
 struct SettingSources {
-  // Like confFile, it neither logs nor throws for a bad file.
+  // A bad file is reported in `files`. It is neither logged nor thrown, because the log is configured from the result.
   static SettingSources read(const std::string& systemFile = "/etc/nccl.conf");
 
   std::vector<Assignment> assignments;  // In order of precedence: for each name, the first one counts.
-  std::vector<const ConfFile*> files;   // Those that were looked for.
-  // The value of TUTTI_TOKEN. Its assignments only say "(hidden)", so nothing that lists settings can give it away.
+  std::vector<const ConfFile*> files;   // Every file that was looked for, even if it is absent.
+  // The value of TUTTI_TOKEN. In `assignments` it is replaced by "(hidden)", so that no listing of settings reveals it.
   std::string token;
 };
 

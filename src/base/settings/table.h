@@ -1,4 +1,5 @@
-// Every environment variable that the library reads, one row each.
+// The table of every environment variable that the library reads. `tutti env` and docs/settings.md are generated from
+// it.
 #pragma once
 
 #include <array>
@@ -19,7 +20,7 @@ struct SettingRow {
   std::string_view name;
   SettingType type;
   SettingScope scope;
-  std::string_view fallback;  // Empty where the help describes the default.
+  std::string_view fallback;  // The default value. It is empty where `help` describes the default.
   std::string_view help;
 };
 
@@ -165,7 +166,7 @@ inline constexpr auto kSettingRows = [] {
     {"TUTTI_SCHEDULE_FILE", text, rank, "",
      "A schedule in JSON, which is verified and then serves its collective on communicators of its size."},
     {"NCCL_MIN_NCHANNELS", integer, rank, "",
-     "The fewest channels. It beats the maximum, but not the room on a shared GPU."},
+     "The fewest channels. It overrides the maximum, but is cut to what fits on a shared GPU."},
     {"NCCL_MAX_NCHANNELS", integer, rank, "",
      "A cap on the channels. Unset: twice those searched, 32 within one GPU, and 2 on the host."},
     {"NCCL_MIN_CTAS", integer, rank, "",

@@ -1,4 +1,5 @@
-// Small pieces of a device's memory that all live as long as their communicator.
+// A bump allocator of device memory. It serves a communicator's many small allocations from a few large blocks, and
+// frees them all together when it is destroyed.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,7 @@ class Arena {
  public:
   explicit Arena(const Device& device) : device_(device) {}
 
-  // Zeroed, and on a cache line of its own.
+  // Returns zeroed memory that shares no 128-byte cache line with another allocation.
   std::byte* take(size_t bytes) {
     bytes = roundUp(bytes, 128);
     if (bytes > left_) {

@@ -4,6 +4,7 @@ namespace tutti {
 
 void checkCuda(cudaError_t status, std::string_view action, SourceLine where) {
   if (status == cudaSuccess) return;
+  // This clears the error, which the application would otherwise find in its own next check.
   cudaGetLastError();
   throw Error(ncclUnhandledCudaError, fmt::format("Cannot {}: {}.", action, cudaGetErrorString(status)), where);
 }

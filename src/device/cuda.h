@@ -1,4 +1,4 @@
-// Error checking for CUDA calls, and owners of CUDA objects.
+// Error checking for CUDA runtime calls, and RAII wrappers for CUDA's state and objects. Only a build with CUDA has it.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -14,7 +14,7 @@ namespace tutti {
 // Throws "Cannot <action>: <CUDA's reason>" unless `status` is success.
 void checkCuda(cudaError_t status, std::string_view action, SourceLine where = SourceLine::here());
 
-// Makes `device` current, and gives the caller's device back afterwards.
+// Makes `device` current, and restores the caller's device at the end of the scope.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);
@@ -25,7 +25,8 @@ class DeviceScope {
   int restore_ = -1;
 };
 
-// A DeviceScope in which this thread may also allocate and wait, even if it is capturing a graph.
+// A DeviceScope that also puts this thread in relaxed stream capture mode. CUDA then allows it to allocate and to
+// synchronise, even while the application is capturing a graph.
 class SetupScope {
  public:
   explicit SetupScope(int device) : device_(device) { cudaThreadExchangeStreamCaptureMode(&mode_); }
@@ -44,7 +45,7 @@ using CudaStream = std::unique_ptr<CUstream_st, DestroyCudaObject>;
 using CudaEvent = std::unique_ptr<CUevent_st, DestroyCudaObject>;
 
 CudaStream makeStream(int priority = 0);
-// Of the highest priority, so that it is not queued behind a kernel that waits for a peer.
+// Creates a stream of the highest priority, so that its work is not queued behind a kernel that is waiting for a peer.
 CudaStream makeUrgentStream();
 CudaEvent makeEvent();
 

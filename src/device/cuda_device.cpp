@@ -15,10 +15,12 @@
 namespace tutti {
 namespace {
 
-// The driver carves smaller allocations out of blocks of this size, and an IPC handle maps a whole block.
+// The driver packs smaller allocations into blocks of this size, and an IPC handle maps a whole block. Rounding our
+// allocations up to it keeps a peer from mapping anything else with them.
 constexpr size_t kAllocationUnit = 2 * kMiB;
 
-// A GPU that is bound to the driver but has no device file was kept out of this container on purpose.
+// Returns whether this machine has an NVIDIA GPU that the process was meant to use. A GPU that is bound to the driver
+// but has no device file does not count, because it was kept out of this container on purpose.
 bool hasNvidiaHardware() {
   namespace fs = std::filesystem;
   std::error_code ignored;
@@ -55,7 +57,11 @@ std::string uuidOf(const cudaDeviceProp& properties) {
 DeviceInfo describe(int ordinal) {
   const cudaDeviceProp gpu = propertiesOf(ordinal);
   const int64_t busId = int64_t{gpu.pciDomainID} << 20 | gpu.pciBusID << 12 | gpu.pciDeviceID << 4;
-  DeviceInfo info{Backend::cuda, ordinal, uuidOf(gpu), busId, gpu.multiProcessorCount};
+  DeviceInfo info{.backend = Backend::cuda,
+                  .ordinal = ordinal,
+                  .uuid = uuidOf(gpu),
+                  .busId = busId,
+                  .multiprocessors = gpu.multiProcessorCount};
   for (int other = 0, count = deviceCount(); other < count; ++other) {
     int reaches = 0;
     if (other != ordinal) checkCuda(cudaDeviceCanAccessPeer(&reaches, ordinal, other), "query peer access");
@@ -64,8 +70,8 @@ DeviceInfo describe(int ordinal) {
   return info;
 }
 
-// Zero if the driver does not know the buffer. The function for one attribute would fail there, and compute-sanitizer
-// would report that against the application.
+// Returns a pointer attribute, or zero if the driver does not know the buffer. It uses cuPointerGetAttributes because
+// the singular cuPointerGetAttribute fails for such a buffer, and compute-sanitizer reports that failure.
 template <class T>
 T attributeOf(const void* buffer, CUpointer_attribute attribute) {
   static const auto ask = reinterpret_cast<decltype(&cuPointerGetAttributes)>(driverFunction("cuPointerGetAttributes"));
@@ -75,13 +81,13 @@ T attributeOf(const void* buffer, CUpointer_attribute attribute) {
   return value;
 }
 
-// Empty if the driver knows of none.
+// Returns the whole allocation that holds `buffer`, or an empty span if the driver knows of none.
 std::span<std::byte> allocationAround(const void* buffer) {
   return {attributeOf<std::byte*>(buffer, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR),
           attributeOf<size_t>(buffer, CU_POINTER_ATTRIBUTE_RANGE_SIZE)};
 }
 
-// How many bytes of its allocation lie at and after `buffer`.
+// Returns the number of bytes from `buffer` to the end of its allocation, or SIZE_MAX if that is unknown.
 size_t bytesAfter(const void* buffer) {
   const std::span<std::byte> all = allocationAround(buffer);
   return all.empty() ? SIZE_MAX : all.data() + all.size() - static_cast<const std::byte*>(buffer);
@@ -166,8 +172,8 @@ class CudaDevice final : public Device {
     if (found.type == cudaMemoryTypeDevice && found.device != ordinal_) {
       return fmt::format("is on GPU {}, but the communicator is on GPU {}", found.device, ordinal_);
     }
-    const size_t room = bytesAfter(buffer);
-    return room < bytes ? fmt::format("holds {} bytes, but the call needs {}", room, bytes) : "";
+    const size_t available = bytesAfter(buffer);
+    return available < bytes ? fmt::format("holds {} bytes, but the call needs {}", available, bytes) : "";
   }
 
  private:
@@ -183,16 +189,16 @@ class CudaDevice final : public Device {
     return data;
   }
 
-  // One stream serves every communicator of the GPU, since each further stream may share a hardware queue with one
-  // whose kernel is waiting for a peer.
+  // Returns the stream for clearing and copying memory during set-up. All communicators of the GPU share it, because
+  // each further stream may land on the same hardware queue as a kernel that is waiting for a peer.
   cudaStream_t setupStream() const {
-    std::call_once(streamMade_, [this] { setupStream_ = makeUrgentStream(); });
+    std::call_once(streamCreated_, [this] { setupStream_ = makeUrgentStream(); });
     return setupStream_.get();
   }
 
   int ordinal_;
   DeviceInfo info_;
-  mutable std::once_flag streamMade_;
+  mutable std::once_flag streamCreated_;
   mutable CudaStream setupStream_;
 };
 
@@ -218,12 +224,13 @@ std::string gpuModel(int ordinal) { return propertiesOf(ordinal).name; }
 
 IpcAllocation findIpcAllocationOnGpu(int ordinal, const void* buffer) {
   const SetupScope scope(ordinal);
-  checkCuda(cudaSetDevice(ordinal), "select a CUDA device");  // On a new thread, it is what makes a context current.
+  // A thread that has not used CUDA has no current context, which the driver API needs. cudaSetDevice gives it one.
+  checkCuda(cudaSetDevice(ordinal), "select a CUDA device");
   const std::span<std::byte> all = allocationAround(buffer);
   if (all.empty() || attributeOf<uint64_t>(buffer, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) == 0 ||
       attributeOf<int>(buffer, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) != ordinal)
     throw Error(ncclInvalidUsage, fmt::format("It is not from cudaMalloc or ncclMemAlloc on GPU {}.", ordinal));
-  return {all.data(), all.size(), ipcHandleOf(all.data(), "export it")};
+  return {.base = all.data(), .bytes = all.size(), .handle = ipcHandleOf(all.data(), "export it")};
 }
 
 std::shared_ptr<Device> openCudaDevice(int ordinal) {

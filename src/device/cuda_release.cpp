@@ -23,6 +23,7 @@ struct ReleaseQueue {
 struct KernelSources {
   std::mutex mutex;
   std::set<KernelSource*> all;
+  // The `finished` events of sources that were destroyed while their kernels were still running.
   std::vector<CudaEvent> orphans;
 };
 
@@ -32,6 +33,7 @@ std::vector<Release> takeReleases() {
   return std::exchange(queue.releases, {});
 }
 
+// The query runs in relaxed capture mode, so that it is legal while the application is capturing a graph.
 bool isPending(const CudaEvent& event) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   cudaThreadExchangeStreamCaptureMode(&mode);

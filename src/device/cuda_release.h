@@ -1,8 +1,8 @@
-// Puts off freeing CUDA memory until none of our kernels is running.
+// Defers the freeing of CUDA memory until none of Tutti's kernels is running.
 //
-// cudaFree and its relatives wait for the whole device. If a kernel there is waiting for a rank that this thread has
-// yet to launch or abort, that wait never ends. So owners only queue their release, and the queue is run when a
-// communicator ends and finds every other one idle.
+// cudaFree, cudaHostUnregister and cudaIpcCloseMemHandle synchronise the whole device. If a kernel there is waiting for
+// a rank that this thread has yet to launch or abort, they deadlock. So the owner of such memory only queues its
+// release. The queue is run when a communicator is destroyed and finds that every other one is idle.
 #pragma once
 
 #include <cstddef>
@@ -14,14 +14,15 @@
 
 namespace tutti {
 
-// An owner of `data` whose last copy queues `release`.
+// Returns a shared pointer to `data`. When its last copy is destroyed, `release` is queued.
 std::shared_ptr<std::byte> releasedWhenIdle(int device, void* data, std::function<void()> release);
 
 // Runs the queued releases, unless a kernel may be running.
 void releaseIfIdle() noexcept;
 
-// Something that launches kernels. It holds the lock while it launches, and records `finished` after them.
-// Kernels that outlive their source are still watched.
+// Tracks whether the kernels of one executor may still be running. The executor holds lock() while it launches, and
+// records the event finished() after its kernels. If it is destroyed before they end, releases keep waiting for that
+// event.
 class KernelSource {
  public:
   KernelSource();
@@ -32,8 +33,8 @@ class KernelSource {
   cudaEvent_t finished() const { return finished_.get(); }
   bool isIdle() const;
 
-  // A graph can be replayed at any moment without our knowing, so from now on nothing is freed while this lives.
-  // Call it with the lock held.
+  // Notes that a kernel was captured into a CUDA graph. The application can replay a graph at any moment without
+  // telling Tutti, so nothing is released for as long as this source lives. Call it with the lock held.
   void markCaptured() { captured_ = true; }
 
  private:

@@ -1,4 +1,5 @@
-// Where a rank's buffers live: a GPU, or the host. The layers above do not care which.
+// Device, the interface to the memory in which a rank's buffers live: that of a GPU on the cuda back end, or of the
+// process on the host back end. The layers above use both through this interface. backend.h opens one.
 #pragma once
 
 #include <cstddef>
@@ -14,28 +15,28 @@ enum class Backend { host, cuda };
 
 constexpr const char* nameOf(Backend backend) { return backend == Backend::cuda ? "cuda" : "host"; }
 
-// A share in a piece of memory, as the address at which a device sees it.
+// Shared ownership of a piece of memory. The pointer is the address at which the device sees it.
 using Memory = std::shared_ptr<std::byte>;
 
-// Zeroed, page-aligned memory of this process.
+// Returns zeroed, page-aligned memory that is private to this process.
 Memory allocateHostMemory(size_t bytes);
 
-// One whole allocation.
+// One whole allocation of the application, as another rank of the node can map it. See ipc_allocation.h.
 struct IpcAllocation {
   const std::byte* base;
   size_t bytes;
-  std::string handle;  // For another process's importAllocation().
-  Memory share;        // If the allocation is ours, this keeps its addresses from being used again.
+  std::string handle;  // Another process passes this to importAllocation().
+  Memory owner;        // If Tutti made the allocation, this keeps it alive, so that its addresses are not reused.
 };
 
-// What other ranks need to know of a device. On the host, all but the first two fields are empty.
+// What other ranks need to know about a device. On the host back end, only the first two fields are set.
 struct DeviceInfo {
   Backend backend = Backend::host;
   int ordinal = 0;
   std::string uuid;
   int64_t busId = 0;
   int multiprocessors = 0;
-  std::vector<std::string> reachable;  // The other GPUs whose memory this one can address.
+  std::vector<std::string> reachable;  // The UUIDs of the other GPUs to which this one has peer access.
 };
 
 // No method waits for the application's streams, and all may be called while a graph is being captured.
@@ -45,33 +46,38 @@ class Device {
 
   virtual const DeviceInfo& info() const = 0;
 
-  // Makes this the device of one of our own threads.
+  // Makes this the current device of the calling thread, for good. Only threads that Tutti started may call it.
   virtual void adoptThread() const {}
 
-  // Zeroed memory that can be exported.
+  // Returns zeroed memory. On a GPU it can be passed to exportMemory().
   virtual Memory allocate(size_t bytes) const = 0;
+  // Copies host bytes into this device's memory, and returns when they have arrived.
   virtual void write(std::byte* destination, std::span<const std::byte> source) const = 0;
 
-  // Makes host memory addressable from this device.
+  // Pins host memory and maps it into this device. The result is its address on the device.
   virtual Memory pin(const Memory& host, size_t bytes) const = 0;
 
-  // Makes the memory of another device of this process addressable from this one.
+  // Enables peer access from this device to another device of the same process.
   virtual void reach(int /*ordinal*/) const {}
 
-  // A handle by which another process can map memory from allocate(). Only GPUs have these.
+  // Exports memory from allocate() as a CUDA IPC handle, which another process imports to map it. These throw on the
+  // host.
   virtual std::string exportMemory(const Memory& memory) const;
   virtual Memory importMemory(const std::string& handle) const;
 
-  // Called after a communicator has dropped its memory. See cuda_release.h.
+  // Frees the memory whose release was deferred, if that is safe now. Call it after a communicator has dropped its
+  // memory. cuda_release.h says why releases are deferred.
   virtual void releaseDropped() const noexcept {}
 
-  // The memory of ncclMemAlloc. Dropping it frees it at once.
+  // Allocates for ncclMemAlloc. Unlike that of allocate(), this memory is freed as soon as it is dropped.
   virtual Memory allocateForUser(size_t bytes) const = 0;
 
-  // Why this device could not use `bytes` bytes at `buffer`, as the end of a sentence. Empty if it could.
+  // Checks that this device can use `bytes` bytes at `buffer`. Returns an empty string if so, and otherwise the reason,
+  // worded to follow the buffer's name: "is a host pointer, but ...".
   virtual std::string findFault(const void* /*buffer*/, size_t /*bytes*/) const { return {}; }
 };
 
+// In place of an ordinal, this means the calling thread's current CUDA device.
 inline constexpr int kCurrentDevice = -1;
 
 }  // namespace tutti

@@ -1,5 +1,5 @@
-// On the host, lendable memory is cut from shared files. Small allocations share one, which is closed with the last of
-// them, so that they cost few descriptors.
+// On the host, an exportable allocation is a range of a shared memory file. Small allocations share one file, so that
+// they cost few descriptors. The file is closed when the last of them is freed.
 #include "device/ipc_allocation.h"
 
 #include <fcntl.h>
@@ -18,36 +18,40 @@ namespace tutti {
 namespace {
 
 constexpr size_t kUsualFileBytes = 256 * kMiB;
-constexpr size_t kMostFiles = 128;  // The application needs descriptors too.
+constexpr size_t kMaxFiles = 128;  // Each file takes a descriptor, and the application needs some too.
 
-struct Handle {
+struct HostIpcHandle {
   SharedFile::ConnectInfo file;
   size_t offset;
   size_t bytes;
 };
 
-// Pages of a file, in place of private ones. Those have been through the system's check that so much memory exists.
-void overlay(const Mapping& pages, const FileDescriptor& file, size_t offset) {
+// Maps a range of the file over the private mapping `pages`. The private mapping is made first because the kernel
+// checks its size against the memory that exists, which it does not do for a mapping of a sparse file.
+void mapFileOver(const Mapping& pages, const FileDescriptor& file, size_t offset) {
   if (mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(),
            static_cast<off_t>(offset)) == MAP_FAILED) {
     throw systemError(fmt::format("map {} bytes of shared memory", pages.size()));
   }
 }
 
-struct Cut {
+struct FileRange {
   std::shared_ptr<SharedFile> file;
   size_t offset;
 };
 
-class Piece;
+class HostAllocation;
 
-struct Stock {
-  // A child of fork() has its parent's files, and must not cut the same pages from them.
-  Cut cut(size_t bytes) {
+struct SharedFilePool {
+  // Takes the next `bytes` bytes of the newest file, or starts another file. A forked child always starts its own,
+  // because it shares the inherited ones with its parent, which would hand out the same pages.
+  FileRange reserve(size_t bytes) {
     std::shared_ptr<SharedFile> file = files.empty() ? nullptr : files.back().lock();
     if (!file || file->connectInfo.pid != getpid() || used + bytes > kUsualFileBytes) {
       std::erase_if(files, [](const auto& each) { return each.expired(); });
-      if (files.size() == kMostFiles) throw systemError("make another shared file", EMFILE);
+      if (files.size() == kMaxFiles) throw systemError("make another shared file", EMFILE);
+      // If the next line throws, this marks the previous file as full, since `files` may have a different last entry
+      // now.
       used = kUsualFileBytes;
       file = std::make_shared<SharedFile>("tutti-memory", std::max(bytes, kUsualFileBytes));
       files.push_back(file);
@@ -58,58 +62,61 @@ struct Stock {
 
   std::mutex mutex;
   std::vector<std::weak_ptr<SharedFile>> files;
-  size_t used = 0;  // Of the last.
-  std::map<const std::byte*, std::weak_ptr<Piece>> pieces;
+  size_t used = 0;  // The bytes that are taken in the newest file.
+  std::map<const std::byte*, std::weak_ptr<HostAllocation>> allocations;
 };
 
-class Piece {
+class HostAllocation {
  public:
-  explicit Piece(size_t bytes) : pages_(bytes) {}
-  ~Piece() {
-    if (!cut_.file) return;
-    if (cut_.file->connectInfo.pid == getpid()) {
-      fallocate(cut_.file->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                static_cast<off_t>(cut_.offset), static_cast<off_t>(wholePages()));
+  explicit HostAllocation(size_t bytes) : pages_(bytes) {}
+  ~HostAllocation() {
+    if (!range_.file) return;
+    if (range_.file->connectInfo.pid == getpid()) {
+      // This returns the pages to the system while the file stays open for the other allocations.
+      fallocate(range_.file->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                static_cast<off_t>(range_.offset), static_cast<off_t>(wholePages()));
     }
-    auto& stock = processWide<Stock>();
-    const std::scoped_lock lock(stock.mutex);
-    stock.pieces.erase(data());
+    auto& pool = processWide<SharedFilePool>();
+    const std::scoped_lock lock(pool.mutex);
+    pool.allocations.erase(data());
   }
 
   std::byte* data() const { return pages_.data(); }
   size_t size() const { return pages_.size(); }
-  Handle handle() const { return {cut_.file->connectInfo, cut_.offset, size()}; }
+  HostIpcHandle handle() const { return {range_.file->connectInfo, range_.offset, size()}; }
 
-  static void share(const std::shared_ptr<Piece>& piece) {
-    auto& stock = processWide<Stock>();
-    const std::scoped_lock lock(stock.mutex);
-    piece->cut_ = stock.cut(piece->wholePages());
-    overlay(piece->pages_, piece->cut_.file->descriptor, piece->cut_.offset);
-    stock.pieces[piece->data()] = piece;
+  static void share(const std::shared_ptr<HostAllocation>& allocation) {
+    auto& pool = processWide<SharedFilePool>();
+    const std::scoped_lock lock(pool.mutex);
+    allocation->range_ = pool.reserve(allocation->wholePages());
+    mapFileOver(allocation->pages_, allocation->range_.file->descriptor, allocation->range_.offset);
+    pool.allocations[allocation->data()] = allocation;
   }
 
  private:
   size_t wholePages() const { return roundUp(size(), sysconf(_SC_PAGESIZE)); }
 
   Mapping pages_;
-  Cut cut_{};
+  FileRange range_{};
 };
 
-std::shared_ptr<Piece> pieceAtOrBefore(const std::byte* address) {
-  auto& stock = processWide<Stock>();
-  const std::scoped_lock lock(stock.mutex);
-  const auto after = stock.pieces.upper_bound(address);
-  return after == stock.pieces.begin() ? nullptr : std::prev(after)->second.lock();
+std::shared_ptr<HostAllocation> allocationAtOrBefore(const std::byte* address) {
+  auto& pool = processWide<SharedFilePool>();
+  const std::scoped_lock lock(pool.mutex);
+  const auto after = pool.allocations.upper_bound(address);
+  return after == pool.allocations.begin() ? nullptr : std::prev(after)->second.lock();
 }
 
 IpcAllocation findIpcAllocationOnHost(const std::byte* buffer) {
-  const std::shared_ptr<Piece> piece = pieceAtOrBefore(buffer);
-  if (!piece || buffer >= piece->data() + piece->size())
+  const std::shared_ptr<HostAllocation> allocation = allocationAtOrBefore(buffer);
+  if (!allocation || buffer >= allocation->data() + allocation->size())
     throw Error(ncclInvalidUsage, "It is not shared memory from ncclMemAlloc.");
-  const Handle handle = piece->handle();
+  const HostIpcHandle handle = allocation->handle();
   if (handle.file.pid != getpid()) throw Error(ncclInvalidUsage, "It was allocated before a fork.");
-  return {
-      piece->data(), piece->size(), {reinterpret_cast<const char*>(&handle), sizeof handle}, {piece, piece->data()}};
+  return {.base = allocation->data(),
+          .bytes = allocation->size(),
+          .handle = std::string(reinterpret_cast<const char*>(&handle), sizeof handle),
+          .owner = Memory(allocation, allocation->data())};
 }
 
 IpcAllocation findAllocation([[maybe_unused]] const Device& device, const void* buffer) {
@@ -130,11 +137,11 @@ IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t
 
 Memory importAllocation(const Device& device, const std::string& handle) {
   if (device.info().backend == Backend::cuda) return device.importMemory(handle);
-  Handle wanted{};
+  HostIpcHandle wanted{};
   handle.copy(reinterpret_cast<char*>(&wanted), sizeof wanted);
   const FileDescriptor file = openSharedFile(wanted.file);
   const auto pages = std::make_shared<Mapping>(wanted.bytes);
-  overlay(*pages, file, wanted.offset);
+  mapFileOver(*pages, file, wanted.offset);
   return {pages, pages->data()};
 }
 
@@ -145,14 +152,14 @@ void writeWords(const Device& device, std::byte* destination, std::span<const ui
 }
 
 Memory allocateIpcHostMemory(size_t bytes) {
-  const auto piece = std::make_shared<Piece>(bytes);
+  const auto allocation = std::make_shared<HostAllocation>(bytes);
   try {
-    Piece::share(piece);
+    HostAllocation::share(allocation);
   } catch (const Error& error) {
     logInfo(Subsystem::alloc, "Other processes will not be able to map the next {} bytes. {}", bytes, error.what());
     return allocateHostMemory(bytes);
   }
-  return {piece, piece->data()};
+  return {allocation, allocation->data()};
 }
 
 }  // namespace tutti

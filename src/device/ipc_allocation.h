@@ -1,4 +1,6 @@
-// An application's memory, as something that the other ranks of a node can address.
+// Lets the other ranks of a node map an application's buffer, as zero copy needs. The owner exports the whole
+// allocation that holds the buffer, and a peer imports it by its handle. On a GPU this is CUDA IPC, and works for
+// memory from cudaMalloc. On the host it works for memory from ncclMemAlloc, which lies in shared memory files.
 #pragma once
 
 #include <string>
@@ -7,14 +9,16 @@
 
 namespace tutti {
 
-// The allocation that holds the range. If that is not of a kind that can be lent, this throws and says so.
+// Returns the allocation that holds the range. If that cannot be exported, it throws an error that says why.
 IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t bytes);
+// Maps the allocation of another process, given its IpcAllocation::handle.
 Memory importAllocation(const Device& device, const std::string& handle);
 
-// Like Device::write(), for words that an executor may be reading meanwhile.
+// Like Device::write(), but no word is ever seen half written, so an executor may read them meanwhile.
 void writeWords(const Device& device, std::byte* destination, std::span<const uint64_t> words);
 
-// The host's ncclMemAlloc. It is lendable unless the system refuses us the files for that.
+// Allocates for ncclMemAlloc on the host. If the system refuses a shared memory file, it returns private memory, which
+// works as a buffer but cannot be exported.
 Memory allocateIpcHostMemory(size_t bytes);
 
 }  // namespace tutti

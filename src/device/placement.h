@@ -6,14 +6,14 @@
 
 namespace tutti {
 
-// Both are wishes: where the system refuses, or the place is unknown, nothing changes.
+// Both methods are best effort: if the NUMA node is unknown or the system refuses, nothing changes.
 struct Placement {
   int numaNode = -1;
   std::vector<int> cores;
 
-  // For our own threads. It never leaves the cores that the process was given.
+  // Binds the calling thread, which must be one of Tutti's, to those of `cores` that its affinity already allows.
   void bindThisThread() const;
-  // For whole pages that have not yet been touched.
+  // Asks the kernel to put this memory on `numaNode`. It must be whole pages that have not been touched yet.
   void prefer(std::byte* memory, size_t bytes) const;
 };
 

@@ -9,7 +9,7 @@ namespace tutti {
 SharedFile::SharedFile(const char* name, size_t bytes) : descriptor(memfd_create(name, MFD_CLOEXEC)) {
   const std::string action = fmt::format("make {} bytes of shared memory", bytes);
   if (!descriptor) throw systemError(action);
-  // To go beyond the limit would raise SIGXFSZ.
+  // Growing a file past RLIMIT_FSIZE raises SIGXFSZ, which would kill the application, so the limit is checked first.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
     throw systemError(action + " (see ulimit -f)", EFBIG);
   struct stat status {};
@@ -22,7 +22,8 @@ FileDescriptor openSharedFile(const SharedFile::ConnectInfo& connectInfo) {
   const std::string path = fmt::format("/proc/{}/fd/{}", connectInfo.pid, connectInfo.descriptor);
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
   if (!file && errno != ENOENT) throw systemError("open shared memory at " + path + " (ranks must run as one user)");
-  // If the maker has given up, the number may by now be another file's.
+  // If the creator has closed the file, the descriptor number may now be that of another file. The inode tells them
+  // apart.
   struct stat status {};
   if (!file || fstat(file.get(), &status) != 0 || status.st_dev != connectInfo.fileSystem ||
       status.st_ino != connectInfo.inode) {

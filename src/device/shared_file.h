@@ -1,4 +1,5 @@
-// Host memory in an anonymous file, which another process opens through the maker's entry in /proc.
+// Shared host memory in an anonymous file (a memfd). Another process opens it through /proc/PID/fd of its creator, so
+// it has no name in /dev/shm that could be left behind.
 #pragma once
 
 #include <sys/types.h>
@@ -8,7 +9,7 @@
 namespace tutti {
 
 struct SharedFile {
-  // Plain data, for a message.
+  // What another process needs to open the file. It is plain data, so it can be copied into a message.
   struct ConnectInfo {
     int pid;
     int descriptor;
@@ -16,13 +17,14 @@ struct SharedFile {
     ino_t inode;
   };
 
-  // It reads as zeros, and takes memory only where it is touched. The name shows in /proc.
+  // Creates a file of zeros, which takes memory only where it is touched. `name` is only a label that shows in /proc.
   SharedFile(const char* name, size_t bytes);
 
   FileDescriptor descriptor;
-  ConnectInfo connectInfo;  // Good for as long as this lives.
+  ConnectInfo connectInfo;  // Valid for as long as this object lives.
 };
 
+// Throws ncclRemoteError if the creator has exited or has closed the file.
 FileDescriptor openSharedFile(const SharedFile::ConnectInfo& connectInfo);
 
 }  // namespace tutti

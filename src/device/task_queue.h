@@ -1,4 +1,4 @@
-// Small tasks that run in order on a thread of their own, which is made when the first one comes.
+// A queue of tasks that run in order on a background thread, with `device` current. The first task starts the thread.
 #pragma once
 
 #include <condition_variable>
@@ -11,7 +11,7 @@
 
 namespace tutti {
 
-// A task that throws is logged. Those that have not begun by the end are dropped.
+// An exception from a task is logged as a warning. Destroying the queue waits for the running task and drops the rest.
 class TaskQueue {
  public:
   TaskQueue(const char* threadName, const Device& device) : threadName_(threadName), device_(device) {}

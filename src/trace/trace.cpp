@@ -114,8 +114,11 @@ const Trace::Tracks& Trace::addTracks(std::vector<std::string> names, int64_t cl
   const size_t rings = names.size();
   const auto length = static_cast<uint32_t>(std::min(kLongestRing, std::bit_floor(kMostRecords / rings)));
   const size_t bytes = rings * length * sizeof(TraceRecord);
-  auto tracks = std::make_unique<Tracks>(
-      Tracks{std::move(names), allocateHostMemory(bytes), bytes, std::vector<uint32_t>(rings), {}, clockOffset});
+  auto tracks = std::make_unique<Tracks>(Tracks{.names = std::move(names),
+                                                .memory = allocateHostMemory(bytes),
+                                                .bytes = bytes,
+                                                .counts = std::vector<uint32_t>(rings),
+                                                .clockOffset = clockOffset});
   tracks->rings = {reinterpret_cast<TraceRecord*>(tracks->memory.get()), tracks->counts.data(), length};
   const std::scoped_lock lock(mutex_);
   return *tracks_.emplace_back(std::move(tracks));
@@ -128,7 +131,7 @@ void Trace::noteCall(uint64_t signature, const char* name, size_t bytes, const c
   if (!callNames_.contains(call))
     callNames_[call] = {name, fmt::format("{} of {} bytes, {}, {}", name, bytes, algorithm, protocol)};
   const uint64_t time = now();
-  calls_.add(0, {time, time, bytes, Activity::call, call});
+  calls_.add(0, {.begin = time, .end = time, .bytes = bytes, .activity = Activity::call, .call = call});
 }
 
 // The caller holds the registry's mutex. One track at a time is turned into text, which bounds the memory for that.
@@ -179,7 +182,7 @@ const Trace::CallName& Trace::nameOf(uint32_t call) const {
     if (const auto found = names->find(call); found != names->end()) return found->second;
   }
   // Never destroyed, since a trace may be written at exit.
-  static const CallName& forgotten = *new CallName{"call", "one of long ago"};
+  static const CallName& forgotten = *new CallName{"call", "too old for its details to be kept"};
   return forgotten;
 }
 

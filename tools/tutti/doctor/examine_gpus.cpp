@@ -1,4 +1,5 @@
-// Asks NVML and CUDA about the driver, the GPUs, peer access, NVLinks and Fabric Manager.
+// The GPU checks of `tutti doctor`. They ask NVML and the CUDA driver about the driver's version, the health of each
+// GPU, peer access, NVLinks and Fabric Manager.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ namespace nvml = topo::nvml;
 
 enum CudaStatus { kCudaStub = 34, kCudaNoDevice = 100, kCudaNotReady = 802, kCudaMismatch = 803 };
 
-struct Board {
+struct NvmlGpu {
   unsigned index;
   nvml::Device device;
   std::string model;
@@ -27,7 +28,7 @@ struct Board {
   std::vector<unsigned> inactiveLinks;
 };
 
-// "Fabric Manager version is : 535.161.08" gives the number. It is empty where the program is not installed.
+// Returns the number from "Fabric Manager version is : 535.161.08", or nothing if the program is not installed.
 std::string fabricManagerVersion() {
   const std::unique_ptr<FILE, int (*)(FILE*)> output(popen("nv-fabricmanager --version 2>/dev/null", "re"), pclose);
   std::array<char, 256> line{};
@@ -43,9 +44,9 @@ class GpuExamination {
 
   void run() {
     if (!checkDriver()) return;
-    findBoards();
+    findGpus();
     checkCount();
-    for (const Board& board : boards_) checkHealth(board);
+    for (const NvmlGpu& gpu : gpus_) checkHealth(gpu);
     checkPeerAccess();
     checkNvLinks();
     checkFabric();
@@ -90,27 +91,27 @@ class GpuExamination {
     return true;
   }
 
-  void findBoards() {
+  void findGpus() {
     unsigned count = 0;
     if (nvmlStatus_ == 0) nvml_.call("nvmlDeviceGetCount_v2", &count);
     for (unsigned index = 0; index < count; ++index) {
-      Board board{index};
-      const int status = nvml_.status("nvmlDeviceGetHandleByIndex_v2", index, &board.device);
+      NvmlGpu gpu{index};
+      const int status = nvml_.status("nvmlDeviceGetHandleByIndex_v2", index, &gpu.device);
       if (status == nvml::kGpuIsLost) {
         facts_.add(Grade::fail, "gpus", fmt::format("GPU {} has fallen off the bus.", index),
                    "Reboot. If it happens again, check the GPU's power, cooling and seating.");
       }
-      if (status != 0) continue;  // A control group may deny us some.
+      if (status != 0) continue;  // A container's cgroup may deny access to some of the GPUs that were counted.
       std::array<char, 96> model{};
-      nvml_.call("nvmlDeviceGetName", board.device, model.data(), static_cast<unsigned>(model.size() - 1));
-      board.model = model.data();
+      nvml_.call("nvmlDeviceGetName", gpu.device, model.data(), static_cast<unsigned>(model.size() - 1));
+      gpu.model = model.data();
       for (unsigned link = 0; link < nvml::kMaxLinks; ++link) {
         int isActive = 0;
-        if (!nvml_.call("nvmlDeviceGetNvLinkState", board.device, link, &isActive)) continue;
-        if (isActive == 0) board.inactiveLinks.push_back(link);
-        board.activeLinks += isActive != 0 ? 1 : 0;
+        if (!nvml_.call("nvmlDeviceGetNvLinkState", gpu.device, link, &isActive)) continue;
+        if (isActive == 0) gpu.inactiveLinks.push_back(link);
+        gpu.activeLinks += isActive != 0 ? 1 : 0;
       }
-      boards_.push_back(std::move(board));
+      gpus_.push_back(std::move(gpu));
     }
   }
 
@@ -124,7 +125,7 @@ class GpuExamination {
       facts_.hasDmaBuf = cuda_.call("cuDeviceGetAttribute", &supported, kDmaBufSupported, 0) && supported != 0;
     }
     std::map<std::string, int> models;
-    for (const Board& board : boards_) ++models[board.model];
+    for (const NvmlGpu& gpu : gpus_) ++models[gpu.model];
     std::string list;
     for (const auto& [model, count] : models) list += fmt::format("{}{} x {}", list.empty() ? "" : ", ", count, model);
     if (list.empty()) list = counted(facts_.gpus.size(), "GPU");
@@ -136,32 +137,32 @@ class GpuExamination {
       facts_.add(Grade::warn, "gpus", list + ": the slowest sets the pace.",
                  "Choose GPUs of one model with CUDA_VISIBLE_DEVICES.");
     } else {
-      const bool hidesSome = cudaStatus_ == 0 && facts_.gpus.size() < boards_.size();
+      const bool hidesSome = cudaStatus_ == 0 && facts_.gpus.size() < gpus_.size();
       facts_.add(Grade::pass, "gpus",
                  list + (hidesSome ? fmt::format(", of which this process may use {}.", facts_.gpus.size()) : "."));
     }
   }
 
-  void checkHealth(const Board& board) {
+  void checkHealth(const NvmlGpu& gpu) {
     const auto report = [&](Grade grade, const std::string& what, const char* remedy) {
-      facts_.add(grade, "gpus", fmt::format("GPU {} {}.", board.index, what), remedy);
+      facts_.add(grade, "gpus", fmt::format("GPU {} {}.", gpu.index, what), remedy);
     };
     constexpr int kUncorrected = 1;
     constexpr int kSinceDriverLoad = 0;
     unsigned long long errors = 0;
-    if (nvml_.call("nvmlDeviceGetTotalEccErrors", board.device, kUncorrected, kSinceDriverLoad, &errors) && errors) {
+    if (nvml_.call("nvmlDeviceGetTotalEccErrors", gpu.device, kUncorrected, kSinceDriverLoad, &errors) && errors) {
       report(Grade::fail, "has had " + counted(errors, "uncorrected memory error"),
              "Drain the node and reset the GPU. Replace it if `nvidia-smi -q -d ROW_REMAPPER` shows a failure.");
     }
     constexpr unsigned long long kHardwareSlowdown = 0x8;
     unsigned long long reasons = 0;
-    nvml_.call("nvmlDeviceGetCurrentClocksThrottleReasons", board.device, &reasons);
+    nvml_.call("nvmlDeviceGetCurrentClocksThrottleReasons", gpu.device, &reasons);
     if ((reasons & kHardwareSlowdown) != 0) {
       report(Grade::warn, "is slowed by its hardware", "Check its cooling and power: nvidia-smi -q -d PERFORMANCE.");
     }
-    unsigned isSplit = 0;
+    unsigned isMig = 0;
     unsigned pending = 0;
-    if (nvml_.call("nvmlDeviceGetMigMode", board.device, &isSplit, &pending) && isSplit != 0) {
+    if (nvml_.call("nvmlDeviceGetMigMode", gpu.device, &isMig, &pending) && isMig != 0) {
       report(Grade::warn, "is in MIG mode, which rules out peer access",
              "Give collective jobs whole GPUs: nvidia-smi -mig 0.");
     }
@@ -176,20 +177,23 @@ class GpuExamination {
       int can = 0;
       return cuda_.call("cuDeviceCanAccessPeer", &can, devices[from], devices[to]) && can != 0;
     };
-    std::vector<std::string> apart;
+    std::vector<std::string> pairsWithoutAccess;
     for (int a = 0; a < count; ++a) {
       for (int b = a + 1; b < count; ++b) {
-        if (!reaches(a, b) || !reaches(b, a)) apart.push_back(fmt::format("{}-{}", a, b));
+        if (!reaches(a, b) || !reaches(b, a)) pairsWithoutAccess.push_back(fmt::format("{}-{}", a, b));
       }
     }
-    if (apart.empty()) return facts_.add(Grade::pass, "peer-access", "Every GPU can map every other's memory.");
-    facts_.add(Grade::warn, "peer-access",
-               fmt::format("These CUDA devices must talk through host memory: {}.", fmt::join(apart, ", ")),
-               "`nvidia-smi topo -p2p r` gives the reason. GeForce cards and some virtual machines have no peer "
-               "access.");
+    if (pairsWithoutAccess.empty())
+      return facts_.add(Grade::pass, "peer-access", "Every GPU can map every other's memory.");
+    facts_.add(
+        Grade::warn, "peer-access",
+        fmt::format("These CUDA devices must talk through host memory: {}.", fmt::join(pairsWithoutAccess, ", ")),
+        "`nvidia-smi topo -p2p r` gives the reason. GeForce cards and some virtual machines have no peer "
+        "access.");
   }
 
-  // A card may have links that its board leaves unwired. So the measure is the best GPU of the same model.
+  // A GPU may have NVLinks that are not wired to anything, so an inactive link is no fault in itself. Each GPU is
+  // compared with the one of the same model that has the most active links.
   void checkNvLinks() {
     const char* remedy =
         "Look at `nvidia-smi nvlink -s` and for Xid errors in dmesg. Reset the GPUs, and reseat or replace the board "
@@ -197,22 +201,22 @@ class GpuExamination {
     const size_t before = facts_.findings.size();
     int most = 0;
     bool hasInactive = false;
-    for (const Board& board : boards_) {
+    for (const NvmlGpu& gpu : gpus_) {
       int best = 0;
-      for (const Board& other : boards_) best = std::max(best, other.model == board.model ? other.activeLinks : 0);
+      for (const NvmlGpu& other : gpus_) best = std::max(best, other.model == gpu.model ? other.activeLinks : 0);
       most = std::max(most, best);
-      hasInactive = hasInactive || !board.inactiveLinks.empty();
-      if (board.activeLinks == best) continue;
+      hasInactive = hasInactive || !gpu.inactiveLinks.empty();
+      if (gpu.activeLinks == best) continue;
       facts_.add(Grade::fail, "nvlink",
-                 fmt::format("GPU {} has {} active NVLinks where others have {}. Inactive: {}.", board.index,
-                             board.activeLinks, best, fmt::join(board.inactiveLinks, ", ")),
+                 fmt::format("GPU {} has {} active NVLinks where others have {}. Inactive: {}.", gpu.index,
+                             gpu.activeLinks, best, fmt::join(gpu.inactiveLinks, ", ")),
                  remedy);
     }
     if (facts_.findings.size() > before) return;
     facts_.traits["the active NVLinks of a GPU"] = std::to_string(most);
-    if (hasInactive && boards_.size() > 1) {
+    if (hasInactive && gpus_.size() > 1) {
       facts_.add(Grade::warn, "nvlink",
-                 fmt::format("Each GPU has {} active NVLinks and {} inactive.", most, boards_[0].inactiveLinks.size()),
+                 fmt::format("Each GPU has {} active NVLinks and {} inactive.", most, gpus_[0].inactiveLinks.size()),
                  fmt::format("That is normal for PCIe cards without all their bridges. Otherwise: {}", remedy));
     } else if (most == 0) {
       facts_.add(Grade::skip, "nvlink", "No NVLink is in use.");
@@ -221,16 +225,17 @@ class GpuExamination {
     }
   }
 
-  // From Hopper on, each GPU tells whether it has joined the fabric. Before that, only CUDA's refusal to start does.
+  // From Hopper on, each GPU reports whether it has joined the NVSwitch fabric. On older GPUs the only sign that it has
+  // not is that cuInit fails with "not ready".
   void checkFabric() {
-    std::vector<unsigned> outside;
+    std::vector<unsigned> notJoined;
     bool isNeeded = cudaStatus_ == kCudaNotReady || !nvidiaDevices(facts_.sysfs, kSwitchClass).empty();
-    for (const Board& board : boards_) {
+    for (const NvmlGpu& gpu : gpus_) {
       nvml::FabricInfo info{};
-      nvml_.call("nvmlDeviceGetGpuFabricInfo", board.device, &info);
+      nvml_.call("nvmlDeviceGetGpuFabricInfo", gpu.device, &info);
       if (info.state == nvml::kFabricNotSupported) continue;
       isNeeded = true;
-      if (info.state != nvml::kFabricCompleted || info.status != 0) outside.push_back(board.index);
+      if (info.state != nvml::kFabricCompleted || info.status != 0) notJoined.push_back(gpu.index);
     }
     if (!isNeeded) return facts_.add(Grade::skip, "fabric-manager", "No NVSwitch is in sight.");
 
@@ -241,11 +246,11 @@ class GpuExamination {
         "Install the nvidia-fabricmanager of exactly the driver's version, {}, and run `systemctl enable "
         "--now nvidia-fabricmanager`. Its log is /var/log/fabricmanager.log.",
         driver_);
-    if (cudaStatus_ == kCudaNotReady || !outside.empty()) {
-      const std::string text = outside.empty()
-                                   ? "CUDA does not start until the NVSwitches are set up (error 802)."
-                                   : fmt::format("GPU {} did not join the NVSwitch fabric.", fmt::join(outside, ", "));
-      const bool isHarmless = cudaStatus_ == 0 && boards_.size() == 1;
+    if (cudaStatus_ == kCudaNotReady || !notJoined.empty()) {
+      const std::string text =
+          notJoined.empty() ? "CUDA does not start until the NVSwitches are set up (error 802)."
+                            : fmt::format("GPU {} did not join the NVSwitch fabric.", fmt::join(notJoined, ", "));
+      const bool isHarmless = cudaStatus_ == 0 && gpus_.size() == 1;
       facts_.add(isHarmless ? Grade::warn : Grade::fail, "fabric-manager", differs ? text + " " + mismatch : text,
                  remedy);
     } else if (differs) {
@@ -263,7 +268,7 @@ class GpuExamination {
   int nvmlStatus_;
   int cudaStatus_;
   std::string driver_;
-  std::vector<Board> boards_;
+  std::vector<NvmlGpu> gpus_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What CUDA can tell of a GPU's part in GPUDirect RDMA.
+// Asks CUDA what GPUDirect RDMA needs to know about a GPU, and exports GPU memory as a DMA-BUF for the HCA to register.
 #include <cuda.h>
 
 #include "base/arithmetic.h"
@@ -38,7 +38,8 @@ FileDescriptor exportDmaBuf(int ordinal, std::span<std::byte> memory) {
 Gpu describeGpu(int ordinal) {
   const int generation = attributeOf(ordinal, cudaDevAttrComputeCapabilityMajor);
   const int ordering = attributeOf(ordinal, cudaDevAttrGPUDirectRDMAWritesOrdering);
-  // On a coherent host, such as Grace, the data and the word that announces it may reach the GPU by different paths.
+  // On a cache-coherent host, such as Grace, the HCA's data and the flag that says it has arrived may reach the GPU by
+  // different paths. So the flag can overtake the data, and the writes do not count as ordered.
   const bool coherent = attributeOf(ordinal, cudaDevAttrPageableMemoryAccessUsesHostPageTables) != 0;
   return {.generation = generation,
           .ordersWrites = generation >= kHopper && ordering >= cudaGPUDirectRDMAWritesOrderingOwner && !coherent,

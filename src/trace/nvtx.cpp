@@ -10,7 +10,7 @@
 namespace tutti {
 namespace {
 
-// Null if no profiler is listening.
+// Returns null if no profiler is attached.
 nvtxDomainHandle_t domain() {
   static auto* const handle = nvtxDomainCreateA("Tutti");
   return handle;
@@ -19,12 +19,12 @@ nvtxDomainHandle_t domain() {
 }  // namespace
 
 ApiCallScope::ApiCallScope(const char* function) noexcept {
-  // That one is called in loops, which would bury the rest.
+  // Programs poll ncclCommGetAsyncError in a loop, and its ranges would hide all the others.
   if (domain() == nullptr || std::string_view(function) == "pncclCommGetAsyncError") return;
   isOpen_ = true;
   nvtxEventAttributes_t range{.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE};
   range.messageType = NVTX_MESSAGE_TYPE_ASCII;
-  // The function is pncclX, and the program called ncclX.
+  // The implementation is named pncclX, but the range gets the name that the program called, ncclX.
   range.message.ascii = function[0] == 'p' ? function + 1 : function;
   nvtxDomainRangePushEx(domain(), &range);
 }

@@ -18,14 +18,16 @@
 namespace tutti {
 namespace {
 
-// For one executor or one proxy, that is at most 16 MiB.
-constexpr size_t kMostRecords = 1 << 19;
-constexpr size_t kLongestRing = 1 << 14;
-constexpr size_t kMostCallNames = 1 << 14;
+// The records of one group of tracks, such as an executor's or a proxy's, take at most 16 MiB.
+constexpr size_t kMaxRecords = 1 << 19;
+constexpr size_t kMaxRingLength = 1 << 14;
+constexpr size_t kMaxCallNames = 1 << 14;
+// The Trace Event format groups tracks as the threads of a process. Here a "process" is a rank and a "thread" a track.
 constexpr int kThreadsPerProcess = 1000;
 
 constexpr std::array kActivityNames = {"wait", "step", "Direct", "zero copy", "send", "receive"};
 
+// Returns the metadata event that names a process or a thread. Characters that JSON would have to escape become "?".
 std::string nameEvent(const char* kind, int process, int thread, std::string name) {
   std::ranges::replace_if(
       name, [](char letter) { return letter < ' ' || letter > '~' || letter == '"' || letter == '\\'; }, '?');
@@ -35,28 +37,31 @@ std::string nameEvent(const char* kind, int process, int thread, std::string nam
       kind, process, thread, name);
 }
 
-// When Trace::now() was zero, in nanoseconds since 1970. Read once, so that the ranks of a process agree exactly.
+// Returns the wall-clock time, in nanoseconds since 1970, at which Trace::now() was zero. It is computed once, so that
+// all ranks of a process get exactly the same offset.
 int64_t wallTimeOfZero() {
   static const int64_t time = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count() -
                               static_cast<int64_t>(Trace::now());
   return time;
 }
 
-// Microseconds, exactly.
+// Formats nanoseconds as microseconds with three decimals. Integer arithmetic avoids the rounding of a double.
 std::string micros(int64_t nanos) {
   return fmt::format("{}{}.{:03}", nanos < 0 ? "-" : "", std::abs(nanos) / 1000, std::abs(nanos) % 1000);
 }
 
 }  // namespace
 
-// The traces that have yet to be written. Many programs exit without destroying their communicators.
+// The traces that have not been written yet. An exit handler writes them, because many programs exit without destroying
+// their communicators.
 struct Trace::Registry {
   Registry() {
     std::atexit([] { processWide<Registry>().writeAll(); });
   }
 
   void writeAll() {
-    // A forked child has copies of its parent's traces, and perhaps of a held mutex.
+    // A forked child that has opened no trace returns before it locks. The traces that it inherited are its parent's to
+    // write, and its copy of the mutex may have been locked by a thread that it does not have.
     if (lastOpener != getpid()) return;
     const std::scoped_lock lock(mutex);
     for (const auto& [trace, opener] : std::exchange(unwritten, {})) {
@@ -112,7 +117,7 @@ const Trace::Tracks& Trace::addTracks(int channels, const std::vector<std::strin
 
 const Trace::Tracks& Trace::addTracks(std::vector<std::string> names, int64_t clockOffset) {
   const size_t rings = names.size();
-  const auto length = static_cast<uint32_t>(std::min(kLongestRing, std::bit_floor(kMostRecords / rings)));
+  const auto length = static_cast<uint32_t>(std::min(kMaxRingLength, std::bit_floor(kMaxRecords / rings)));
   const size_t bytes = rings * length * sizeof(TraceRecord);
   auto tracks = std::make_unique<Tracks>(Tracks{.names = std::move(names),
                                                 .memory = allocateHostMemory(bytes),
@@ -127,18 +132,18 @@ const Trace::Tracks& Trace::addTracks(std::vector<std::string> names, int64_t cl
 void Trace::noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol) {
   const auto call = static_cast<uint32_t>(signature);
   const std::scoped_lock lock(mutex_);
-  if (callNames_.size() == kMostCallNames) olderCallNames_ = std::exchange(callNames_, {});
+  if (callNames_.size() == kMaxCallNames) olderCallNames_ = std::exchange(callNames_, {});
   if (!callNames_.contains(call))
     callNames_[call] = {name, fmt::format("{} of {} bytes, {}, {}", name, bytes, algorithm, protocol)};
   const uint64_t time = now();
   calls_.add(0, {.begin = time, .end = time, .bytes = bytes, .activity = Activity::call, .call = call});
 }
 
-// The caller holds the registry's mutex. One track at a time is turned into text, which bounds the memory for that.
+// The caller holds the registry's mutex. The tracks are formatted and appended one at a time, to bound the memory used.
 void Trace::write() noexcept {
   try {
     const std::scoped_lock lock(mutex_);
-    const int process = file_.takeNumber();
+    const int process = file_.nextWriterId();
     file_.append(nameEvent("process", process, 0, title_) +
                  fmt::format(",\n"
                              R"({{"ph":"M","name":"process_sort_index","pid":{},"args":{{"sort_index":{}}}}})",
@@ -157,7 +162,7 @@ void Trace::write() noexcept {
 std::string Trace::eventsOf(const Tracks& tracks, int ring, int process, int thread) const {
   const std::span all(&tracks.rings.at(ring, 0), tracks.rings.length);
   if (all[0].end == 0) return {};
-  // At exit the writer may still be at work, and a record half written.
+  // At process exit an executor may still be running, so records that look half written are skipped.
   std::vector<TraceRecord> records;
   std::ranges::copy_if(all, std::back_inserter(records), [](const TraceRecord& record) {
     return record.begin != 0 && record.begin <= record.end && record.activity <= Activity::call;
@@ -181,7 +186,7 @@ const Trace::CallName& Trace::nameOf(uint32_t call) const {
   for (const auto* names : {&callNames_, &olderCallNames_}) {
     if (const auto found = names->find(call); found != names->end()) return found->second;
   }
-  // Never destroyed, since a trace may be written at exit.
+  // This is never destroyed, because the exit handler may write a trace after static destructors have run.
   static const CallName& forgotten = *new CallName{"call", "too old for its details to be kept"};
   return forgotten;
 }

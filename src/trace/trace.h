@@ -1,4 +1,10 @@
-// One rank's trace: rings of records in memory, which go to TUTTI_TRACE when its communicator or its process ends.
+// The one interface through which the library reports what it is doing. There are two kinds of event:
+// - An ApiCallScope marks a call of the C API. It goes to an attached profiler, by NVTX.
+// - A Trace collects the steps, waits and proxy activity of one rank of one communicator. It goes to the file that
+//   TUTTI_TRACE names, when the communicator is destroyed or the process exits.
+//
+// A "track" is one row of the timeline that a viewer shows, such as one lane of one channel. Each track is a ring
+// buffer of TraceRecords in host memory, which an executor or the proxy writes directly.
 #pragma once
 
 #include <chrono>
@@ -29,30 +35,32 @@ class ApiCallScope {
 
 class Trace {
  public:
-  // Rings, each of which is shown as one track.
+  // A group of tracks that share one allocation and one clock.
   struct Tracks {
     std::vector<std::string> names;
     Memory memory;  // Whole pages, so that a GPU can pin them.
     size_t bytes;
     std::vector<uint32_t> counts;
     TraceRings rings;
-    int64_t clockOffset;  // now(), less the writers' clock.
+    int64_t clockOffset;  // Added to the writer's times to convert them to the clock of now().
   };
 
-  // Null if TUTTI_TRACE is not set. Also, after a warning, if the file cannot be used: that does not stop a job.
+  // Returns null if TUTTI_TRACE is not set. If the file cannot be used it warns and returns null, and the job goes on.
   static std::unique_ptr<Trace> open(const Settings& settings, uint64_t communicator, int rank, int ranks);
   Trace(TraceFile& file, std::string title, int rank);
   Trace(const Trace&) = delete;
   ~Trace();
 
+  // The host's clock for records, in nanoseconds.
   static uint64_t now() {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   }
 
-  // Track channel * suffixes.size() + i is called "channel N suffixes[i]". They last as long as the trace.
+  // Adds a track for each channel and suffix. The one at index `channel * suffixes.size() + i` is named "channel
+  // <channel> <suffixes[i]>". The tracks live as long as the trace.
   const Tracks& addTracks(int channels, const std::vector<std::string>& suffixes, int64_t clockOffset = 0);
 
-  // Marks a call, and names the records that have its signature.
+  // Adds a call to the "calls" track, and remembers its description for the records that carry its signature.
   void noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol);
 
  private:
@@ -72,10 +80,11 @@ class Trace {
   std::string title_;
   int rank_;
   int64_t toFileTime_;
-  std::mutex mutex_;  // The process may exit on another thread.
+  std::mutex mutex_;  // The exit handler may write the trace from another thread.
   std::vector<std::unique_ptr<Tracks>> tracks_;
   TraceRings calls_;
-  // When the first is full it becomes the second, so the newest calls always have their names.
+  // Descriptions by the low half of the signature. When callNames_ is full it replaces olderCallNames_, which bounds
+  // the memory and keeps the newest calls.
   std::map<uint32_t, CallName> callNames_;
   std::map<uint32_t, CallName> olderCallNames_;
 };

@@ -1,4 +1,5 @@
-// What executors and proxies write while a run is traced, on the CPU and the GPU alike.
+// The records that executors and proxies write while a run is traced, and the ring buffers that hold them. Both CPU and
+// GPU code include this file.
 #pragma once
 
 #include <cstdint>
@@ -28,11 +29,13 @@ struct alignas(16) TraceRecord {
   uint16_t chunk;
 };
 
-// Rings of records that each have one writer at a time, so a write needs no atomics. The newest overwrite the oldest.
+// An array of ring buffers, one for each track. A ring has one writer at a time, so a write needs no atomics. When it
+// is full, the newest record overwrites the oldest.
 struct TraceRings {
   TraceRecord* records = nullptr;
-  uint32_t* counts = nullptr;  // For each ring, how many have been written. In the writer's own memory.
-  uint32_t length = 0;         // Of each ring: a power of two.
+  // For each ring, the number of records written so far. The array is in the writer's own memory.
+  uint32_t* counts = nullptr;
+  uint32_t length = 0;  // The records in each ring, a power of two.
 
   TUTTI_HOST_DEVICE explicit operator bool() const { return records != nullptr; }
   TUTTI_HOST_DEVICE TraceRecord& at(int ring, uint32_t number) const {

@@ -50,8 +50,7 @@ struct SharedFilePool {
     if (!file || file->connectInfo.pid != getpid() || used + bytes > kUsualFileBytes) {
       std::erase_if(files, [](const auto& each) { return each.expired(); });
       if (files.size() == kMaxFiles) throw systemError("make another shared file", EMFILE);
-      // If the next line throws, this marks the previous file as full, since `files` may have a different last entry
-      // now.
+      // The newest file is marked as full first, so that nothing more is taken from it if the next line throws.
       used = kUsualFileBytes;
       file = std::make_shared<SharedFile>("tutti-memory", std::max(bytes, kUsualFileBytes));
       files.push_back(file);

@@ -16,13 +16,14 @@
 namespace tutti::topo {
 namespace {
 
-// Leaves hwloc only its Linux back end, and only the objects that we read. Its other back ends are slow, open X
-// displays and GPUs, or move the calling thread from core to core.
+// Restricts hwloc to its Linux back end, and to the objects that we read. Its other back ends are slow, open X displays
+// and GPUs, or move the calling thread from core to core.
 void restrictToWhatIsNeeded(hwloc_topology_t topology) {
   for (const char* name : {"x86", "pci", "gl", "opencl", "cuda", "nvml", "rsmi", "levelzero"}) {
     hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, name);
   }
-  // Ranks are often bound to a few cores each, and the first one surveys for all.
+  // INCLUDE_DISALLOWED shows the whole machine. One rank discovers it for all, and may itself be confined to a few
+  // cores.
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING |
                                          HWLOC_TOPOLOGY_FLAG_NO_DISTANCES | HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS |
                                          HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS);
@@ -30,11 +31,11 @@ void restrictToWhatIsNeeded(hwloc_topology_t topology) {
   for (const hwloc_obj_type_t type : {HWLOC_OBJ_PACKAGE, HWLOC_OBJ_BRIDGE, HWLOC_OBJ_PCI_DEVICE}) {
     hwloc_topology_set_type_filter(topology, type, HWLOC_TYPE_FILTER_KEEP_ALL);
   }
-  // Groups hold the devices of each NUMA node where a package has several.
+  // Where a package has several NUMA nodes, hwloc hangs the devices of each from a Group object, so groups are kept.
   hwloc_topology_set_type_filter(topology, HWLOC_OBJ_GROUP, HWLOC_TYPE_FILTER_KEEP_STRUCTURE);
 }
 
-// Going by way of XML gives the live machine and hwloc's files one reader.
+// hwloc's result is exported as XML and read back, so that one reader serves both the live machine and hwloc's files.
 Node askHwloc() {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) throw systemError("start hwloc");
@@ -65,41 +66,42 @@ void addGpu(Node& node, DriverGpu found) {
 
 Nic placePort(Node& node, SystemPort port) {
   const int cpu = std::max(0, node.findCpu(port.numa));
-  if (port.card) port.nic.pci = findOrAdd(node, {.busId = *port.card, .cpu = cpu, .classCode = kEthernetClass});
+  if (port.busId) port.nic.pci = findOrAdd(node, {.busId = *port.busId, .cpu = cpu, .classCode = kEthernetClass});
   return std::move(port.nic);
 }
 
 template <class Value>
-void fill(Value& value, const Value& detected) {
+void fillIfUnknown(Value& value, const Value& detected) {
   if (value == Value{}) value = detected;
 }
 
 void fillCpu(Cpu& cpu, const Node& machine) {
   const int same = machine.findCpu(cpu.numa);
-  if (same != kNone) fill(cpu.cores, machine.cpus[same].cores);
+  if (same != kNone) fillIfUnknown(cpu.cores, machine.cpus[same].cores);
   const Cpu& any = machine.cpus.front();
-  fill(cpu.arch, any.arch);
-  fill(cpu.vendor, any.vendor);
-  fill(cpu.family, any.family);
-  fill(cpu.model, any.model);
+  fillIfUnknown(cpu.arch, any.arch);
+  fillIfUnknown(cpu.vendor, any.vendor);
+  fillIfUnknown(cpu.family, any.family);
+  fillIfUnknown(cpu.model, any.model);
 }
 
 void fillPci(PciDevice& device, const PciDevice& detected) {
-  fill(device.classCode, detected.classCode);
-  fill(device.vendor, detected.vendor);
-  fill(device.device, detected.device);
-  fill(device.subsystemVendor, detected.subsystemVendor);
-  fill(device.subsystemDevice, detected.subsystemDevice);
-  fill(device.uplink.gigatransfers, detected.uplink.gigatransfers);
-  fill(device.uplink.width, detected.uplink.width);
+  fillIfUnknown(device.classCode, detected.classCode);
+  fillIfUnknown(device.vendor, detected.vendor);
+  fillIfUnknown(device.device, detected.device);
+  fillIfUnknown(device.subsystemVendor, detected.subsystemVendor);
+  fillIfUnknown(device.subsystemDevice, detected.subsystemDevice);
+  fillIfUnknown(device.uplink.gigatransfers, detected.uplink.gigatransfers);
+  fillIfUnknown(device.uplink.width, detected.uplink.width);
 }
 
-// Finds the machine's device in `node`, or else adds it with the switches above it.
-int graft(Node& node, const Node& machine, int pci) {
+// Returns the index in `node` of the machine's PCI device `pci`. If `node` lacks it, it is copied there, together with
+// any missing switches above it.
+int findOrCopyPci(Node& node, const Node& machine, int pci) {
   PciDevice device = machine.pci[pci];
   if (const int known = node.findPci(device.busId); known != kNone) return known;
   if (device.parent != kNone) {
-    device.parent = graft(node, machine, device.parent);
+    device.parent = findOrCopyPci(node, machine, device.parent);
     device.cpu = node.pci[device.parent].cpu;
   } else {
     const Cpu& cpu = machine.cpus[device.cpu];
@@ -139,7 +141,8 @@ Node discoverMachine(const std::string& sysfs) {
     const PcieLink link = system.uplinkOf(device.busId);
     if (link.gigatransfers > 0) device.uplink = link;
   }
-  // The PCI tree shows the host's devices even in a container that was given only some, so the drivers' word counts.
+  // A container's PCI tree shows all of the host's GPUs, even those that it was not given. So if the driver answers,
+  // its list replaces the one from the PCI tree.
   if (const std::optional<std::vector<DriverGpu>> gpus = askGpuDriver()) {
     node.gpus.clear();
     for (const DriverGpu& gpu : *gpus) addGpu(node, gpu);
@@ -167,21 +170,21 @@ Node complete(const Node& file, const Node& machine) {
   }
   for (Gpu gpu : machine.gpus) {
     const int stated = file.findGpu(machine.busIdOf(gpu));
-    gpu.pci = stated == kNone ? graft(node, machine, gpu.pci) : file.gpus[stated].pci;
+    gpu.pci = stated == kNone ? findOrCopyPci(node, machine, gpu.pci) : file.gpus[stated].pci;
     node.gpus.push_back(stated == kNone ? gpu : completeGpu(gpu, file.gpus[stated]));
   }
   for (Nic nic : machine.nics) {
     const auto stated = std::ranges::find_if(file.nics, [&](const Nic& other) {
       return other.name == nic.name && (other.port == nic.port || other.port == 0 || nic.port == 0);
     });
-    if (stated == file.nics.end() && nic.pci != kNone) nic.pci = graft(node, machine, nic.pci);
+    if (stated == file.nics.end() && nic.pci != kNone) nic.pci = findOrCopyPci(node, machine, nic.pci);
     node.nics.push_back(stated == file.nics.end() ? nic : completeNic(nic, *stated));
   }
   return node;
 }
 
 void keepGpus(Node& node, const std::vector<BusId>& busIds) {
-  // Such a GPU belongs to a rank in another container.
+  // A job's GPU that was not discovered belongs to a rank in another container. It is added from its bus id alone.
   for (const BusId id : busIds) {
     if (node.findGpu(id) != kNone) continue;
     node.gpus.push_back(guessGpu(node, findOrAdd(node, {.busId = id, .classCode = kGpuClass})));

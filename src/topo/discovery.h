@@ -1,4 +1,5 @@
-// Finds the shape of the machine that this process runs on.
+// Discovers the machine that this process runs on, and merges a topology file with the result. hwloc gives the NUMA
+// nodes and the PCIe tree, sysfs the link speeds and network ports, and NVIDIA's driver the GPUs and NVLinks.
 #pragma once
 
 #include <string>
@@ -8,19 +9,20 @@
 
 namespace tutti::topo {
 
-// Whatever a virtual machine or a container hides is left unknown, and a device with no known place hangs from the
-// first NUMA node. It changes neither the CUDA device nor the affinity.
+// Whatever a virtual machine or a container hides is left unknown, and a device whose place is unknown is put under the
+// first NUMA node. Discovery changes neither the current CUDA device nor the thread's affinity.
 Node discoverMachine(const std::string& sysfs = "/sys");
 
-// The same, found once for the process.
+// Returns the result of discoverMachine(), which is run only once in a process.
 const Node& thisMachine();
 
-// The devices of `machine`, placed as `file` says. What the file leaves out comes from the machine, and its devices
-// that the machine lacks are dropped.
+// Merges a topology file with the discovered machine. The machine says which GPUs and NICs exist, and the file says
+// where they are. GPUs are matched by bus id and NICs by name. The file's values win, and the machine fills in the
+// rest.
 Node complete(const Node& file, const Node& machine);
 
-// Narrows a discovered node to a job's devices, in the order given. One that was not discovered is added.
-// A NIC is named "mlx5_0:1" or "eth0", and its place in the list becomes its `dev`.
+// These reduce a node to a job's devices, in the order given. A device that was not discovered is added. A NIC is named
+// like "mlx5_0:1" or "eth0", and its index in `names` becomes its `dev`.
 void keepGpus(Node& node, const std::vector<BusId>& busIds);
 void keepNics(Node& node, const std::vector<std::string>& names, const std::string& sysfs = "/sys");
 

@@ -25,7 +25,7 @@ class Nvml {
     for (unsigned index = 0; index < count; ++index) {
       nvml::Device device = nullptr;
       nvml::PciInfo pci{};
-      // A control group may deny us some of the GPUs that are counted.
+      // A container's cgroup may deny access to some of the GPUs that were counted.
       if (!library_.call("nvmlDeviceGetHandleByIndex_v2", index, &device)) continue;
       if (!library_.call("nvmlDeviceGetPciInfo_v3", device, &pci)) continue;
       found.push_back({describePci(device, pci), describeGpu(device, static_cast<int>(index))});
@@ -66,11 +66,13 @@ class Nvml {
   void addLink(Gpu& gpu, nvml::Device device, unsigned link) const {
     using End = NvLinks::End;
     nvml::PciInfo remote{};
-    // A virtual machine hides the far end's address behind all ones, or refuses to give it. That is an NVSwitch.
+    // A virtual machine reports the PCI address of the far end as all ones, or refuses to give it. Such an end is taken
+    // to be an NVSwitch.
     const bool seen = library_.call("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link, &remote) && remote.device < 32;
     int kind = seen ? nvml::kEndIsGpu : nvml::kEndIsSwitch;
     library_.call("nvmlDeviceGetNvLinkRemoteDeviceType", device, link, &kind);
-    const End end = kind == nvml::kEndIsCpu ? End::cpu : kind == nvml::kEndIsSwitch || !seen ? End::nvSwitch : End::gpu;
+    End end = seen && kind != nvml::kEndIsSwitch ? End::gpu : End::nvSwitch;
+    if (kind == nvml::kEndIsCpu) end = End::cpu;
     const BusId target = seen ? busIdOf(remote) : 0;
     for (NvLinks& links : gpu.nvlinks) {
       if (links.end != end || links.target != target) continue;
@@ -92,6 +94,7 @@ class Nvml {
 
 std::optional<std::vector<DriverGpu>> askCuda() {
   constexpr int kNoDevice = 100;
+  // These are values of CUdevice_attribute. They are written out so that a build needs no CUDA header.
   enum Attribute { bus = 33, slot = 34, domain = 50, major = 75, minor = 76 };
   const DriverLibrary& cuda = cudaDriver();
   const int status = cuda.status("cuInit", 0U);
@@ -106,8 +109,8 @@ std::optional<std::vector<DriverGpu>> askCuda() {
       cuda.call("cuDeviceGetAttribute", &value, attribute, device);
       return value;
     };
-    found.push_back({{.busId = BusId{ask(domain)} << 20 | ask(bus) << 12 | ask(slot) << 4, .classCode = kGpuClass},
-                     {.sm = 10 * ask(major) + ask(minor)}});
+    const BusId busId = BusId{ask(domain)} << 20 | ask(bus) << 12 | ask(slot) << 4;
+    found.push_back({.pci = {.busId = busId, .classCode = kGpuClass}, .gpu = {.sm = 10 * ask(major) + ask(minor)}});
   }
   return found;
 }

@@ -9,12 +9,13 @@
 namespace tutti::topo {
 
 struct DriverGpu {
-  PciDevice pci;  // With no place in a tree.
+  PciDevice pci;  // Its `cpu` and `parent` are not set, because the driver does not know the PCIe tree.
   Gpu gpu;
 };
 
-// NVML lists every GPU of the container, and CUDA tells which of them this process may use. Either alone will do.
-// Gives nothing if neither answers. It makes no CUDA context and leaves the current device alone.
+// Returns the GPUs. NVML lists all that the container has, and those that CUDA does not show to this process are marked
+// `hidden`. Either library alone is enough, and there is no result if neither answers. This creates no CUDA context and
+// does not change the current device.
 std::optional<std::vector<DriverGpu>> askGpuDriver();
 
 }  // namespace tutti::topo

@@ -1,4 +1,5 @@
-// The result of a channel search: for each channel, the order in which it visits one node's GPUs.
+// The result of a channel search. A channel is an order in which data passes through the GPUs of one node. As in NCCL,
+// a "graph" is the set of channels of one shape, ring or tree, which all run at the same speed.
 #pragma once
 
 #include <vector>
@@ -9,12 +10,13 @@ namespace tutti::topo {
 
 inline constexpr int kMaxChannels = 64;
 
-// On one node a ring closes on itself. On several it enters by a NIC at its first GPU and leaves by one at its last.
-// A tree is a chain within each node, whose first GPU faces the NIC in both directions.
+// In a job of one node, a ring runs from its last GPU back to its first. In a job of several, it enters the node by a
+// NIC at its first GPU and leaves by a NIC at its last. A tree is a chain within each node, and the chain's first GPU
+// both sends to and receives from the NIC.
 enum class Shape { ring, tree };
 
 struct Channel {
-  int entry = -1;  // A NIC, or -1 in a job of one node.
+  int entry = -1;  // `entry` and `exit` are indexes of NICs, or -1 in a job of one node.
   std::vector<int> order;
   int exit = -1;
 
@@ -27,8 +29,8 @@ struct Graph {
   double speedIntra = 0;  // GB/s of each channel, within the node and between nodes. The search makes them equal.
   double speedInter = 0;
   double latencyInter = 0;             // Microseconds that the NICs add, where a file states them.
-  PathType typeIntra = PathType::loc;  // The worst route between two GPUs,
-  PathType typeInter = PathType::loc;  // and between a GPU and a NIC.
+  PathType typeIntra = PathType::loc;  // The farthest path that a channel uses between two GPUs.
+  PathType typeInter = PathType::loc;  // The farthest path that it uses between a GPU and a NIC.
 
   double bandwidth() const { return static_cast<double>(channels.size()) * speedIntra; }
 
@@ -40,12 +42,12 @@ struct Graphs {
   Graph tree{Shape::tree};
 };
 
-// May a ring leave a node by another NIC than it entered by? The values are those of NCCL_CROSS_NIC.
+// Whether a ring may leave a node by a different NIC than it entered by. The values are those of NCCL_CROSS_NIC.
 enum class CrossNic { no, yes, ifFaster };
 
 struct SearchOptions {
   CrossNic crossNic = CrossNic::ifFaster;
-  int minChannels = 1;  // It beats the maximum.
+  int minChannels = 1;  // If the bounds conflict, the minimum wins.
   int maxChannels = kMaxChannels;
 };
 

@@ -15,7 +15,7 @@ constexpr int kPlainTreePattern = 3;
 template <class Device>
 int findDevice(const XmlFile& file, Element element, const std::vector<Device>& devices, const char* kind) {
   if (textOf(element, "dev").empty()) throw file.badValue(element, "dev", "a hexadecimal device index");
-  // Newer NCCLs keep the number of the host in the top byte.
+  // Newer versions of NCCL put the number of the host in the top byte of `dev`, so that byte is cleared.
   const uint64_t dev = file.hexadecimal(element, "dev") << 8 >> 8;
   std::string present;
   for (size_t index = 0; index < devices.size(); ++index) {
@@ -71,7 +71,8 @@ Graph readGraph(const XmlFile& file, Element element, Shape shape, const Node& n
   if (std::ssize(graph.channels) < stated) {
     throw file.errorAt(element, fmt::format("nchannels is {}, but the graph lists {}.", stated, graph.channels.size()));
   }
-  // Speeds that were found for a job of several nodes say nothing of one node. Without any, the graph is rated anew.
+  // The speeds of a graph for several nodes do not apply to a job of one node. A speed of 0 makes the search compute
+  // it.
   if (!multiNode && element.child("channel").child("net")) graph.speedIntra = 0;
   return graph;
 }

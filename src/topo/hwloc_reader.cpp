@@ -20,7 +20,8 @@ std::string infoOf(Element object, const std::string& name) {
   return textOf(object.find_child_by_attribute("info", "name", name.c_str()), "value");
 }
 
-// hwloc keeps only the product of speed and width, in GB/s. Any pair with that product has the same bandwidth.
+// Returns a PCIe speed and width that give `rate` GB/s. hwloc records only that product, and any pair that matches it
+// will do, since only the bandwidth is used.
 PcieLink linkWithRate(double rate) {
   for (const int width : {16, 8, 4, 2, 1}) {
     for (const double speed : {2.5, 5.0, 8.0, 16.0, 32.0, 64.0}) {
@@ -28,15 +29,31 @@ PcieLink linkWithRate(double rate) {
       if (std::abs(speed * payload * width / 8 / rate - 1) < (speed <= 5 ? 0.01 : 0.05)) return {speed, width};
     }
   }
-  // Old files round the slowest links down.
+  // Old files give a rate for the slowest links that is rounded down too far to match above.
   return rate > 0 && rate < 1 ? PcieLink{2.5, std::max(1, static_cast<int>(rate * 4))} : PcieLink{};
 }
 
-// The part of the PCIe tree that a walk has reached.
+// Converts the kernel's name of a CPU architecture to the one that NCCL's files use.
+std::string ncclArchName(const std::string& arch) {
+  if (arch == "aarch64") return "arm64";
+  if (arch.starts_with("ppc64")) return "ppc64";
+  return arch;
+}
+
+// Returns the MB/s that hwloc reports for one NVLink of a GPU with this compute capability.
+double rateOfOneNvLink(int sm) {
+  if (sm >= 100) return 50000;
+  if (sm == 60) return 20000;
+  return 25000;
+}
+
+// Where the walk of hwloc's objects stands in the PCIe tree.
 struct Position {
   int cpu = 0;
   int pciSwitch = kNone;
-  bool belowPort = false;  // A bridge here is a switch's upstream port. Other bridges are ports, and are left out.
+  // hwloc shows a switch as an upstream bridge with a bridge below it for each port. Only a bridge directly below a
+  // port is an upstream bridge, and becomes a switch. Root ports and the ports of switches are left out.
+  bool belowPort = false;
 };
 
 class HwlocReader {
@@ -62,28 +79,29 @@ class HwlocReader {
   void addCpu(Element object, int numa) { node_.cpus.push_back({.numa = numa, .cores = file_.mask(object, "cpuset")}); }
 
   void findNumaNodes(Element object) {
-    // The memory of a GPU, or of an expander, is a NUMA node to Linux, but no device hangs from it.
+    // Linux also shows the memory of a GPU or of a CXL expander as a NUMA node. Those have no devices, and are skipped.
     const bool isCpu = textOf(object, "subtype") != "GPUMemory" && hasType(object, "NUMANode");
     if (isCpu && !file_.mask(object, "cpuset").empty()) addCpu(object, file_.integer(object, "os_index"));
     for (const Element child : object.children("object")) findNumaNodes(child);
   }
 
   void describeCpus(Element machine) {
-    // Which object holds these depends on the version.
+    // The object that holds these <info> elements depends on the format's version, so the whole document is searched.
     const auto info = [&](const char* name) {
-      return textOf(machine.parent().find_node([name](Element element) {
+      const auto isWanted = [name](Element element) {
         return isNamed(element, "info") && textOf(element, "name") == name;
-      }),
-                    "value");
+      };
+      return textOf(machine.parent().find_node(isWanted), "value");
     };
     const std::string arch = info("Architecture");
     const std::string vendor = info("CPUVendor");
     const int family = std::clamp(std::atoi(info("CPUFamilyNumber").c_str()), 0, 255);
     const int model = std::atoi(info("CPUModelNumber").c_str());
     for (Cpu& cpu : node_.cpus) {
-      cpu.arch = arch == "aarch64" ? "arm64" : arch.starts_with("ppc64") ? "ppc64" : arch;
+      cpu.arch = ncclArchName(arch);
       cpu.vendor = vendor;
-      // NCCL's files shift the extended family where the manuals add it: Zen 3's 25 is their 175.
+      // hwloc adds the extended family to the base family, as the CPU manuals do. NCCL's files first shift it by four
+      // bits, so that Zen 3 is family 25 in hwloc and 175 in NCCL.
       cpu.family = family > 15 ? 15 + (family - 15) * 16 : family;
       cpu.model = model;
     }
@@ -120,7 +138,7 @@ class HwlocReader {
     const int pci = addPci(object, at);
     const PciDevice& device = node_.pci[pci];
     const bool isGpu = device.vendor != 0 && looksLikeGpu(device);
-    // Whatever else an NVLink leads to is an NVSwitch, even where its ids are blank.
+    // An NVLink that leads to a PCI device other than a GPU is taken to lead to an NVSwitch, even if its ids are blank.
     const NvLinks end{isGpu ? NvLinks::End::gpu : NvLinks::End::nvSwitch, device.busId};
     ends_[textOf(object, "gp_index")] = end;
     for (const Element child : object.children("object")) ends_[textOf(child, "gp_index")] = end;
@@ -138,14 +156,24 @@ class HwlocReader {
     }
   }
 
-  // A card's RDMA ports, else its interfaces, else the card itself.
+  // Returns whether an OS device is an RDMA device or, without `rdma`, a network interface. Up to version 2 its type
+  // is an enumeration, and from version 3 a set of bits.
+  bool isNetworkDevice(Element osDevice, bool rdma) const {
+    constexpr int kInterface = 2;
+    constexpr int kRdma = 3;
+    constexpr int kInterfaceBit = 16;
+    constexpr int kRdmaBit = 32;
+    const int type = file_.integer(osDevice, "osdev_type");
+    if (version_ >= 3) return (type & (rdma ? kRdmaBit : kInterfaceBit)) != 0;
+    return type == (rdma ? kRdma : kInterface);
+  }
+
+  // Adds a network adapter's RDMA ports. If it has none, it adds its interfaces, and failing that one guessed port.
   void readPorts(Element object, int pci) {
     const size_t before = node_.nics.size();
     for (const bool rdma : {true, false}) {
       for (const Element child : object.children("object")) {
-        // Version 3 turned the type into a set of bits.
-        const int type = file_.integer(child, "osdev_type");
-        if (version_ >= 3 ? (type & (rdma ? 32 : 16)) != 0 : type == (rdma ? 3 : 2)) addPorts(child, pci, rdma);
+        if (isNetworkDevice(child, rdma)) addPorts(child, pci, rdma);
       }
       if (node_.nics.size() > before) return;
     }
@@ -174,7 +202,8 @@ class HwlocReader {
     return words;
   }
 
-  // A square matrix of MB/s between objects, which it names by "Type:gp_index" or by the number alone.
+  // Reads hwloc's NVLinkBandwidth matrix, which gives the MB/s between each pair of objects. It names an object by
+  // "Type:gp_index", or by the gp_index alone.
   void readNvLinks(Element matrix) {
     const std::vector<std::string> names = wordsOf(matrix, "indexes");
     const std::vector<std::string> rates = wordsOf(matrix, "u64values");
@@ -188,7 +217,7 @@ class HwlocReader {
     for (size_t from = 0; from < names.size(); ++from) {
       if (endOf(names[from]).end != NvLinks::End::gpu) continue;
       Gpu& gpu = node_.gpus[node_.findGpu(endOf(names[from]).target)];
-      const double oneLink = gpu.sm == 60 ? 20000 : gpu.sm >= 100 ? 50000 : 25000;
+      const double oneLink = rateOfOneNvLink(gpu.sm);
       for (size_t to = 0; to < names.size(); ++to) {
         const auto rate = static_cast<double>(std::strtoull(rates[from * names.size() + to].c_str(), nullptr, 10));
         NvLinks links = endOf(names[to]);
@@ -201,7 +230,8 @@ class HwlocReader {
   const XmlFile& file_;
   double version_;
   Node node_;
-  std::map<std::string, NvLinks> ends_;  // What an NVLink to each object would lead to, by gp_index.
+  // For each object, by gp_index, the far end that an NVLink to that object has.
+  std::map<std::string, NvLinks> ends_;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ class NcclReader {
   Node read() {
     const Element system = file_.root();
     if (file_.integer(system, "version", 1) != 1) throw file_.badValue(system, "version", "1");
-    // A dump from an NVLink domain of several hosts lists them all. The first is the node.
+    // A dump from an NVLink domain of several hosts lists the CPUs of all of them. Only the first host is read.
     const std::string host = textOf(system.child("cpu"), "host_hash");
     for (const Element cpu : system.children("cpu")) {
       const std::string owner = textOf(cpu, "host_hash");
@@ -58,8 +58,12 @@ class NcclReader {
     for (const Element child : element.children("pci")) readPci(child, cpu, pci);
   }
 
-  // NCCL matches classes by prefix, so "0x03" and "0x0302" are GPUs too.
-  static uint32_t widenClass(uint32_t code) { return code < 0x100 ? code << 16 : code < 0x10000 ? code << 8 : code; }
+  // Pads a PCI class to six hexadecimal digits. NCCL matches classes by prefix, so "0x03" and "0x0302" are GPUs too.
+  static uint32_t widenClass(uint32_t code) {
+    if (code < 0x100) return code << 16;
+    if (code < 0x10000) return code << 8;
+    return code;
+  }
 
   void readLeaf(Element element, int pci) {
     const PciDevice& device = node_.pci[pci];
@@ -98,7 +102,8 @@ class NcclReader {
     if (count < 0 || count > 1024) throw file_.badValue(element, "count", "a number of links");
     const uint32_t endClass = widenClass(file_.hexadecimal(element, "tclass", kGpuClass));
     if (endClass >> 16 == kGpuClass >> 16) return {NvLinks::End::gpu, file_.busId(element, "target"), count};
-    // A virtual machine cannot see the far end, and dumps have several spellings of a placeholder for it.
+    // A virtual machine cannot see the far end, and dumps spell the placeholder for it in several ways. So a target
+    // that cannot be parsed is accepted, as unknown.
     const BusId target = parseBusId(textOf(element, "target")).value_or(0);
     return {endClass == kCpuLinkClass ? NvLinks::End::cpu : NvLinks::End::nvSwitch, target, count};
   }
@@ -128,7 +133,9 @@ class NcclReader {
   const XmlFile& file_;
   Node node_;
   std::set<BusId> gpuIds_;
-  std::map<std::pair<std::string, int>, size_t> virtualNics_;  // One may repeat under every NUMA node.
+  // The index of each virtual NIC, by name and port. A dump may repeat one under every NUMA node, and it is then kept
+  // once, with no NUMA node.
+  std::map<std::pair<std::string, int>, size_t> virtualNics_;
 };
 
 }  // namespace

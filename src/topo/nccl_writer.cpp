@@ -5,7 +5,8 @@
 namespace tutti::topo {
 namespace {
 
-// NCCL trusts every attribute that a file has, and detects those that it lacks.
+// An unknown value is left out, because NCCL trusts every attribute that a file has, and detects only those that it
+// lacks.
 template <class Value>
 void setIfKnown(Element element, const char* name, const Value& value, fmt::format_string<const Value&> format = "{}") {
   if (value != Value{}) setAttribute(element, name, fmt::format(format, value));
@@ -36,21 +37,23 @@ void writePci(Element element, const PciDevice& device) {
   setAttribute(element, "link_width", device.uplink.width);
 }
 
+// NCCL's files name the far end of an NVLink by its PCI class.
+uint32_t classOf(NvLinks::End end) {
+  if (end == NvLinks::End::nvSwitch) return kNvSwitchClass;
+  if (end == NvLinks::End::cpu) return kCpuLinkClass;
+  return kGpuClass;
+}
+
 void writeGpu(Element element, const Gpu& gpu) {
   setAttribute(element, "dev", gpu.dev);
   setIfKnown(element, "sm", gpu.sm);
   if (gpu.rank != kNone) setAttribute(element, "rank", gpu.rank);
   setGdr(element, gpu.gdr);
   for (const NvLinks& links : gpu.nvlinks) {
-    using End = NvLinks::End;
     const Element child = element.append_child("nvlink");
     setAttribute(child, "target", links.target == 0 ? "fffffff:ff:ff.0" : formatBusId(links.target));
     setAttribute(child, "count", links.count);
-    setIfKnown(child, "tclass",
-               links.end == End::nvSwitch ? kNvSwitchClass
-               : links.end == End::cpu    ? kCpuLinkClass
-                                          : kGpuClass,
-               "{:#08x}");
+    setIfKnown(child, "tclass", classOf(links.end), "{:#08x}");
   }
   if (gpu.c2cLinks > 0) {
     const Element child = element.append_child("c2c");
@@ -60,8 +63,8 @@ void writeGpu(Element element, const Gpu& gpu) {
 }
 
 void writeNic(Element parent, const Nic& nic) {
-  Element card = parent.child("nic") ? parent.child("nic") : parent.append_child("nic");
-  const Element element = card.append_child("net");
+  Element adapter = parent.child("nic") ? parent.child("nic") : parent.append_child("nic");
+  const Element element = adapter.append_child("net");
   setAttribute(element, "name", nic.name);
   setAttribute(element, "dev", nic.dev);
   setIfKnown(element, "speed", nic.speed);

@@ -14,8 +14,8 @@ namespace {
 std::optional<uint32_t> parseHex(std::string_view text) {
   if (text.starts_with("0x") || text.starts_with("0X")) text.remove_prefix(2);
   uint32_t value = 0;
-  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
-  if (fault != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
 }
 
@@ -27,9 +27,11 @@ int indexWhere(const Items& items, const Test& test) {
 
 template <class Device>
 void number(std::vector<Device>& devices, const std::vector<PciDevice>& pci) {
-  std::ranges::stable_sort(devices, {}, [&](const Device& device) {
-    const bool numbered = device.dev != kNone;
-    return std::pair(!numbered, numbered ? device.dev : device.pci == kNone ? INT64_MAX : pci[device.pci].busId);
+  // Devices that have a number come first, in that order. The others follow by bus id, and virtual NICs come last.
+  std::ranges::stable_sort(devices, {}, [&](const Device& device) -> std::pair<int, int64_t> {
+    if (device.dev != kNone) return {0, device.dev};
+    if (device.pci != kNone) return {1, pci[device.pci].busId};
+    return {2, 0};
   });
   int next = 0;
   for (Device& device : devices) {
@@ -90,7 +92,7 @@ std::string formatMask(const std::vector<int>& bits) {
 
 double PcieLink::bandwidth() const {
   const double speed = gigatransfers > 0 ? gigatransfers : 8;
-  // The first two generations spend two bits in ten on their line code.
+  // These are NCCL's figures for 16 lanes. PCIe 1 and 2 get less for each transfer, because they use 8b/10b encoding.
   const double sixteenLanes = speed <= 5 ? speed * 6 / 5 : speed * 3 / 2;
   return sixteenLanes * (width > 0 ? width : 16) / 16;
 }

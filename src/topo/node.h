@@ -9,7 +9,7 @@
 
 namespace tutti::topo {
 
-// In place of an index or a number that is absent.
+// Stands for an index or a number that is absent.
 inline constexpr int kNone = -1;
 
 // A PCI address as domain << 20 | bus << 12 | device << 4 | function, like DeviceInfo::busId.
@@ -18,11 +18,12 @@ using BusId = int64_t;
 std::optional<BusId> parseBusId(std::string_view text);
 std::string formatBusId(BusId id);
 
-// The set bits of comma-separated 32-bit hexadecimal words, highest word first, as Linux, NCCL and hwloc write them.
+// A mask of CPUs or NUMA nodes, as Linux, NCCL and hwloc write it: 32-bit hexadecimal words separated by commas, with
+// the highest word first. These convert between that text and the positions of the set bits.
 std::optional<std::vector<int>> parseMask(std::string_view text);
 std::string formatMask(const std::vector<int>& bits);
 
-// A NUMA node. Here and below, zero or empty means unknown.
+// A NUMA node, which NCCL's files call a <cpu>. In all the types of this file, zero or empty means unknown.
 struct Cpu {
   int numa = kNone;
   std::vector<int> cores;
@@ -45,17 +46,17 @@ struct PcieLink {
   double gigatransfers = 0;
   int width = 0;
 
-  // GB/s in one direction. What is unknown counts as 8 GT/s and 16 lanes.
+  // Returns GB/s in one direction. An unknown speed counts as 8 GT/s, and an unknown width as 16 lanes.
   double bandwidth() const;
 };
 
-// The GT/s in a text such as "16.0 GT/s PCIe", or 0.
+// Returns the GT/s in a text such as "16.0 GT/s PCIe", or 0 if it is not the speed of a PCIe generation.
 double parseLinkSpeed(const std::string& text);
 
-// A whole switch, or a leaf.
+// A vertex of the PCIe tree: a switch with all of its ports, or an endpoint such as a GPU.
 struct PciDevice {
   BusId busId = 0;
-  int cpu = 0;         // Into Node::cpus.
+  int cpu = 0;         // An index into Node::cpus.
   int parent = kNone;  // The switch above, which comes earlier in Node::pci.
   uint32_t classCode = 0;
   uint32_t vendor = 0;
@@ -65,7 +66,7 @@ struct PciDevice {
   PcieLink uplink;
 };
 
-// Some NVLinks with one far end.
+// The `count` NVLinks that lead from a GPU to the same device.
 struct NvLinks {
   enum class End { gpu, nvSwitch, cpu };
 
@@ -82,15 +83,16 @@ struct Gpu {
   std::optional<bool> gdr;
   std::vector<NvLinks> nvlinks;
   int c2cLinks = 0;
-  int c2cSpeed = 0;      // MB/s of each.
-  bool guessed = false;  // Known only by its PCI ids.
-  bool hidden = false;   // From this process, by CUDA_VISIBLE_DEVICES.
+  int c2cSpeed = 0;      // MB/s of each C2C link to the CPU.
+  bool guessed = false;  // The GPU is known only by its PCI ids.
+  bool hidden = false;   // CUDA_VISIBLE_DEVICES hides it from this process.
 };
 
 // One network port.
 struct Nic {
   int pci = kNone;
-  int cpu = kNone;  // Where a virtual interface hangs. With neither, it is equally near every NUMA node.
+  // The NUMA node of a virtual interface, which has no `pci`. With neither, it is equally near every NUMA node.
+  int cpu = kNone;
   std::string name;
   int dev = kNone;
   int port = 0;
@@ -101,13 +103,14 @@ struct Nic {
   std::optional<bool> gdr;
   bool rdma = false;
   bool guessed = false;  // Its speed is taken to be that of its PCIe link.
-  bool idle = false;     // Down, or Ethernet beside RDMA ports: a job would not choose it.
+  // A job would not use this port, because it is down, or is an Ethernet port on a node with working RDMA ports.
+  bool idle = false;
 
   // GB/s in one direction. An unknown speed counts as 10 Gb/s.
   double bandwidth() const { return (speed > 0 ? speed : 10000) / 8000.0; }
 };
 
-// The channel search keeps a set of GPUs in one word.
+// The limit comes from the channel search, which keeps a set of GPUs as the bits of a 64-bit word.
 inline constexpr size_t kMaxGpus = 64;
 
 struct Node {
@@ -120,14 +123,15 @@ struct Node {
   int cpuOf(const Gpu& gpu) const { return pci[gpu.pci].cpu; }
   int cpuOf(const Nic& nic) const { return nic.pci == kNone ? nic.cpu : pci[nic.pci].cpu; }
 
-  // Indexes, or kNone.
+  // Each of these returns an index into its vector, or kNone.
   int findPci(BusId id) const;
   int findGpu(BusId id) const;
   int findCpu(int numa) const;
 
   int add(const PciDevice& device);
 
-  // Puts GPUs and NICs in the order of their `dev`, and gives one to those that have none, in bus order.
+  // Sorts the GPUs and the NICs by `dev`. Those that have no `dev` are given the next numbers, in the order of their
+  // bus ids.
   void numberDevices();
 
   // Marks Ethernet ports idle if there is a working RDMA port.

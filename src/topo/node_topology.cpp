@@ -15,12 +15,13 @@
 namespace tutti::topo {
 namespace {
 
-// Where NVIDIA's daemon describes a virtual machine.
+// In a virtual machine, nvidia-topologyd writes the real topology to this file.
 constexpr const char* kDefaultTopologyFile = "/var/run/nvidia-topologyd/virtualTopology.xml";
 
 constexpr double kNominalSpeed = 24;
 
-// As in NCCL, a file that is not there is no error: one environment often serves several kinds of machine.
+// Returns whether a file is named and can be read. As in NCCL a missing file is only a warning, because one set of
+// variables often serves several kinds of machine.
 bool canUse(const std::string& path, const char* variable) {
   if (path.empty()) return false;
   if (access(path.c_str(), R_OK) == 0) return true;
@@ -35,58 +36,59 @@ NodeTopology trivialTopology(const TopologyRequest& request) {
                           .nearestNics = std::vector<int>(request.nics.size())};
   std::iota(rank.nearestNics.begin(), rank.nearestNics.end(), 0);
   const int nic = request.multiNode && !request.nics.empty() ? 0 : kNone;
-  Channel channel{nic, std::vector<int>(request.ranks.size()), nic};
+  Channel channel{.entry = nic, .order = std::vector<int>(request.ranks.size()), .exit = nic};
   std::iota(channel.order.begin(), channel.order.end(), 0);
-  return {.trivial = true,
-          .nics = request.nics,
-          .ranks = std::vector(request.ranks.size(), rank),
-          .ring = {Shape::ring, {channel}, kNominalSpeed, kNominalSpeed},
-          .tree = {Shape::tree, {channel}, kNominalSpeed, kNominalSpeed}};
+  return {
+      .trivial = true,
+      .nics = request.nics,
+      .ranks = std::vector(request.ranks.size(), rank),
+      .ring = {.shape = Shape::ring, .channels = {channel}, .speedIntra = kNominalSpeed, .speedInter = kNominalSpeed},
+      .tree = {.shape = Shape::tree, .channels = {channel}, .speedIntra = kNominalSpeed, .speedInter = kNominalSpeed}};
 }
 
-// A node with just the job's devices, and the GPU of each rank.
-struct Seating {
+// A node that has been reduced to the job's devices. `gpuOf` gives each local rank's index into `node.gpus`.
+struct JobNode {
   Node node;
   std::vector<int> gpuOf;
 };
 
-Seating seatStandIns(const TopologyRequest& request) {
+JobNode mapRanksToFile(const TopologyRequest& request) {
   if (!canUse(request.options.topologyFile, "NCCL_TOPO_FILE")) return {};
-  Seating seating{usablePart(readTopologyFile(request.options.topologyFile))};
-  std::vector<Gpu>& gpus = seating.node.gpus;
+  JobNode job{usablePart(readTopologyFile(request.options.topologyFile))};
+  std::vector<Gpu>& gpus = job.node.gpus;
   gpus.resize(std::min(gpus.size(), request.ranks.size()));
-  for (size_t rank = 0; !gpus.empty() && rank < request.ranks.size(); ++rank)
-    seating.gpuOf.push_back(rank % gpus.size());
-  return seating;
+  for (size_t rank = 0; !gpus.empty() && rank < request.ranks.size(); ++rank) job.gpuOf.push_back(rank % gpus.size());
+  return job;
 }
 
-Seating seatOnMachine(const TopologyRequest& request, const std::vector<BusId>& busIds) {
+JobNode mapRanksToMachine(const TopologyRequest& request, const std::vector<BusId>& busIds) {
   if (busIds.size() > kMaxGpus)
     throw Error(ncclInvalidUsage, fmt::format("A node may have at most {} GPUs.", kMaxGpus));
-  Seating seating{loadMachine(request.options)};
-  keepGpus(seating.node, busIds);
+  JobNode job{loadMachine(request.options)};
+  keepGpus(job.node, busIds);
   if (request.nics.empty()) {
-    std::erase_if(seating.node.nics, [](const Nic& nic) { return nic.idle; });
+    std::erase_if(job.node.nics, [](const Nic& nic) { return nic.idle; });
   } else {
-    keepNics(seating.node, request.nics);
+    keepNics(job.node, request.nics);
   }
-  for (const BusId id : request.ranks) seating.gpuOf.push_back(seating.node.findGpu(id));
-  return seating;
+  for (const BusId id : request.ranks) job.gpuOf.push_back(job.node.findGpu(id));
+  return job;
 }
 
-NodeTopology::Rank describeRank(const Seating& seating, const Paths& paths, int gpu) {
+NodeTopology::Rank describeRank(const JobNode& job, const Paths& paths, int gpu) {
   const auto reachOf = [](const Path& path) {
     return NodeTopology::Reach{path.shortest.type, path.used.bandwidth, path.direct};
   };
-  const Gpu& device = seating.node.gpus[gpu];
-  const Cpu& cpu = seating.node.cpus[seating.node.cpuOf(device)];
+  const Gpu& device = job.node.gpus[gpu];
+  const Cpu& cpu = job.node.cpus[job.node.cpuOf(device)];
   NodeTopology::Rank rank{
       .gpu = device.dev, .sm = device.sm, .numa = cpu.numa, .cores = cpu.cores, .nearestNics = paths.nearestNics(gpu)};
-  for (const int peer : seating.gpuOf) rank.peers.push_back(reachOf(paths.gpuToGpu[gpu][peer]));
+  for (const int peer : job.gpuOf) rank.peers.push_back(reachOf(paths.gpuToGpu[gpu][peer]));
   for (const Path& path : paths.gpuToNic[gpu]) rank.nics.push_back(reachOf(path));
   return rank;
 }
 
+// Converts the order of each channel from GPUs to local ranks.
 Graph inRanks(Graph graph, const std::vector<int>& gpuOf) {
   for (Channel& channel : graph.channels) {
     std::vector<int> ranks;
@@ -100,19 +102,19 @@ Graph inRanks(Graph graph, const std::vector<int>& gpuOf) {
   return graph;
 }
 
-NodeTopology describe(const Seating& seating, const Paths& paths, const Graphs& graphs) {
-  NodeTopology topology{.ring = inRanks(graphs.ring, seating.gpuOf), .tree = inRanks(graphs.tree, seating.gpuOf)};
-  for (const Nic& nic : seating.node.nics) topology.nics.push_back(labelOf(seating.node, nic));
-  for (const int gpu : seating.gpuOf) topology.ranks.push_back(describeRank(seating, paths, gpu));
+NodeTopology describe(const JobNode& job, const Paths& paths, const Graphs& graphs) {
+  NodeTopology topology{.ring = inRanks(graphs.ring, job.gpuOf), .tree = inRanks(graphs.tree, job.gpuOf)};
+  for (const Nic& nic : job.node.nics) topology.nics.push_back(labelOf(job.node, nic));
+  for (const int gpu : job.gpuOf) topology.ranks.push_back(describeRank(job, paths, gpu));
   return topology;
 }
 
-void addXml(NodeTopology& topology, Seating seating, const Graphs& graphs) {
-  for (Gpu& gpu : seating.node.gpus) gpu.rank = kNone;
-  for (int rank = std::ssize(seating.gpuOf) - 1; rank >= 0; --rank) seating.node.gpus[seating.gpuOf[rank]].rank = rank;
-  seating.node.dropUnusedBranches();
-  topology.topologyXml = toNcclXml(seating.node);
-  topology.graphXml = toGraphXml(graphs, seating.node);
+void addXml(NodeTopology& topology, JobNode job, const Graphs& graphs) {
+  for (Gpu& gpu : job.node.gpus) gpu.rank = kNone;
+  for (int rank = std::ssize(job.gpuOf) - 1; rank >= 0; --rank) job.node.gpus[job.gpuOf[rank]].rank = rank;
+  job.node.dropUnusedBranches();
+  topology.topologyXml = toNcclXml(job.node);
+  topology.graphXml = toGraphXml(graphs, job.node);
 }
 
 std::optional<PathType> readLevel(const std::string& text, const char* variable) {
@@ -131,8 +133,9 @@ TopologyOptions TopologyOptions::from(const Settings& settings) {
   options.levels = {readLevel(settings.text("NCCL_P2P_LEVEL"), "NCCL_P2P_LEVEL"),
                     readLevel(settings.text("NCCL_NET_GDR_LEVEL"), "NCCL_NET_GDR_LEVEL")};
   if (settings.enabled("NCCL_P2P_DISABLE")) options.levels.p2p = PathType::loc;
-  const int64_t crossNic = settings.integer("NCCL_CROSS_NIC").value_or(2);
-  options.search.crossNic = crossNic == 0 ? CrossNic::no : crossNic == 1 ? CrossNic::yes : CrossNic::ifFaster;
+  const std::optional<int64_t> crossNic = settings.integer("NCCL_CROSS_NIC");
+  if (crossNic == 0) options.search.crossNic = CrossNic::no;
+  if (crossNic == 1) options.search.crossNic = CrossNic::yes;
   options.wantsXml = !settings.text("NCCL_TOPO_DUMP_FILE").empty() || !settings.text("NCCL_GRAPH_DUMP_FILE").empty();
   return options;
 }
@@ -161,19 +164,20 @@ NodeTopology discoverTopology(const TopologyRequest& request) {
     return trivialTopology(request);
   }
 
-  const Seating seating = onHost ? seatStandIns(request) : seatOnMachine(request, busIds);
-  if (seating.gpuOf.empty()) {
+  const JobNode job = onHost ? mapRanksToFile(request) : mapRanksToMachine(request, busIds);
+  if (job.gpuOf.empty()) {
     NodeTopology topology = trivialTopology(request);
     if (options.wantsXml) addXml(topology, {usablePart(thisMachine())}, {});
     return topology;
   }
-  const Paths paths(seating.node, options.levels);
-  const Graphs graphs = findGraphs(seating.node, paths, request.multiNode, options);
-  // Asking for a dump must not change how a job runs.
-  NodeTopology topology = loneGpu ? trivialTopology(request) : describe(seating, paths, graphs);
+  const Paths paths(job.node, options.levels);
+  const Graphs graphs = findGraphs(job.node, paths, request.multiNode, options);
+  // A job on one GPU gets here only because a file was named. It still gets the trivial topology, so that asking for a
+  // dump does not change how the job runs.
+  NodeTopology topology = loneGpu ? trivialTopology(request) : describe(job, paths, graphs);
   topology.standIns = onHost;
   if (!onHost && !request.nics.empty()) topology.nics = request.nics;
-  if (options.wantsXml) addXml(topology, seating, graphs);
+  if (options.wantsXml) addXml(topology, job, graphs);
   return topology;
 }
 

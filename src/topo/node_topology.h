@@ -1,4 +1,10 @@
-// All that the runtime asks of this layer: one call that studies a node for the ranks on it.
+// The entry to src/topo. discoverTopology() describes one node for the ranks that run on it, in three steps:
+// - discovery.h and topology_file.h build a Node, the model of the machine's devices.
+// - paths.h finds the route between each pair of GPUs, and between each GPU and each NIC.
+// - search.h packs rings and trees onto the links, as channels.
+//
+// A "local rank" is an index among the node's ranks. A "stand-in" is a rank of the host back end that plays a GPU of
+// the topology file, so that any machine can be tried without GPUs.
 #pragma once
 
 #include <string>
@@ -15,38 +21,46 @@ class Settings;
 namespace tutti::topo {
 
 struct TopologyOptions {
-  std::string topologyFile;  // One that cannot be opened gives a warning, and one that is malformed an error.
-  std::string graphFile;     // Likewise.
+  // If either file cannot be opened, it is ignored with a warning. If it is malformed, that is an error.
+  std::string topologyFile;
+  std::string graphFile;  // NCCL_GRAPH_FILE.
   Levels levels;
   SearchOptions search;
   bool wantsXml = false;
 
-  // Sets `wantsXml` if a dump file is named, and leaves the channel bounds to the caller.
+  // Reads the options from NCCL's variables. `wantsXml` is set if a dump file is named. The bounds on the number of
+  // channels are left for the caller to set.
   static TopologyOptions from(const Settings& settings);
 };
 
-// A rank without a GPU. Where there is a topology file with G GPUs, local rank r stands in for its GPU r mod G.
+// In place of a bus id, this marks a rank without a GPU. If there is a topology file with G GPUs, local rank r stands
+// in for its GPU r mod G.
 inline constexpr int64_t kHostRank = -1;
 
 struct TopologyRequest {
   TopologyOptions options;
-  std::vector<int64_t> ranks;  // For each local rank, DeviceInfo::busId or (for all) kHostRank. They may repeat.
+  // The bus id of each local rank's GPU, or kHostRank for all of them. Ranks that share a GPU have equal entries.
+  std::vector<int64_t> ranks;
   bool multiNode = false;
-  std::vector<std::string> nics;  // The network's, such as "mlx5_0:1" or "eth0". Stand-ins use the file's instead.
+  // The NICs that the network transport will use, such as "mlx5_0:1" or "eth0". Stand-ins use the file's NICs instead.
+  std::vector<std::string> nics;
 };
 
-// Ranks are indexes into TopologyRequest::ranks, and NICs into `nics`.
+// What the planner needs to know about a node. Ranks are indexes into TopologyRequest::ranks, and NICs into `nics`.
 struct NodeTopology {
+  // The path from a rank's GPU to a peer's GPU or to a NIC.
   struct Reach {
-    PathType type = PathType::loc;  // Of the shortest path. LOC between ranks that share a GPU or have none.
-    double bandwidth = 0;           // GB/s, by way of host memory if it is not direct. 5000 within a GPU.
-    bool direct = false;            // P2P, or GPUDirect RDMA, is allowed.
+    // The type of the shortest path. It is LOC between ranks that share a GPU or have none.
+    PathType type = PathType::loc;
+    // GB/s of the route that is used, which is through host memory unless `direct`. It is 5000 within one GPU.
+    double bandwidth = 0;
+    bool direct = false;  // P2P, or GPUDirect RDMA, is allowed.
 
     bool operator==(const Reach&) const = default;
   };
 
   struct Rank {
-    int gpu = -1;            // Its `dev`.
+    int gpu = -1;            // The GPU's Gpu::dev.
     int sm = 0;              // 90 for compute capability 9.0, or 0 if unknown.
     int numa = -1;           // With `standIns`, this and `cores` are the file's, and need not exist here.
     std::vector<int> cores;  // Empty if unknown. Some may be outside the process's affinity.
@@ -57,15 +71,15 @@ struct NodeTopology {
     bool operator==(const Rank&) const = default;
   };
 
-  // Host ranks with no file, and ranks on one GPU of a one-node job, need no study. They get one channel in rank order
-  // and no figure but a nominal speed.
+  // Set if discovery and the search play no part, which is so for host ranks with no topology file and for a one-node
+  // job on one GPU. There is then one channel in rank order, and every bandwidth is a nominal figure.
   bool trivial = false;
   bool standIns = false;
   std::vector<std::string> nics;
   std::vector<Rank> ranks;
-  Graph ring;               // Each channel's `order` lists every local rank, with those that share a GPU side by side.
-  Graph tree;               // As many channels as the ring, unless a graph file says otherwise.
-  std::string topologyXml;  // These two are empty without `wantsXml`.
+  Graph ring;  // The `order` of each channel lists every local rank. Ranks that share a GPU are next to each other.
+  Graph tree;  // As many channels as the ring, unless a graph file says otherwise.
+  std::string topologyXml;  // The contents of the two dump files, if `wantsXml` is set.
   std::string graphXml;
 
   bool operator==(const NodeTopology&) const = default;
@@ -73,10 +87,11 @@ struct NodeTopology {
 
 NodeTopology discoverTopology(const TopologyRequest& request);
 
+// One rank of a node runs discoverTopology(), and sends the result to the other ranks in this encoding.
 std::string encode(const NodeTopology& topology);
 NodeTopology decodeTopology(std::string_view bytes);
 
-// The GPUs of a topology file. Throws if it cannot be read.
+// Returns the number of GPUs in a topology file. It throws if the file cannot be read.
 int countGpus(const std::string& topologyFile);
 
 // The next two functions are steps of discoverTopology() that `tutti topo` also runs.

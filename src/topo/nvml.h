@@ -1,4 +1,4 @@
-// The few parts of NVML's interface that we use, so that building needs no NVIDIA header.
+// Declarations of the few types and constants of NVML that Tutti uses, so that a build needs no NVIDIA header.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,7 @@ inline constexpr int kFabricNotSupported = 0;
 inline constexpr int kFabricCompleted = 3;
 inline constexpr int kGpuIsLost = 15;
 inline constexpr int kVersionMismatch = 18;
-inline constexpr unsigned kMaxLinks = 36;  // Asking for a link that a GPU lacks only fails.
+inline constexpr unsigned kMaxLinks = 36;  // An upper bound. A query of a link that the GPU lacks fails harmlessly.
 inline constexpr int kEndIsGpu = 0;
 inline constexpr int kEndIsCpu = 1;
 inline constexpr int kEndIsSwitch = 2;

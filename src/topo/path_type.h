@@ -1,4 +1,5 @@
-// NCCL's names for how far apart two devices are, and the settings that are written with them.
+// Path types: NCCL's names for how far apart two devices are, such as NVL or PXB. A "level" is a path type used as a
+// limit, as in NCCL_P2P_LEVEL.
 #pragma once
 
 #include <array>
@@ -8,7 +9,7 @@
 
 namespace tutti::topo {
 
-// Nearest first. docs/topology.md gives the meanings.
+// The types are ordered from nearest to farthest. docs/topology.md gives the meaning of each.
 enum class PathType : uint8_t { loc, nvl, nvb, c2c, pix, pxb, p2c, pxn, phb, sys, net, dis };
 
 inline constexpr std::array kPathTypeNames = {"LOC", "NVL", "NVB", "C2C", "PIX", "PXB",
@@ -17,14 +18,15 @@ constexpr const char* nameOf(PathType type) { return kPathTypeNames[static_cast<
 
 std::optional<PathType> parsePathType(std::string_view name);
 
-// A value of NCCL_P2P_LEVEL or NCCL_NET_GDR_LEVEL: a name, or 0 LOC, 1 PIX, 2 PXB, 3 PHB, 4 and up SYS.
+// Parses a value of NCCL_P2P_LEVEL or NCCL_NET_GDR_LEVEL. It is a name, or a number: 0 LOC, 1 PIX, 2 PXB, 3 PHB, and
+// from 4 SYS.
 std::optional<PathType> parseLevel(std::string_view text);
 
-// The level LOC means never.
+// Returns whether a path is within a level. The level LOC allows no path at all.
 constexpr bool allows(PathType level, PathType path) { return level != PathType::loc && path <= level; }
 
-// The farthest paths that use P2P and GPUDirect RDMA. Unset, each is PXB, but P2P on an AMD host with at most two GPUs
-// is SYS.
+// The farthest paths that use P2P and GPUDirect RDMA. Each defaults to PXB, except that P2P defaults to SYS on an AMD
+// host with at most two GPUs.
 struct Levels {
   std::optional<PathType> p2p;
   std::optional<PathType> gdr;

@@ -11,21 +11,39 @@ namespace {
 
 using enum PathType;
 
-// The bandwidths in this file are NCCL's: what a collective gets, somewhat below the wire's rate.
+// The bandwidths in this file are those of NCCL's model: what a collective achieves, somewhat below the raw signalling
+// rate.
 constexpr double kLocalBandwidth = 5000;
+// P2P through an Intel CPU loads the PCIe links by 20% more than the data itself.
 constexpr double kIntelP2pLoad = 1.2;
 
-double nvlinkBandwidth(int sm) { return sm >= 100 ? 40.1 : sm >= 90 ? 20.6 : sm == 86 ? 12 : sm == 60 ? 18 : 20; }
+// Returns the GB/s of one NVLink of a GPU with this compute capability.
+double nvlinkBandwidth(int sm) {
+  if (sm >= 100) return 40.1;
+  if (sm >= 90) return 20.6;
+  if (sm == 86) return 12;
+  if (sm == 60) return 18;
+  return 20;
+}
 
+// Returns the GB/s between two NUMA nodes.
 double interCpuBandwidth(const Cpu& cpu) {
   if (cpu.arch.starts_with("ppc64")) return 32;
   if (cpu.isAmd()) return 16;
-  if (cpu.isIntel() && cpu.family == 6) return cpu.model >= 207 ? 40 : cpu.model >= 143 ? 22 : cpu.model >= 85 ? 10 : 6;
+  if (cpu.isIntel() && cpu.family == 6) {
+    if (cpu.model >= 207) return 40;  // Emerald Rapids
+    if (cpu.model >= 143) return 22;  // Sapphire Rapids
+    if (cpu.model >= 85) return 10;   // Skylake
+  }
   return 6;
 }
 
-// The PCIe generation that a GPU was built for.
-double nativeGigatransfers(int sm) { return sm >= 90 ? 32 : sm >= 80 ? 16 : 8; }
+// Returns the GT/s of the PCIe generation that a GPU with this compute capability was built for.
+double nativeGigatransfers(int sm) {
+  if (sm >= 90) return 32;
+  if (sm >= 80) return 16;
+  return 8;
+}
 
 int countLinks(const Gpu& gpu, NvLinks::End end, std::optional<BusId> target = {}) {
   int count = 0;
@@ -35,7 +53,7 @@ int countLinks(const Gpu& gpu, NvLinks::End end, std::optional<BusId> target = {
   return count;
 }
 
-// A GPU, or a NIC.
+// One end of a route. Exactly one of `gpu` and `nic` is set.
 struct Endpoint {
   int gpu = kNone;
   int nic = kNone;
@@ -43,25 +61,31 @@ struct Endpoint {
   int cpu = kNone;
 };
 
+// Builds routes. Each link is appended to `links` when a route first uses it, so routes that share a link share its
+// index.
 class Router {
  public:
   Router(const Node& node, std::vector<Link>& links) : node_(node), links_(links) {
     for (size_t index = 0; index < node.pci.size(); ++index) {
       const PciDevice& device = node.pci[index];
       const bool merges = device.parent != kNone && areOneSwitch(node.pci[device.parent], device);
-      standIn_.push_back(merges ? standIn_[device.parent] : static_cast<int>(index));
+      canonical_.push_back(merges ? canonical_[device.parent] : static_cast<int>(index));
     }
-    // The functions of one card share its link.
-    std::map<std::pair<int, BusId>, int> cards;
+    // The PCI functions of one adapter share its uplink, so they are all mapped to the first of them.
+    std::map<std::pair<int, BusId>, int> adapters;
     for (const Nic& nic : node.nics) {
       if (nic.pci == kNone) continue;
       const PciDevice& function = node.pci[nic.pci];
-      standIn_[nic.pci] = cards.emplace(std::pair(function.parent, function.busId >> 4), nic.pci).first->second;
+      canonical_[nic.pci] = adapters.emplace(std::pair(function.parent, function.busId >> 4), nic.pci).first->second;
     }
   }
 
-  Endpoint gpu(int index) const { return {index, kNone, node_.gpus[index].pci, node_.cpuOf(node_.gpus[index])}; }
-  Endpoint nic(int index) const { return {kNone, index, node_.nics[index].pci, node_.cpuOf(node_.nics[index])}; }
+  Endpoint gpu(int index) const {
+    return {.gpu = index, .pci = node_.gpus[index].pci, .cpu = node_.cpuOf(node_.gpus[index])};
+  }
+  Endpoint nic(int index) const {
+    return {.nic = index, .pci = node_.nics[index].pci, .cpu = node_.cpuOf(node_.nics[index])};
+  }
 
   Route shortest(const Endpoint& from, const Endpoint& to) {
     if (from.gpu != kNone && to.gpu != kNone) {
@@ -77,29 +101,31 @@ class Router {
       falling.pop_back();
     }
     Route route{rising.size() + falling.size() <= 2 ? pix : pxb, kLocalBandwidth};
-    cross(route, from, rising, Direction::up);
-    cross(route, to, falling, Direction::down);
+    addBranch(route, from, rising, Direction::up);
+    addBranch(route, to, falling, Direction::down);
     return route;
   }
 
-  // Up to a CPU and down again: either as P2P, or stopping in host memory.
+  // Returns the route up to the CPU and down again. With `isP2p` the data passes through the host bridge, and otherwise
+  // it is staged in host memory.
   Route throughHost(Endpoint from, Endpoint to, bool isP2p) {
     if (from.cpu == kNone) from.cpu = to.cpu;
     if (to.cpu == kNone) to.cpu = from.cpu;
     const bool betweenGpus = from.gpu != kNone && to.gpu != kNone;
     const double load = isP2p && betweenGpus && node_.cpus[from.cpu].isIntel() ? kIntelP2pLoad : 1;
     const bool overC2c = !betweenGpus && node_.gpus[std::max(from.gpu, to.gpu)].c2cLinks > 0;
-    Route route{from.cpu != to.cpu ? sys : overC2c ? p2c : phb, kLocalBandwidth};
-    crossToCpu(route, from, Direction::up, load);
-    if (from.cpu != to.cpu) add(route, {Wire::interCpu, from.cpu, to.cpu}, interCpuBandwidth(node_.cpus[from.cpu]));
-    crossToCpu(route, to, Direction::down, load);
+    Route route{overC2c ? p2c : phb, kLocalBandwidth};
+    if (from.cpu != to.cpu) route.type = sys;
+    addPathToCpu(route, from, Direction::up, load);
+    if (from.cpu != to.cpu) add(route, {LinkKind::interCpu, from.cpu, to.cpu}, interCpuBandwidth(node_.cpus[from.cpu]));
+    addPathToCpu(route, to, Direction::down, load);
     return route;
   }
 
  private:
-  enum class Wire { pcie, port, interCpu, gpuToCpu, nvlink, nvSwitch };
+  enum class LinkKind { pcie, port, interCpu, gpuToCpu, nvlink, nvSwitch };
   enum Direction { up, down };
-  using Key = std::tuple<Wire, int, int>;
+  using Key = std::tuple<LinkKind, int, int>;
 
   void add(Route& route, const Key& key, double bandwidth, double load = 1, double capacity = 0) {
     const auto [entry, isNew] = indexes_.emplace(key, links_.size());
@@ -108,42 +134,43 @@ class Router {
     route.bandwidth = std::min(route.bandwidth, bandwidth);
   }
 
-  // The device and the switches above it.
+  // Returns the endpoint's PCI device and the switches above it, from the bottom up.
   std::vector<int> branchOf(const Endpoint& end) const {
     std::vector<int> branch;
-    for (int at = end.pci; at != kNone; at = node_.pci[standIn_[at]].parent) branch.push_back(standIn_[at]);
+    for (int at = end.pci; at != kNone; at = node_.pci[canonical_[at]].parent) branch.push_back(canonical_[at]);
     return branch;
   }
 
-  // Adds the uplinks of a branch, and a NIC's cable.
-  void cross(Route& route, const Endpoint& end, std::vector<int> branch, Direction direction, double load = 1) {
-    const auto addCable = [&] { add(route, {Wire::port, end.nic, direction}, node_.nics[end.nic].bandwidth()); };
-    if (end.nic != kNone && direction == Direction::up) addCable();
+  // Adds the PCIe uplink of each device of a branch to the route, and also the network port if the endpoint is a NIC.
+  void addBranch(Route& route, const Endpoint& end, std::vector<int> branch, Direction direction, double load = 1) {
+    const auto addPort = [&] { add(route, {LinkKind::port, end.nic, direction}, node_.nics[end.nic].bandwidth()); };
+    if (end.nic != kNone && direction == Direction::up) addPort();
     if (direction == Direction::down) std::ranges::reverse(branch);
     for (const int device : branch) {
       PcieLink link = node_.pci[device].uplink;
       const double bandwidth = link.bandwidth();
-      // Where a virtual machine hides a GPU's link speed, one channel counts on the slow default. All of them together
-      // may count on the GPU's own generation.
+      // If a virtual machine hides the speed of a GPU's own link, one channel gets the cautious default of 8 GT/s. All
+      // channels together may use the speed of the PCIe generation that the GPU was built for.
       if (link.gigatransfers == 0 && end.gpu != kNone && device == end.pci) {
         link.gigatransfers = nativeGigatransfers(node_.gpus[end.gpu].sm);
       }
-      add(route, {Wire::pcie, device, direction}, bandwidth, load, link.bandwidth());
+      add(route, {LinkKind::pcie, device, direction}, bandwidth, load, link.bandwidth());
     }
-    if (end.nic != kNone && direction == Direction::down) addCable();
+    if (end.nic != kNone && direction == Direction::down) addPort();
   }
 
-  void crossToCpu(Route& route, const Endpoint& end, Direction direction, double load) {
+  void addPathToCpu(Route& route, const Endpoint& end, Direction direction, double load) {
     if (end.gpu != kNone) {
       const Gpu& gpu = node_.gpus[end.gpu];
       const double bandwidth = std::max(gpu.c2cLinks * (gpu.c2cSpeed / 1000.0),
                                         countLinks(gpu, NvLinks::End::cpu) * nvlinkBandwidth(gpu.sm));
-      if (bandwidth > 0) return add(route, {Wire::gpuToCpu, end.gpu, direction}, bandwidth);
+      if (bandwidth > 0) return add(route, {LinkKind::gpuToCpu, end.gpu, direction}, bandwidth);
     }
-    cross(route, end, branchOf(end), direction, load);
+    addBranch(route, end, branchOf(end), direction, load);
   }
 
-  // A container may show a link from one of its ends only.
+  // Returns the GB/s of the NVLinks that join two GPUs directly. A container may show a link from only one of its ends,
+  // so the larger count is taken.
   double directBandwidth(int from, int to) const {
     const Gpu& a = node_.gpus[from];
     const Gpu& b = node_.gpus[to];
@@ -160,10 +187,10 @@ class Router {
     const double direct = directBandwidth(from, to);
     Route route{nvl, kLocalBandwidth};
     if (std::min(switchBandwidth(from), switchBandwidth(to)) > direct) {
-      add(route, {Wire::nvSwitch, from, Direction::up}, switchBandwidth(from));
-      add(route, {Wire::nvSwitch, to, Direction::down}, switchBandwidth(to));
+      add(route, {LinkKind::nvSwitch, from, Direction::up}, switchBandwidth(from));
+      add(route, {LinkKind::nvSwitch, to, Direction::down}, switchBandwidth(to));
     } else if (direct > 0) {
-      add(route, {Wire::nvlink, from, to}, direct);
+      add(route, {LinkKind::nvlink, from, to}, direct);
     } else {
       return std::nullopt;
     }
@@ -179,15 +206,16 @@ class Router {
     }
     if (best == kNone) return std::nullopt;
     Route route{nvb, kLocalBandwidth};
-    add(route, {Wire::nvlink, from, best}, directBandwidth(from, best));
-    add(route, {Wire::nvlink, best, to}, directBandwidth(best, to));
+    add(route, {LinkKind::nvlink, from, best}, directBandwidth(from, best));
+    add(route, {LinkKind::nvlink, best, to}, directBandwidth(best, to));
     return route;
   }
 
   const Node& node_;
   std::vector<Link>& links_;
   std::map<Key, int> indexes_;
-  std::vector<int> standIn_;  // For each PCI device, the one that is the same chip.
+  // For each PCI device, the one that represents its chip in routes. That is usually the device itself.
+  std::vector<int> canonical_;
 };
 
 Path findPath(Router& router, const Endpoint& from, const Endpoint& to, PathType level) {

@@ -1,4 +1,8 @@
-// The links of a node, and the routes that data takes over them between GPUs and NICs.
+// Finds how data travels between the devices of a node.
+// - A Link is one direction of a physical connection, such as a PCIe uplink or the NVLinks between two GPUs. It is not
+//   the transport's link between two ranks.
+// - A Route is a sequence of links from one device to another.
+// - A Path is the choice for a pair of devices, between the shortest route and the one through host memory.
 #pragma once
 
 #include <vector>
@@ -8,44 +12,45 @@
 
 namespace tutti::topo {
 
-// One direction of a wire. Figures are GB/s.
+// Both figures are GB/s.
 struct Link {
-  double bandwidth = 0;  // For one channel.
-  double capacity = 0;   // For all channels together. It is more only where the wire's speed had to be guessed.
+  double bandwidth = 0;  // The most that one channel can get.
+  // The most that all channels together can get. It exceeds `bandwidth` only where a GPU's PCIe speed is unknown.
+  double capacity = 0;
 };
 
 struct Route {
   struct Hop {
     int link = 0;
-    double load = 1;  // What the link carries for each byte of data.
+    double load = 1;  // The bytes that the link carries for each byte of data.
   };
 
   PathType type = PathType::loc;
-  double bandwidth = 0;   // Of its narrowest link.
+  double bandwidth = 0;   // GB/s of its slowest link.
   std::vector<Hop> hops;  // In the order of travel.
 };
 
 struct Path {
   Route shortest;
   bool direct = false;  // P2P or GPUDirect RDMA is allowed.
-  Route used;           // The shortest if it is direct, else the one by way of host memory.
+  Route used;           // The shortest route if `direct`, and otherwise the route through host memory.
 };
 
-// Indexes are into the node's GPUs and NICs.
+// The paths between all pairs of a node's devices. The tables are indexed like Node::gpus and Node::nics.
 struct Paths {
   Paths(const Node& node, const Levels& levels);
 
   int gpuCount() const { return static_cast<int>(gpuToGpu.size()); }
   int nicCount() const { return static_cast<int>(nicToGpu.size()); }
 
-  // The NICs that are best for a GPU: by the type of the path, then by its bandwidth.
+  // Returns the NICs with the nearest path type from a GPU, and among those the ones with the highest bandwidth.
   std::vector<int> nearestNics(int gpu) const;
 
   std::vector<Link> links;
   std::vector<std::vector<Path>> gpuToGpu;
   std::vector<std::vector<Path>> gpuToNic;
   std::vector<std::vector<Path>> nicToGpu;
-  double channelLimit = 0;  // The GB/s that one thread block is counted on to move.
+  double channelLimit = 0;  // The most GB/s that one channel, which is one thread block, is assumed to move.
 };
 
 }  // namespace tutti::topo

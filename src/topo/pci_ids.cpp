@@ -14,7 +14,7 @@ bool isInfiniBand(const PciDevice& device) {
   return device.classCode >> 8 == 0x0207 || device.classCode >> 8 == 0x0c06;
 }
 
-// NVIDIA gives each chip a block of device ids.
+// Returns the compute capability for an NVIDIA device id, or 0. NVIDIA gives each chip a block of consecutive ids.
 int smOf(uint32_t device) {
   struct Block {
     uint32_t first;
@@ -52,11 +52,11 @@ bool looksLikeNic(const PciDevice& device) {
 Gpu guessGpu(const Node& node, int pci) { return {.pci = pci, .sm = smOf(node.pci[pci].device), .guessed = true}; }
 
 Nic guessNic(const Node& node, int pci) {
-  const PciDevice& card = node.pci[pci];
+  const PciDevice& adapter = node.pci[pci];
   return {.pci = pci,
-          .name = formatBusId(card.busId),
-          .speed = static_cast<int>(std::lround(card.uplink.bandwidth() * 8000)),
-          .rdma = isInfiniBand(card),
+          .name = formatBusId(adapter.busId),
+          .speed = static_cast<int>(std::lround(adapter.uplink.bandwidth() * 8000)),
+          .rdma = isInfiniBand(adapter),
           .guessed = true};
 }
 

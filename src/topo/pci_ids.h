@@ -1,19 +1,19 @@
-// What a device's PCI ids tell of it, for files that say nothing more.
+// Guesses what a device is from its PCI class, vendor and device ids, for topology files that say nothing more.
 #pragma once
 
 #include "topo/node.h"
 
 namespace tutti::topo {
 
-// A display chip of another maker is no GPU.
+// A display controller of a vendor other than NVIDIA, such as a BMC's, does not count as a GPU.
 bool looksLikeGpu(const PciDevice& device);
 bool looksLikeNic(const PciDevice& device);
 
-// The GPU or the one port at `node.pci[pci]`.
+// These describe the device `node.pci[pci]` as a GPU, or as a NIC with one port that is as fast as its PCIe link.
 Gpu guessGpu(const Node& node, int pci);
 Nic guessNic(const Node& node, int pci);
 
-// Broadcom's PEX switches show as two levels of switches, though they are one chip.
+// Returns whether two switches are really one chip. A Broadcom PEX switch appears as two levels of switches.
 bool areOneSwitch(const PciDevice& upper, const PciDevice& lower);
 
 }  // namespace tutti::topo

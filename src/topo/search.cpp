@@ -9,18 +9,21 @@
 namespace tutti::topo {
 namespace {
 
-// Farther paths and crossed NICs cost latency, so they must gain this much.
-constexpr double kWorthGoingFarther = 1.05;
+// Farther paths and crossed NICs add latency, so they are used only if they multiply the bandwidth by this much.
+constexpr double kMinGainForFartherPaths = 1.05;
+// Bandwidths within this factor of each other count as equal.
 constexpr double kTie = 1.001;
 
-// Effort for one graph. Past the first limit nothing is shaken, and past the second nothing new is tried.
-constexpr int64_t kStepsToShake = 500'000;
-constexpr int64_t kStepsInAll = 1'000'000;
+// Limits on the effort for one graph, in the Packer's steps. After kMaxStepsToPerturb no packing is perturbed, and
+// after kMaxSteps no further speed is tried.
+constexpr int64_t kMaxStepsToPerturb = 500'000;
+constexpr int64_t kMaxSteps = 1'000'000;
 constexpr int64_t kStepsPerPacking = 40'000;
-constexpr int kShakesPerPacking = 300;
+constexpr int kPerturbationsPerPacking = 300;
 
-// Gives the graph the highest speed at which no link is overloaded, and its worst path types.
-void rate(Graph& graph, const Paths& paths) {
+// Sets the graph's speed to the highest at which no link is overloaded, and records the farthest path types that it
+// uses.
+void computeSpeed(Graph& graph, const Paths& paths) {
   std::vector<double> loads(paths.links.size());
   double speed = paths.channelLimit;
   for (const Channel& channel : graph.channels) {
@@ -39,7 +42,7 @@ void rate(Graph& graph, const Paths& paths) {
   graph.speedIntra = graph.speedInter = speed;
 }
 
-// Cuts the channels to the maximum, then copies them up to the minimum.
+// Drops the channels beyond the maximum, or repeats the channels until there are as many as the minimum.
 void applyBounds(std::vector<Channel>& channels, const SearchOptions& options) {
   if (std::ssize(channels) > options.maxChannels) channels.resize(options.maxChannels);
   for (size_t next = 0; std::ssize(channels) < options.minChannels; ++next) channels.push_back(Channel(channels[next]));
@@ -51,12 +54,13 @@ size_t countNics(const Graph& graph) {
   return nics.size();
 }
 
+// Ranks graphs of equal bandwidth: more NICs is better, and then fewer channels.
 auto meritOf(const Graph& graph) { return std::pair(countNics(graph), -std::ssize(graph.channels)); }
 
-void attachNearestNics(Channel& channel, Shape shape, size_t turn, const Paths& paths, CrossNic crossNic) {
+void attachNearestNics(Channel& channel, Shape shape, size_t channelIndex, const Paths& paths, CrossNic crossNic) {
   const auto nearest = [&](int gpu) {
     const std::vector<int> nics = paths.nearestNics(gpu);
-    return nics[turn % nics.size()];
+    return nics[channelIndex % nics.size()];
   };
   channel.entry = nearest(channel.order.front());
   channel.exit = shape == Shape::ring && crossNic != CrossNic::no ? nearest(channel.order.back()) : channel.entry;
@@ -71,7 +75,7 @@ class Search {
   Graph run() {
     Graph best{shape_};
     for (const PackingRules& rules : allRules()) {
-      Graph graph = bestWithin(rules, best.bandwidth() * kWorthGoingFarther);
+      Graph graph = bestWithin(rules, best.bandwidth() * kMinGainForFartherPaths);
       if (!graph.channels.empty()) best = std::move(graph);
     }
     return best.channels.empty() ? inGivenOrder() : best;
@@ -81,11 +85,12 @@ class Search {
   Graph graphOf(std::vector<Channel> channels) const {
     Graph graph{shape_, std::move(channels)};
     applyBounds(graph.channels, options_);
-    rate(graph, paths_);
+    computeSpeed(graph, paths_);
     return graph;
   }
 
-  // For one GPU with no network, or a node too tangled to search.
+  // Returns one channel through the GPUs in the order of their indexes. It serves a single GPU with no network, and is
+  // the fall-back if the search finds nothing.
   Graph inGivenOrder() const {
     Channel channel;
     for (int gpu = 0; gpu < paths_.gpuCount(); ++gpu) channel.order.push_back(gpu);
@@ -101,6 +106,7 @@ class Search {
     return types;
   }
 
+  // Returns whether paths no farther than `farthest` connect all the GPUs.
   bool connects(PathType farthest) const {
     std::vector<int> reached = {0};
     for (size_t next = 0; next < reached.size(); ++next) {
@@ -112,6 +118,7 @@ class Search {
     return std::ssize(reached) == paths_.gpuCount();
   }
 
+  // Returns the rules to try, from the strictest to the loosest.
   std::vector<PackingRules> allRules() const {
     const bool mayCross = usesNics_ && shape_ == Shape::ring && paths_.nicCount() > 1;
     std::vector<bool> crossings = {mayCross && options_.crossNic == CrossNic::yes};
@@ -121,15 +128,21 @@ class Search {
       for (const PathType gpuType : typesOf(paths_.gpuToGpu)) {
         if (!connects(gpuType)) continue;
         for (const PathType nicType : usesNics_ ? typesOf(paths_.gpuToNic) : std::set{PathType::loc}) {
-          all.push_back({shape_, usesNics_, crossNic, gpuType, nicType, static_cast<size_t>(options_.maxChannels)});
+          all.push_back({.shape = shape_,
+                         .usesNics = usesNics_,
+                         .crossNic = crossNic,
+                         .farthestGpu = gpuType,
+                         .farthestNic = nicType,
+                         .maxChannels = static_cast<size_t>(options_.maxChannels)});
         }
       }
     }
     return all;
   }
 
-  // The best speed fills some link exactly. Dividing a link into one part more than it needs lets meshes pack, where
-  // the channels must come in pairs.
+  // Returns the channel speeds to try, fastest first. The best speed saturates some link, so each candidate is a link's
+  // capacity divided by a whole number. Dividing by one more than the least number is tried too, because on an NVLink
+  // mesh the channels must come in pairs.
   std::set<double, std::greater<>> speedsFor(const PackingRules& rules) const {
     std::set<double> capacities;
     const auto collect = [&](const std::vector<std::vector<Path>>& table, PathType farthest) {
@@ -157,8 +170,8 @@ class Search {
     return usesNics_ ? std::ranges::count_if(paths_.nicToGpu, isNearSomeGpu) : 0;
   }
 
-  // Has no channels unless it carries more than `floor`. Of two that carry the same, the one with more NICs wins,
-  // and then the one with fewer channels.
+  // Returns the best graph under these rules, or one with no channels if none carries more than `floor` GB/s. It first
+  // fills a packing at each speed, and then perturbs those whose upper bound could still beat the best.
   Graph bestWithin(PackingRules rules, double floor) {
     Graph best{shape_};
     const auto isFaster = [&](double bandwidth) { return bandwidth > std::max(floor, best.bandwidth() * kTie); };
@@ -171,21 +184,22 @@ class Search {
 
     std::vector<std::pair<double, Packer>> unfinished;
     for (const double speed : speedsFor(rules)) {
-      if (steps_ > kStepsInAll) break;
+      if (steps_ > kMaxSteps) break;
       Packer packer(paths_, rules, speed, steps_);
-      const double hope = speed * static_cast<double>(packer.bound());
-      if (!isFaster(hope)) continue;
+      const double upperBound = speed * static_cast<double>(packer.bound());
+      if (!isFaster(upperBound)) continue;
       packer.fill();
       consider(packer);
-      unfinished.emplace_back(hope, std::move(packer));
+      unfinished.emplace_back(upperBound, std::move(packer));
     }
-    for (auto& [hope, packer] : unfinished) {
-      if (!isFaster(hope)) continue;
+    for (auto& [upperBound, packer] : unfinished) {
+      if (!isFaster(upperBound)) continue;
       improve(packer);
       consider(packer);
     }
 
-    // Where the limit is inside the node, the same bandwidth may still be spread over all the NICs.
+    // If the bottleneck is inside the node, the best graph may leave NICs unused. Try the same total bandwidth with one
+    // channel for each NIC.
     rules.maxChannels = std::min(rules.maxChannels, nicsWithin(rules.farthestNic));
     if (!best.channels.empty() && countNics(best) < rules.maxChannels) {
       Packer packer(paths_, rules, best.bandwidth() / static_cast<double>(rules.maxChannels), steps_);
@@ -197,10 +211,10 @@ class Search {
   }
 
   void improve(Packer& packer) const {
-    const int64_t limit = std::min(steps_ + kStepsPerPacking, kStepsToShake);
-    for (int shakes = 0; shakes < kShakesPerPacking && steps_ < limit; ++shakes) {
+    const int64_t limit = std::min(steps_ + kStepsPerPacking, kMaxStepsToPerturb);
+    for (int round = 0; round < kPerturbationsPerPacking && steps_ < limit; ++round) {
       if (packer.channels().size() == packer.bound()) return;
-      packer.shake();
+      packer.perturb();
     }
   }
 
@@ -211,7 +225,8 @@ class Search {
   int64_t steps_ = 0;
 };
 
-// Makes a graph from a file fit the job. Its speeds stand unless that changes what its links carry.
+// Adapts a graph from a file to the job, by adding or removing its NICs and applying the bounds on channels. The file's
+// speeds are kept unless its NICs changed or channels were repeated.
 void adapt(Graph& graph, const Paths& paths, bool usesNics, const SearchOptions& options) {
   bool changed = std::ssize(graph.channels) < options.minChannels || graph.speedIntra == 0;
   for (size_t index = 0; index < graph.channels.size(); ++index) {
@@ -224,7 +239,7 @@ void adapt(Graph& graph, const Paths& paths, bool usesNics, const SearchOptions&
   applyBounds(graph.channels, options);
   if (!changed) return;
   graph.typeIntra = graph.typeInter = PathType::loc;
-  rate(graph, paths);
+  computeSpeed(graph, paths);
 }
 
 }  // namespace
@@ -232,7 +247,7 @@ void adapt(Graph& graph, const Paths& paths, bool usesNics, const SearchOptions&
 Graphs searchGraphs(const Paths& paths, bool multiNode, const SearchOptions& options, Graphs given) {
   if (paths.gpuCount() == 0) return given;
   const bool usesNics = multiNode && paths.nicCount() > 0;
-  const auto settle = [&](Graph& graph, const SearchOptions& bounds) {
+  const auto searchOrAdapt = [&](Graph& graph, const SearchOptions& bounds) {
     if (graph.channels.empty()) {
       graph = Search(paths, graph.shape, usesNics, bounds).run();
     } else {
@@ -242,9 +257,9 @@ Graphs searchGraphs(const Paths& paths, bool multiNode, const SearchOptions& opt
   SearchOptions bounds = options;
   bounds.minChannels = std::clamp(options.minChannels, 1, kMaxChannels);
   bounds.maxChannels = std::clamp(options.maxChannels, bounds.minChannels, kMaxChannels);
-  settle(given.ring, bounds);
+  searchOrAdapt(given.ring, bounds);
   if (given.tree.channels.empty()) bounds.minChannels = bounds.maxChannels = std::ssize(given.ring.channels);
-  settle(given.tree, bounds);
+  searchOrAdapt(given.tree, bounds);
   return given;
 }
 

@@ -13,27 +13,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The PCI function may be some levels above the device, as with virtio.
+// Finds the PCI function and the NUMA node behind an entry of /sys/class. The function may be several levels above the
+// device, as it is with virtio.
 SystemPort locate(const fs::path& classEntry) {
   std::error_code ignored;
   for (fs::path at = fs::canonical(classEntry / "device", ignored); at.has_relative_path(); at = at.parent_path()) {
-    if (const std::optional<BusId> card = parseBusId(at.filename().string())) {
-      return {.card = card, .numa = leadingNumber(readText(at / "numa_node"), kNone)};
+    if (const std::optional<BusId> busId = parseBusId(at.filename().string())) {
+      return {.busId = busId, .numa = leadingNumber(readText(at / "numa_node"), kNone)};
     }
   }
   return {};
 }
 
-SystemPort rdmaPort(const fs::path& card, const std::string& number) {
+SystemPort rdmaPort(const fs::path& hca, const std::string& number) {
   constexpr int kActive = 4;
-  const fs::path folder = card / "ports" / number;
-  SystemPort port = locate(card);
-  port.nic = {.name = card.filename(),
+  const fs::path folder = hca / "ports" / number;
+  SystemPort port = locate(hca);
+  port.nic = {.name = hca.filename(),
               .port = leadingNumber<int>(number),
               .speed = static_cast<int>(leadingNumber<double>(readText(folder / "rate")) * 1000),
               .rdma = true,
               .idle = leadingNumber<int>(readText(folder / "state")) != kActive};
-  std::string guid = readText(card / "sys_image_guid");
+  std::string guid = readText(hca / "sys_image_guid");
   std::erase(guid, ':');
   std::from_chars(guid.data(), guid.data() + guid.size(), port.nic.guid, 16);
   return port;
@@ -69,8 +70,8 @@ std::set<std::string> namesIn(const fs::path& folder) {
 std::vector<SystemPort> Sysfs::ports() const {
   std::vector<SystemPort> found;
   for (const std::string& name : namesIn(root_ / "class/infiniband")) {
-    const fs::path card = root_ / "class/infiniband" / name;
-    for (const std::string& number : namesIn(card / "ports")) found.push_back(rdmaPort(card, number));
+    const fs::path hca = root_ / "class/infiniband" / name;
+    for (const std::string& number : namesIn(hca / "ports")) found.push_back(rdmaPort(hca, number));
   }
   for (const std::string& name : namesIn(root_ / "class/net")) {
     std::error_code ignored;

@@ -1,4 +1,4 @@
-// What Linux says of network ports and PCIe links.
+// Reads the network ports and the speeds of PCIe links from Linux's sysfs.
 #pragma once
 
 #include <charconv>
@@ -11,11 +11,11 @@
 
 namespace tutti::topo {
 
-// An attribute's text, and a folder's entries. Each is empty if it cannot be read.
+// These return the trimmed text of a sysfs attribute, and the names in a folder. Each is empty if it cannot be read.
 std::string readText(const std::filesystem::path& path);
 std::set<std::string> namesIn(const std::filesystem::path& folder);
 
-// The number at the start of a text such as "4: ACTIVE" or "2.5 Gb/sec".
+// Returns the number at the start of a text such as "4: ACTIVE" or "2.5 Gb/sec", or else `fallback`.
 template <class Number>
 Number leadingNumber(const std::string& text, Number fallback = 0) {
   std::from_chars(text.data(), text.data() + text.size(), fallback);
@@ -23,23 +23,24 @@ Number leadingNumber(const std::string& text, Number fallback = 0) {
 }
 
 struct SystemPort {
-  Nic nic;  // With no place in a tree.
-  std::optional<BusId> card;
+  Nic nic;                     // Its `pci` and `cpu` are not set.
+  std::optional<BusId> busId;  // Of its PCI function. A virtual interface has none.
   int numa = kNone;
 };
 
-// A file that is missing, as in many containers, leaves its fact unknown.
+// A view of the sysfs that is mounted at `root`. Many containers lack some of its files, and those values stay unknown.
 class Sysfs {
  public:
   explicit Sysfs(std::filesystem::path root) : root_(std::move(root)) {}
 
-  // Every RDMA port, and every interface with a device behind it, by name.
+  // Returns every RDMA port, and then every interface that has a device behind it, each in order of name.
   std::vector<SystemPort> ports() const;
 
-  // Any interface, such as a bond or the loopback.
+  // Describes an interface by name. It may be a virtual one, such as a bond or the loopback.
   SystemPort interface(const std::string& name) const;
 
-  // The most that both ends of the device's link can do. The present speed would mislead: an idle GPU slows its link.
+  // Returns the highest speed and width that both ends of the device's link support. The current speed is not used,
+  // because an idle GPU slows its link to save power.
   PcieLink uplinkOf(BusId device) const;
 
  private:

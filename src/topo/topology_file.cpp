@@ -5,7 +5,7 @@
 namespace tutti::topo {
 namespace {
 
-// Paths are found for every pair of devices, so their numbers must stay those of a machine.
+// Refuses a file with more devices than a real machine has. Paths are found for every pair, so the cost is quadratic.
 void checkSize(const XmlFile& file, const Node& node) {
   const auto check = [&](size_t count, size_t limit, const char* what) {
     if (count <= limit) return;

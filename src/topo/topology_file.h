@@ -1,4 +1,4 @@
-// Topology files: NCCL's format in and out, and hwloc's in.
+// Reads topology files in NCCL's XML or hwloc's, and writes them in NCCL's.
 #pragma once
 
 #include <string>
@@ -9,14 +9,15 @@ namespace tutti::topo {
 
 class XmlFile;
 
-// Reads either format. Throws, naming the file and the line, if it is malformed.
+// These tell the two formats apart by the root element. If the file is malformed they throw, naming the file and the
+// line.
 Node readTopology(const XmlFile& file);
 Node readTopologyFile(const std::string& path);
 
 Node readNcclTopology(const XmlFile& file);
 Node readHwlocTopology(const XmlFile& file);
 
-// What NCCL_TOPO_DUMP_FILE holds. What is unknown is left for NCCL to detect.
+// Returns the contents of NCCL_TOPO_DUMP_FILE. Unknown values are left out, for NCCL to detect if it reads the file.
 std::string toNcclXml(const Node& node);
 
 }  // namespace tutti::topo

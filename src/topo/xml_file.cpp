@@ -39,8 +39,8 @@ std::optional<int> lineAt(std::string_view bytes, pugi::xml_encoding encoding, p
 
 template <class Number, class... Base>
 bool parseWhole(std::string_view text, Number& value, Base... base) {
-  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return fault == std::errc() && end == text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size();
 }
 
 bool hasHexPrefix(std::string_view text) { return equalsIgnoringCase(text.substr(0, 2), "0x"); }
@@ -55,7 +55,8 @@ XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), 
   }
   const pugi::xml_parse_result result = document_.load_buffer(bytes_.data(), bytes_.size());
   encoding_ = result.encoding;
-  // This comes first, since what was parsed before a fault is kept, and an unclosed tag is the lesser news.
+  // The depth is checked before the parse result. pugixml keeps what it parsed before an error, and excessive nesting
+  // is a more useful thing to report than the unclosed tag that may come with it.
   DepthCheck check;
   document_.traverse(check);
   if (check.tooDeep) throw errorAt(check.tooDeep, "elements are nested over 64 levels deep.");
@@ -81,7 +82,7 @@ Error XmlFile::badValue(Element element, const char* name, std::string_view expe
 }
 
 int XmlFile::integer(Element element, const char* name, int fallback) const {
-  constexpr int kLargest = 1 << 30;  // Leaves room to count on.
+  constexpr int kLargest = 1 << 30;  // The margin lets callers add to a value without overflow.
   const std::string text = textOf(element, name);
   int value = fallback;
   const bool read =

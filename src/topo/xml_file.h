@@ -1,4 +1,5 @@
-// An XML document whose every complaint names the file and the line, and the way that we write such documents.
+// A wrapper of pugixml for topology and graph files. It reads typed attributes, with errors that name the file and the
+// line, and writes XML in the form that NCCL can read.
 #pragma once
 
 #include <cstdint>
@@ -22,20 +23,20 @@ class XmlFile {
 
   Element root() const { return document_.document_element(); }
 
-  // "FILE:LINE: message".
+  // Returns the error "FILE:LINE: message". For a file in UTF-16 or UTF-32 the line is left out.
   Error errorAt(Element element, std::string_view message) const;
 
-  // An attribute's value. One that is absent or blank gives `fallback`, and one that cannot be read throws.
+  // These return an attribute's value. An absent or blank attribute gives `fallback`, and a malformed one throws.
   int integer(Element element, const char* name, int fallback = 0) const;
   uint64_t hexadecimal(Element element, const char* name, uint64_t fallback = 0) const;
   double real(Element element, const char* name) const;
   std::optional<bool> flag(Element element, const char* name) const;
   std::vector<int> mask(Element element, const char* name) const;
 
-  // This one must be there.
+  // Unlike the above, this throws if the attribute is absent.
   BusId busId(Element element, const char* name) const;
 
-  // The error for an attribute that is not what was `expected`, such as "a number".
+  // Returns the error for an attribute that is not what was `expected`, such as "a number".
   Error badValue(Element element, const char* name, std::string_view expected) const;
 
  private:
@@ -47,7 +48,7 @@ class XmlFile {
   pugi::xml_encoding encoding_ = pugi::encoding_utf8;
 };
 
-// An attribute's value without blanks round it.
+// Returns an attribute's text, trimmed. It is empty if the attribute is absent.
 std::string textOf(Element element, const char* name);
 
 inline bool isNamed(Element element, std::string_view name) { return element.name() == name; }
@@ -57,7 +58,7 @@ void setAttribute(Element element, const char* name, const Value& value) {
   element.append_attribute(name) = fmt::format("{}", value).c_str();
 }
 
-// In the subset of XML that NCCL writes: no declaration, and no blank before "/>".
+// Prints a document in the subset of XML that NCCL writes: no declaration, and no blank before "/>".
 std::string toText(const pugi::xml_document& document);
 
 }  // namespace tutti::topo

@@ -1,4 +1,4 @@
-// Settings as a program meets them: from files, with mistakes, with extreme values, and differing between ranks.
+// Tests of settings through the C API: from files, with mistakes, with extreme values, and differing between ranks.
 #include <gtest/gtest.h>
 #include <tutti.h>
 

@@ -1,4 +1,4 @@
-// What the runtime gets from a survey, and the parts of discovery that need a sysfs of our own.
+// Tests of discoverTopology(), and of the parts of discovery that need a fake sysfs.
 #include "topo/node_topology.h"
 
 #include <gtest/gtest.h>
@@ -93,18 +93,19 @@ TEST(Discovery, LeavesTheAffinityAlone) {
   EXPECT_TRUE(CPU_EQUAL(&before, &after));
 }
 
-// A card with one working RDMA port of two, in a slot slower than itself, and a virtio interface.
+// The fake machine has a virtio interface, and an HCA with one working port of two in a slot that is slower than the
+// HCA.
 class FakeSysfs : public testing::Test {
  protected:
   FakeSysfs() {
     const std::string slot = "devices/pci0777:00/0777:00:01.0/";
-    const std::string card = slot + "0777:01:00.0/";
+    const std::string hca = slot + "0777:01:00.0/";
     put(slot + "max_link_speed", "16.0 GT/s PCIe");
     put(slot + "max_link_width", "16");
-    put(card + "max_link_speed", "32.0 GT/s PCIe");
-    put(card + "max_link_width", "8");
-    link("bus/pci/devices/0777:01:00.0", card);
-    link("class/infiniband/mlx5_0/device", card);
+    put(hca + "max_link_speed", "32.0 GT/s PCIe");
+    put(hca + "max_link_width", "8");
+    link("bus/pci/devices/0777:01:00.0", hca);
+    link("class/infiniband/mlx5_0/device", hca);
     put("class/infiniband/mlx5_0/ports/1/state", "1: DOWN");
     put("class/infiniband/mlx5_0/ports/2/state", "4: ACTIVE");
     put("class/infiniband/mlx5_0/ports/2/rate", "200 Gb/sec (4X HDR)");

@@ -36,8 +36,8 @@ std::vector<Climb> findClimbs(const NodeFacts& facts) {
   for (const fs::path& gpu : nvidiaDevices(facts.sysfs, kDisplayClass)) climbs.push_back(climbFrom(gpu, true));
   std::set<topo::BusId> cards;
   for (const topo::SystemPort& port : topo::Sysfs(facts.sysfs).ports()) {
-    if (!port.nic.rdma || !port.card || !cards.insert(*port.card).second) continue;
-    climbs.push_back(climbFrom(fs::path(facts.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.card), false));
+    if (!port.nic.rdma || !port.busId || !cards.insert(*port.busId).second) continue;
+    climbs.push_back(climbFrom(fs::path(facts.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.busId), false));
   }
   return climbs;
 }

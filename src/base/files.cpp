@@ -9,6 +9,7 @@
 
 #include "base/posix.h"
 #include "base/process.h"
+#include "base/text.h"
 
 namespace tutti {
 namespace {
@@ -26,17 +27,19 @@ bool writeAll(const FileDescriptor& file, std::string_view contents) {
 
 std::string expandFileName(std::string_view pattern) {
   std::string name;
-  for (size_t at = 0; at < pattern.size(); ++at) {
-    const std::string_view pair = pattern.substr(at, 2);
-    if (pair == "%h") {
+  while (!pattern.empty()) {
+    const bool isEscape = consume(pattern, '%');
+    if (!isEscape) {
+      name += pattern.front();
+      pattern.remove_prefix(1);
+    } else if (consume(pattern, 'h')) {
       name += shortHostName();
-    } else if (pair == "%p") {
+    } else if (consume(pattern, 'p')) {
       name += std::to_string(getpid());
     } else {
-      name += pattern[at];
-      if (pair != "%%") continue;
+      consume(pattern, '%');  // Both "%%" and a "%" before any other character give one "%".
+      name += '%';
     }
-    ++at;  // The pattern's second character is used up too.
   }
   return name;
 }

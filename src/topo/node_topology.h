@@ -23,7 +23,7 @@ namespace tutti::topo {
 struct TopologyOptions {
   // If either file cannot be opened, it is ignored with a warning. If it is malformed, that is an error.
   std::string topologyFile;
-  std::string graphFile;  // NCCL_GRAPH_FILE.
+  std::string graphFile;
   Levels levels;
   SearchOptions search;
   bool wantsXml = false;

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
 #include "base/posix.h"
 #include "base/process.h"
+#include "base/text.h"
 
 namespace tutti {
 namespace {
@@ -25,29 +27,43 @@ bool writeAll(const FileDescriptor& file, std::string_view contents) {
 
 std::string expandFileName(std::string_view pattern) {
   std::string name;
-  for (size_t at = 0; at < pattern.size(); ++at) {
-    const std::string_view pair = pattern.substr(at, 2);
-    if (pair == "%h" || pair == "%p" || pair == "%%") {
-      name += pair == "%h" ? shortHostName() : pair == "%p" ? std::to_string(getpid()) : "%";
-      ++at;
+  while (!pattern.empty()) {
+    const bool isEscape = consume(pattern, '%');
+    if (!isEscape) {
+      name += pattern.front();
+      pattern.remove_prefix(1);
+    } else if (consume(pattern, 'h')) {
+      name += shortHostName();
+    } else if (consume(pattern, 'p')) {
+      name += std::to_string(getpid());
     } else {
-      name += pattern[at];
+      consume(pattern, '%');  // Both "%%" and a "%" before any other character give one "%".
+      name += '%';
     }
   }
   return name;
 }
 
-std::string readFile(const std::string& path, size_t mostBytes) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) throw systemError("open " + path);
+std::string readPrefix(const std::string& path, size_t bytes, UnopenedPipe pipe) {
+  // O_NONBLOCK keeps open() from waiting for a pipe's writer. It is cleared again, so that read() waits for data.
+  const int nonBlocking = pipe == UnopenedPipe::isEmpty ? O_NONBLOCK : 0;
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | nonBlocking));
+  if (!file || (nonBlocking != 0 && fcntl(file.get(), F_SETFL, 0) != 0)) throw systemError("open " + path);
   std::string contents;
-  for (std::array<char, 16384> piece{}; contents.size() <= mostBytes;) {
-    const ssize_t count = read(file.get(), piece.data(), piece.size());
-    if (count == 0) return contents;
+  std::array<char, 16384> block{};
+  while (contents.size() < bytes) {
+    const ssize_t count = read(file.get(), block.data(), std::min(block.size(), bytes - contents.size()));
+    if (count == 0) break;
     if (count < 0 && errno != EINTR) throw systemError("read " + path);
-    if (count > 0) contents.append(piece.data(), count);
+    if (count > 0) contents.append(block.data(), count);
   }
-  throw Error(ncclInvalidUsage, fmt::format("{} is larger than the {} bytes that it may have.", path, mostBytes));
+  return contents;
+}
+
+std::string readFile(const std::string& path, size_t maxBytes) {
+  std::string contents = readPrefix(path, maxBytes + 1);
+  if (contents.size() <= maxBytes) return contents;
+  throw Error(ncclInvalidUsage, fmt::format("{} is larger than the {} bytes that it may have.", path, maxBytes));
 }
 
 void replaceFile(const std::string& path, std::string_view contents, bool waitsForDisk) {
@@ -59,15 +75,15 @@ void replaceFile(const std::string& path, std::string_view contents, bool waitsF
     return;
   }
   if (exists && access(path.c_str(), W_OK) != 0) throw systemError("write " + path);
-  // A link stays a link: it is the file behind it that is replaced.
+  // If the path is a symbolic link, the file that it points to is replaced, and the link is kept.
   const std::string target = exists ? std::filesystem::canonical(path).string() : path;
-  const std::string draft = fmt::format("{}.{:x}.tmp", target, randomToken());
-  const FileDescriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const std::string temporary = fmt::format("{}.{:x}.tmp", target, randomToken());
+  const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file && exists) fchmod(file.get(), old.st_mode);
   const bool isWritten = writeAll(file, contents) && (!waitsForDisk || fsync(file.get()) == 0);
-  if (isWritten && rename(draft.c_str(), target.c_str()) == 0) return;
+  if (isWritten && rename(temporary.c_str(), target.c_str()) == 0) return;
   const int cause = errno;
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   throw systemError("write " + path, cause);
 }
 

@@ -3,6 +3,10 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
 
 namespace tutti {
 
@@ -15,6 +19,12 @@ std::string_view trim(std::string_view text) {
   const size_t first = text.find_first_not_of(kBlanks);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kBlanks) - first + 1);
+}
+
+std::string upperCase(std::string_view text) {
+  std::string result(text);
+  std::ranges::transform(result, result.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  return result;
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -32,6 +42,20 @@ bool consume(std::string_view& text, char mark) {
   if (!text.starts_with(mark)) return false;
   text.remove_prefix(1);
   return true;
+}
+
+std::optional<size_t> parseByteSize(std::string_view text) {
+  double bytes = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), bytes, std::chars_format::fixed);
+  if (error != std::errc() || !std::isfinite(bytes) || bytes < 0) return std::nullopt;
+  const std::string_view unit = text.substr(end - text.data());
+  if (!unit.empty() && unit != "B") {
+    const size_t power = std::string_view("KMG").find(static_cast<char>(std::toupper(static_cast<uint8_t>(unit[0]))));
+    const std::string_view rest = unit.substr(1);
+    if (power == std::string_view::npos || !(rest.empty() || rest == "B" || rest == "iB")) return std::nullopt;
+    bytes *= std::pow(1024.0, power + 1);
+  }
+  return bytes < 0x1p64 ? static_cast<size_t>(bytes) : SIZE_MAX;
 }
 
 std::string counted(size_t count, std::string_view noun, std::string_view ending) {

@@ -1,13 +1,11 @@
 #include "topo/xml_file.h"
 
-#include <fcntl.h>
-
 #include <charconv>
 #include <cmath>
 #include <sstream>
 
 #include "base/arithmetic.h"
-#include "base/posix.h"
+#include "base/files.h"
 #include "base/text.h"
 
 namespace tutti::topo {
@@ -15,21 +13,6 @@ namespace {
 
 constexpr size_t kMaxBytes = 16 * kMiB;
 constexpr int kMaxDepth = 64;
-
-// Stops just past the limit, so that an endless file ends too.
-std::string readUpToLimit(const std::string& path) {
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) throw systemError("open " + path);
-  std::string bytes;
-  std::string block(64 * kKiB, 0);
-  while (bytes.size() <= kMaxBytes) {
-    const ssize_t count = read(file.get(), block.data(), block.size());
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) throw systemError("read " + path);
-    if (count > 0) bytes.append(block, 0, count);
-  }
-  return bytes;
-}
 
 struct DepthCheck : pugi::xml_tree_walker {
   Element tooDeep;
@@ -40,34 +23,31 @@ struct DepthCheck : pugi::xml_tree_walker {
   }
 };
 
-// pugixml counts its offsets in the UTF-8 form of the text, whatever the file's encoding.
-int lineAt(std::string_view bytes, pugi::xml_encoding encoding, ptrdiff_t offset) {
-  const bool is16 = encoding == pugi::encoding_utf16_le || encoding == pugi::encoding_utf16_be;
-  const bool is32 = encoding == pugi::encoding_utf32_le || encoding == pugi::encoding_utf32_be;
-  const bool bigEndian = encoding == pugi::encoding_utf16_be || encoding == pugi::encoding_utf32_be;
-  const size_t width = is16 ? 2 : is32 ? 4 : 1;
+// Returns the line that holds one of pugixml's offsets. Those count bytes of the text after its conversion to UTF-8, so
+// there is no answer for UTF-16 or UTF-32.
+std::optional<int> lineAt(std::string_view bytes, pugi::xml_encoding encoding, ptrdiff_t offset) {
+  const bool isLatin1 = encoding == pugi::encoding_latin1;
+  if (encoding != pugi::encoding_utf8 && !isLatin1) return std::nullopt;
   int line = 1;
-  for (; bytes.size() >= width && offset > 0; bytes.remove_prefix(width)) {
-    uint32_t unit = 0;
-    for (size_t i = 0; i < width; ++i) unit = unit << 8 | static_cast<uint8_t>(bytes[bigEndian ? i : width - 1 - i]);
-    const bool surrogate = (unit & ~0x7ffU) == 0xd800;
-    offset -= encoding == pugi::encoding_utf8 || unit < 0x80 ? 1 : unit < 0x800 || surrogate ? 2 : 3;
-    line += unit == '\n' ? 1 : 0;
+  for (const unsigned char byte : bytes) {
+    if (offset <= 0) break;
+    offset -= isLatin1 && byte >= 0x80 ? 2 : 1;
+    if (byte == '\n') ++line;
   }
   return line;
 }
 
 template <class Number, class... Base>
 bool parseWhole(std::string_view text, Number& value, Base... base) {
-  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return fault == std::errc() && end == text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size();
 }
 
 bool hasHexPrefix(std::string_view text) { return equalsIgnoringCase(text.substr(0, 2), "0x"); }
 
 }  // namespace
 
-XmlFile::XmlFile(const std::string& path) : XmlFile(path, readUpToLimit(path)) {}
+XmlFile::XmlFile(const std::string& path) : XmlFile(path, readPrefix(path, kMaxBytes + 1)) {}
 
 XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), bytes_(std::move(bytes)) {
   if (bytes_.size() > kMaxBytes) {
@@ -75,7 +55,8 @@ XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), 
   }
   const pugi::xml_parse_result result = document_.load_buffer(bytes_.data(), bytes_.size());
   encoding_ = result.encoding;
-  // This comes first, since what was parsed before a fault is kept, and an unclosed tag is the lesser news.
+  // The depth is checked before the parse result. pugixml keeps what it parsed before an error, and excessive nesting
+  // is a more useful thing to report than the unclosed tag that may come with it.
   DepthCheck check;
   document_.traverse(check);
   if (check.tooDeep) throw errorAt(check.tooDeep, "elements are nested over 64 levels deep.");
@@ -86,7 +67,9 @@ XmlFile::XmlFile(std::string name, std::string bytes) : name_(std::move(name)), 
 }
 
 Error XmlFile::errorAtOffset(ptrdiff_t offset, std::string_view message) const {
-  return {ncclInvalidUsage, fmt::format("{}:{}: {}", name_, lineAt(bytes_, encoding_, offset), message)};
+  const std::optional<int> line = lineAt(bytes_, encoding_, offset);
+  const std::string place = line ? fmt::format("{}:{}", name_, *line) : name_;
+  return {ncclInvalidUsage, fmt::format("{}: {}", place, message)};
 }
 
 Error XmlFile::errorAt(Element element, std::string_view message) const {
@@ -99,7 +82,7 @@ Error XmlFile::badValue(Element element, const char* name, std::string_view expe
 }
 
 int XmlFile::integer(Element element, const char* name, int fallback) const {
-  constexpr int kLargest = 1 << 30;  // Leaves room to count on.
+  constexpr int kLargest = 1 << 30;  // The margin lets callers add to a value without overflow.
   const std::string text = textOf(element, name);
   int value = fallback;
   const bool read =

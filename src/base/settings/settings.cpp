@@ -2,8 +2,7 @@
 
 #include <cstdlib>
 
-#include "base/log.h"
-#include "base/settings/findings.h"
+#include "base/error.h"
 #include "base/settings/names.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
@@ -44,7 +43,7 @@ Settings::Settings(SettingSources sources) : sources_(std::make_shared<SettingSo
   for (const Assignment& each : sources_->assignments) {
     const std::optional<size_t> row = rowNamed(each.name);
     if (!row) continue;
-    // The first one counts, except that within a source a variable's present name beats its former one.
+    // The first assignment wins, except that within one source a variable's current name overrides its former name.
     const Assignment*& chosen = given_[*row];
     const std::string_view name = kSettingRows[*row].name;
     if (chosen == nullptr || (chosen->file == each.file && chosen->name != name && each.name == name)) chosen = &each;
@@ -76,27 +75,6 @@ std::map<std::string, std::string> Settings::jobValues() const {
     values.emplace(kSettingRows[row].name, value);
   }
   return values;
-}
-
-void Settings::log() const {
-  for (size_t row = 0; row < kSettingRows.size(); ++row) {
-    const SettingRow& setting = kSettingRows[row];
-    const Assignment* given = given_[row];
-    if (given == nullptr || given->value.empty() || setting.scope == SettingScope::logging) continue;
-    if (setting.type == SettingType::text) {
-      logInfo(Subsystem::env, "{} set by {} to {}", given->name, given->source(), given->value);
-    } else if (const auto number = parseInteger(given->value)) {
-      logInfo(Subsystem::env, "{} set by {} to {}.", given->name, given->source(), *number);
-    }
-  }
-  for (const Finding& finding : examine(*this)) {
-    if (!isFirstMention(finding.text)) continue;
-    if (finding.level == Finding::Level::warning) {
-      logWarning(finding.text);
-    } else {
-      logInfo(Subsystem::env, "{}", finding.text);
-    }
-  }
 }
 
 }  // namespace tutti

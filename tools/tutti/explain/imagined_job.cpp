@@ -8,9 +8,10 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "comm/config.h"
+#include "device/backend.h"
 #include "perf/device.h"
 #include "plan/discovery.h"
-#include "topo/study.h"
+#include "topo/node_topology.h"
 #include "topo/topology_file.h"
 
 namespace tutti::cli {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the GPU suite under compute-sanitizer's memcheck, child processes included. It needs the build that
-# `tools/test.sh release` makes. Arguments go to ctest, such as -R api.
+# `tools/test.sh release` makes. Arguments go to ctest, such as -L api.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

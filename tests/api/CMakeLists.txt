@@ -9,5 +9,12 @@ target_link_libraries(api_tests PRIVATE test_main ${CMAKE_DL_LIBS})
 # The time goes in the library and in test_support, so optimising these files would only slow the build.
 target_compile_options(api_tests PRIVATE -O0)
 
-add_test(NAME api COMMAND api_tests)
-set_tests_properties(api PROPERTIES LABELS api TIMEOUT 1800)
+# GoogleTest deals the tests out to a few shards, which ctest can run in parallel. An entry for each test would spend
+# most of its time starting the process, above all on a GPU.
+set(shards 4)
+math(EXPR last_shard "${shards} - 1")
+foreach(shard RANGE ${last_shard})
+  add_test(NAME api.${shard} COMMAND api_tests)
+  set_tests_properties(api.${shard} PROPERTIES LABELS api TIMEOUT 1800
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${shard}")
+endforeach()

@@ -8,6 +8,7 @@ test_packages=(libgtest-dev librapidcheck-dev python3 dpkg-dev file iproute2 ope
   qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin)
 # Ubuntu's is a snap, which cannot read the tests' files. Without a browser, the test of the HTML page skips.
 if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium); fi
+fuzz_packages=(clang libclang-rt-dev)
 lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 
 # As root, installs those of the given packages that are missing. Otherwise lists them and fails, unless

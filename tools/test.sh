@@ -4,16 +4,17 @@
 #   lint     clang-format, clang-tidy, shellcheck, ruff and mypy
 #   asan     the host back end under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     the host back end under ThreadSanitizer
+#   fuzz     a short run of each fuzz target under libFuzzer, built by Clang
 #   clone    builds a clone of this repository without nvcc, installs it elsewhere, and uses it from there
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source tools/packages.sh
 
 stages=("$@")
-((${#stages[@]} > 0)) || stages=(release lint asan tsan clone)
+((${#stages[@]} > 0)) || stages=(release lint asan tsan fuzz clone)
 for stage in "${stages[@]}"; do
-  if [[ ! $stage =~ ^(release|lint|asan|tsan|clone)$ ]]; then
-    echo "There is no stage '$stage'. Choose among release, lint, asan, tsan and clone." >&2
+  if [[ ! $stage =~ ^(release|lint|asan|tsan|fuzz|clone)$ ]]; then
+    echo "There is no stage '$stage'. Choose among release, lint, asan, tsan, fuzz and clone." >&2
     exit 2
   fi
 done
@@ -21,11 +22,27 @@ done
 export NCCL_SOCKET_IFNAME=lo
 need_packages "${build_packages[@]}" "${test_packages[@]}"
 
+# Succeeds if Clang can link a program with libFuzzer.
+has_libfuzzer() {
+  clang++ -fsanitize=fuzzer,address -x c++ -o /dev/null - <<<'extern "C" int LLVMFuzzerTestOneInput() { return 0; }'
+}
+
+skipped=""
 for stage in "${stages[@]}"; do
   echo "==== $stage, at $SECONDS s ===="
   if [[ $stage == lint ]]; then
     need_packages "${lint_packages[@]}"
     tools/lint.sh
+  elif [[ $stage == fuzz ]]; then
+    has_libfuzzer 2>/dev/null || need_packages "${fuzz_packages[@]}" || true
+    if ! has_libfuzzer; then
+      echo "Skipped: the fuzz stage needs clang++ with libFuzzer." >&2
+      skipped=" but for the fuzz stage, which was skipped"
+      continue
+    fi
+    cmake --preset fuzz
+    cmake --build --preset fuzz
+    ctest --preset fuzz
   elif [[ $stage == clone ]]; then
     need_packages git
     tests/system/install/from_clone.sh
@@ -35,4 +52,4 @@ for stage in "${stages[@]}"; do
     ctest --preset "$stage"
   fi
 done
-echo "==== All passed, in $SECONDS s ===="
+echo "==== All passed$skipped, in $SECONDS s ===="

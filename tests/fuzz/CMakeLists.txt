@@ -1,28 +1,32 @@
-# A short, seeded run of each fuzz target. docs/testing.md says how to run one for long, under libFuzzer.
-if(TUTTI_SANITIZER MATCHES thread)
-  return()
-endif()
-
+# A short, seeded run of each fuzz target under libFuzzer. Only Clang can instrument code for libFuzzer, so the targets
+# run in a build of their own, the `fuzz` preset. docs/testing.md says how to run one for longer.
 set(topo ${PROJECT_SOURCE_DIR}/tests/topo/samples)
 set(tools ${PROJECT_SOURCE_DIR}/tests/tools)
 set(seeds ${CMAKE_CURRENT_SOURCE_DIR}/seeds)
 
-add_executable(fuzz targets.cpp)
+if(TUTTI_SANITIZER MATCHES fuzzer-no-link)
+  add_executable(fuzz targets.cpp)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer LINKER:--wrap=getaddrinfo)
+else()
+  # Other builds compile the targets on request, and list them for clang-tidy.
+  add_library(fuzz OBJECT EXCLUDE_FROM_ALL targets.cpp)
+endif()
 target_link_libraries(fuzz PRIVATE tutti_comm tutti_results)
 target_compile_definitions(fuzz PRIVATE TUTTI_SAMPLE_TOPOLOGY="${topo}/nccl-dump.xml")
-target_compile_options(fuzz PRIVATE -O0)
-target_link_options(fuzz PRIVATE LINKER:--wrap=getaddrinfo)
-if(TUTTI_SANITIZER MATCHES fuzzer-no-link)
-  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
-else()
-  target_sources(fuzz PRIVATE driver.cpp)
+
+if(NOT TUTTI_SANITIZER MATCHES fuzzer-no-link)
+  add_test(NAME fuzz COMMAND ${CMAKE_COMMAND} -E echo "This build has no libFuzzer. Run tools/test.sh fuzz.")
+  set_tests_properties(fuzz PROPERTIES LABELS fuzz SKIP_REGULAR_EXPRESSION "no libFuzzer")
+  return()
 endif()
 
-# The rest are patterns for the seeds.
+# Adds the test fuzz.TARGET, which tries `runs` inputs. The further arguments are glob patterns for its seed files.
+# Tracing comparisons would feed addresses into the mutations, so it is off to keep a run repeatable.
 function(tutti_fuzz target runs)
   file(GLOB inputs ${ARGN})
   list(JOIN inputs , inputs)
-  add_test(NAME fuzz.${target} COMMAND fuzz -runs=${runs} -seed=1 -seed_inputs=${inputs})
+  add_test(NAME fuzz.${target} COMMAND fuzz -runs=${runs} -seed=1 -use_cmp=0 -timeout=60 -verbosity=0
+           -artifact_prefix=${target}- -seed_inputs=${inputs})
   set_tests_properties(fuzz.${target} PROPERTIES LABELS fuzz TIMEOUT 600 ENVIRONMENT FUZZ_TARGET=${target})
 endfunction()
 

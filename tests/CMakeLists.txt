@@ -5,7 +5,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 function(tutti_python_tests label)
   set(tests ${PROJECT_SOURCE_DIR}/tests)
   foreach(name ${ARGN})
-    add_test(NAME ${label}.${name} COMMAND Python3::Interpreter -B -m unittest -v test_${name}
+    add_test(NAME ${label}.${name} COMMAND ${Python3_EXECUTABLE} -B -m unittest -v test_${name}
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(${label}.${name} PROPERTIES LABELS ${label} TIMEOUT 900
       ENVIRONMENT "TUTTI_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONPATH=${tests}/support:${tests}/tools:${tests}/tools/topo")

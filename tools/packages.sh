@@ -6,8 +6,10 @@ build_packages=(g++ cmake ninja-build pkg-config libboost-dev libfmt-dev libcli1
   libibverbs-dev libhwloc-dev libpugixml-dev)
 test_packages=(libgtest-dev librapidcheck-dev python3 dpkg-dev file iproute2 openmpi-bin libopenmpi-dev mpich
   qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin)
-# Ubuntu's is a snap, which cannot read the tests' files. Without a browser, the test of the HTML page skips.
-if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium); fi
+# The test of the HTML page skips without a browser. Ubuntu's Chromium is a snap, which cannot read the tests' files.
+if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then
+  test_packages+=(chromium chromium-driver python3-selenium)
+fi
 fuzz_packages=(clang libclang-rt-dev)
 lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 

@@ -35,5 +35,5 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 # The libraries that are linked are found by dpkg-shlibdeps. Those that are looked up at run time are optional.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openmpi-bin")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openmpi-bin, libpmix2 | libpmix2t64")
 include(CPack)

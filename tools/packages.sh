@@ -3,7 +3,7 @@
 # shellcheck disable=SC2034  # The scripts that source this use the lists.
 
 build_packages=(g++ cmake ninja-build pkg-config libboost-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libibverbs-dev libhwloc-dev libpugixml-dev)
+  libibverbs-dev libhwloc-dev libpugixml-dev libpmix-dev)
 test_packages=(libgtest-dev librapidcheck-dev python3 dpkg-dev file iproute2 openmpi-bin libopenmpi-dev mpich
   qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin)
 # The test of the HTML page skips without a browser. Ubuntu's Chromium is a snap, which cannot read the tests' files.

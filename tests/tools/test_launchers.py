@@ -197,6 +197,14 @@ class FromTheEnvironment(LaunchTest):
             with self.subTest(variables):
                 self.assertEqual(self.fails(5, "--root-address HOST:PORT", PERF, **variables), "")
 
+    def test_without_a_usable_libpmix_only_open_mpi_needs_a_root_address(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        (folder / "libpmix.so.2").touch()  # The loader stops at this file, and cannot load it.
+        hidden = {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', folder)}"}
+        self.succeeds(PERF, **hidden)
+        results = self.run_ranks("OMPI_COMM_WORLD_RANK", OMPI_COMM_WORLD_SIZE="2", **hidden)
+        self.assert_all_fail(results, 5, "Install libpmix.*--root-address HOST:PORT")
+
     def test_a_rank_out_of_range_is_named(self):
         self.fails(6, "RANK='2' and WORLD_SIZE='2'", PERF, RANK="2", WORLD_SIZE="2")
 

@@ -6,12 +6,6 @@
 namespace tutti::perf {
 
 // All ranks call it, before they start a thread or use CUDA, and all get the `word` of rank 0. It has no space or "=".
-std::string shareThroughLauncher(const Launch& launch, const std::string& word, int timeoutSeconds);
-
-// The two protocols. They wait without limit.
-std::string shareThroughPmix(const Launch& launch, const std::string& word);
-std::string shareThroughPmi(const Launch& launch, const std::string& word);
-
-inline constexpr char kStoreKey[] = "tutti-perf-root";
+std::string shareThroughLauncher(const Launch& launch, const std::string& value, int timeoutSeconds);
 
 }  // namespace tutti::perf

@@ -6,7 +6,7 @@
 #include <exception>
 #include <mutex>
 
-namespace tutti::perf {
+namespace tutti::cli {
 namespace {
 
 FailureHook failureHook;
@@ -33,4 +33,4 @@ Exit guarded(const std::function<Exit()>& body) {
   }
 }
 
-}  // namespace tutti::perf
+}  // namespace tutti::cli

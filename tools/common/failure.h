@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace tutti::perf {
+namespace tutti::cli {
 
 enum class Exit {
   success = 0,
@@ -40,4 +40,13 @@ void setFailureHook(FailureHook hook);
 // Runs the body of a program or thread, and makes a failure of any exception that escapes it.
 Exit guarded(const std::function<Exit()>& body);
 
+}  // namespace tutti::cli
+
+// The measuring code uses these names in every file.
+namespace tutti::perf {
+using cli::Exit;
+using cli::fail;
+using cli::failWith;
+using cli::guarded;
+using cli::setFailureHook;
 }  // namespace tutti::perf

@@ -1,9 +1,91 @@
 #include "common/wording.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "common/failure.h"
+#include "nccl.h"
+
 namespace tutti::cli {
+namespace {
+
+// Takes a number that is not negative off the front of `text`.
+std::optional<double> takeNumber(std::string_view& text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
+  if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
+  text.remove_prefix(end - text.data());
+  return number;
+}
+
+std::optional<double> bytesOfUnit(std::string_view unit) {
+  if (unit.empty() || unit == "B") return 1;
+  const size_t power = std::string_view("KMG").find(static_cast<char>(std::toupper(static_cast<uint8_t>(unit[0]))));
+  unit.remove_prefix(1);
+  if (power == std::string_view::npos || !(unit.empty() || unit == "B" || unit == "iB")) return std::nullopt;
+  return std::pow(1024.0, power + 1);
+}
+
+}  // namespace
+
+size_t parseSize(const std::string& text, std::string_view flag) {
+  std::string_view rest = text;
+  const std::optional<double> number = takeNumber(rest);
+  const std::optional<double> unit = bytesOfUnit(rest);
+  if (!number || !unit) {
+    fail(Exit::badSizes, "{} '{}' is not a size. Give bytes, or a number with K, M or G, such as 64M.", flag, text);
+  }
+  if (*number * *unit > 0x1p60) fail(Exit::badSizes, "{} '{}' is more than any memory holds.", flag, text);
+  return static_cast<size_t>(*number * *unit);
+}
+
+std::string roundedSize(size_t bytes) {
+  auto value = static_cast<double>(bytes);
+  std::string_view unit;
+  for (const char* larger : {"K", "M", "G"}) {
+    if (value < 1024) break;
+    value /= 1024;
+    unit = larger;
+  }
+  return value < 1000 ? fmt::format("{:.3g}{}", value, unit) : fmt::format("{:.0f}{}", value, unit);
+}
+
+std::string sizeText(uint64_t bytes) {
+  const char* unit = "B";
+  for (const char* larger : {"KiB", "MiB", "GiB"}) {
+    if (bytes == 0 || bytes % 1024 != 0) break;
+    bytes /= 1024;
+    unit = larger;
+  }
+  return fmt::format("{} {}", bytes, unit);
+}
+
+std::string nameBytes(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
+  return fmt::format("{:.4g} {}", bytes, kUnits[unit]);
+}
+
+std::optional<double> numberFromEnvironment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  std::string_view rest = value;
+  const std::optional<double> number = takeNumber(rest);
+  if (!number || !rest.empty()) fail(Exit::usage, "{}={} is not a number from 0 up.", name, value);
+  return number;
+}
+
+std::string titleOfNccl(int versionCode) {
+  const int majorUnit = versionCode < NCCL_VERSION(2, 9, 0) ? 1000 : 10000;
+  return fmt::format("NCCL {}.{}.{}", versionCode / majorUnit, versionCode % majorUnit / 100, versionCode % 100);
+}
 
 std::string printable(const std::string& text) {
   // The JSON writer replaces what is not UTF-8.

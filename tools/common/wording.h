@@ -1,25 +1,41 @@
-// Sizes and others' text as the reports write them.
+// How the tools read and write sizes, numbers and versions, and how they print text that came from a user.
 #pragma once
 
-#include <fmt/core.h>
-
+#include <charconv>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 
 namespace tutti::cli {
 
-// Such as "512", "64K" or "1.25M", which the size flags read.
-inline std::string roundedSize(size_t bytes) {
-  auto value = static_cast<double>(bytes);
-  std::string_view unit;
-  for (const char* larger : {"K", "M", "G"}) {
-    if (value < 1024) break;
-    value /= 1024;
-    unit = larger;
-  }
-  return value < 1000 ? fmt::format("{:.3g}{}", value, unit) : fmt::format("{:.0f}{}", value, unit);
+// Parses a number of bytes such as "512", "64K" or "1.5G". If the text is malformed, it fails and names `flag`.
+size_t parseSize(const std::string& text, std::string_view flag);
+
+// A size in the short form that parseSize reads, to three digits: "512", "64K" or "1.25M".
+std::string roundedSize(size_t bytes);
+
+// An exact size, in the largest unit that divides it: "64 KiB" or "1000 B".
+std::string sizeText(uint64_t bytes);
+
+// An amount of data that need not be a whole number of bytes, to four digits: "341.3 KiB".
+std::string nameBytes(double bytes);
+
+// Parses a number, and returns nothing unless that is the whole text.
+template <class Number>
+std::optional<Number> numberIn(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
-// Text from a file, with nothing in it that a terminal or an XML parser would act on or refuse.
+// Returns an environment variable's value, or nothing if it is unset. Fails unless the value is a number from 0 up.
+std::optional<double> numberFromEnvironment(const char* name);
+
+// Turns a code from ncclGetVersion into a title such as "NCCL 2.32.3".
+std::string titleOfNccl(int versionCode);
+
+// Replaces control characters and invalid UTF-8, which a terminal would act on and an XML parser would refuse.
 std::string printable(const std::string& text);
 
 }  // namespace tutti::cli

@@ -4,7 +4,7 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 add_library(tutti_perf STATIC
   collective.cpp communicators.cpp device_host.cpp flags.cpp host_memory.cpp job.cpp launch.cpp
   launcher_store.cpp library.cpp meeting.cpp operation.cpp options.cpp pattern.cpp
-  peers.cpp perf.cpp placement.cpp provenance.cpp report_json.cpp report_table.cpp table_text.cpp team.cpp trial.cpp
+  peers.cpp perf.cpp placement.cpp report_json.cpp report_table.cpp table_text.cpp team.cpp trial.cpp
   version.cpp worker.cpp)
 target_compile_definitions(tutti_perf PRIVATE TUTTI_TOOLS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_perf

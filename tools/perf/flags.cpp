@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "perf/version.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -37,7 +38,7 @@ void addNumber(CLI::App& app, const char* names, Value& value, int least, int mo
 void addSize(CLI::App& app, const char* names, size_t& bytes, const char* help) {
   const std::string_view flag(names, 2);
   app.add_option_function<std::string>(
-         names, [&bytes, flag](const std::string& text) { bytes = parseSize(text, flag); }, help)
+         names, [&bytes, flag](const std::string& text) { bytes = cli::parseSize(text, flag); }, help)
       ->type_name("SIZE")
       ->default_str(bytes >= (1 << 20) ? fmt::format("{}M", bytes >> 20) : fmt::format("{}K", bytes >> 10));
 }
@@ -168,7 +169,7 @@ std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc
   if (app.count("-J") > 0 && !options.jsonPath.ends_with(".json")) {
     fail(Exit::usage, "-J '{}' must end in .json, the only format there is.", options.jsonPath);
   }
-  options.minBandwidth = numberFromEnvironment("NCCL_TESTS_MIN_BW");
+  options.minBandwidth = cli::numberFromEnvironment("NCCL_TESTS_MIN_BW");
   return options;
 }
 

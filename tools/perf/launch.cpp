@@ -2,10 +2,10 @@
 
 #include <array>
 #include <boost/crc.hpp>
-#include <charconv>
 #include <cstdlib>
 
 #include "common/failure.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -19,12 +19,6 @@ std::string variable(const char* name) {
 }
 
 bool isSet(const char* name) { return !variable(name).empty(); }
-
-std::optional<int> wholeNumber(std::string_view text) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
 
 // "gpu[07-09,12],cpu3" gives "gpu07", and "rack[1-2]n[3,5]" gives "rack1n3".
 std::string firstHost(std::string_view slurmList) {
@@ -81,9 +75,9 @@ constexpr std::array<Launcher, 6> kLaunchers{{
 }};
 
 Launch fromLauncher(const Launcher& launcher, bool hasRootAddress) {
-  const int size = wholeNumber(variable(launcher.size)).value_or(0);
+  const int size = cli::numberIn<int>(variable(launcher.size)).value_or(0);
   if (size == 1) return {};
-  const int rank = wholeNumber(variable(launcher.rank)).value_or(-1);
+  const int rank = cli::numberIn<int>(variable(launcher.rank)).value_or(-1);
   if (rank < 0 || rank >= size) {
     fail(Exit::usage,
          "{}='{}' and {}='{}' are not a rank and a number of ranks. Set both, or give --rank and --nranks. {}",
@@ -137,7 +131,7 @@ std::optional<RootAddress> RootAddress::parse(const std::string& text) {
   } else if (host.find(':') != std::string::npos) {
     return std::nullopt;
   }
-  const int port = wholeNumber(std::string_view(text).substr(colon + 1)).value_or(0);
+  const int port = cli::numberIn<int>(std::string_view(text).substr(colon + 1)).value_or(0);
   if (host.empty() || port < 1 || port > kLastPort) return std::nullopt;
   return RootAddress{host, port};
 }

@@ -16,8 +16,8 @@
 #include "base/posix.h"
 #include "common/failure.h"
 #include "perf/children.h"
-#include "perf/options.h"
 #include "perf/watchdog.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -53,7 +53,7 @@ std::string request(int socket, const std::string& command) {
 
 // PMI-1 is a line protocol, which MPICH's Hydra and `srun --mpi=pmi2` speak on the inherited socket PMI_FD.
 std::string shareThroughPmi(const Launch& launch, const std::string& value) {
-  const std::optional<double> descriptor = numberFromEnvironment("PMI_FD");
+  const std::optional<double> descriptor = cli::numberFromEnvironment("PMI_FD");
   if (!descriptor) failPmi(fmt::format("PMI_SIZE={}, but PMI_FD is not set", launch.size));
   const int socket = static_cast<int>(std::min(*descriptor, 1e9));
 

@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include "common/failure.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -29,11 +30,6 @@ void bind(void* handle, Entry<Signature>& entry) {
 }
 
 }  // namespace
-
-std::string titleOfNccl(int versionCode) {
-  const int majorUnit = versionCode < NCCL_VERSION(2, 9, 0) ? 1000 : 10000;
-  return fmt::format("NCCL {}.{}.{}", versionCode / majorUnit, versionCode % majorUnit / 100, versionCode % 100);
-}
 
 Library::Library(void* handle) : path_(std::filesystem::weakly_canonical(fileOfHandle(handle))) {
   const auto bindAll = [handle](auto&... entries) { (bind(handle, entries), ...); };
@@ -85,7 +81,7 @@ int Library::versionCode() const {
 
 std::string Library::title() const {
   if (isTutti()) return fmt::format("Tutti {}", tuttiVersion_.address());
-  return titleOfNccl(versionCode());
+  return cli::titleOfNccl(versionCode());
 }
 
 Backend Library::backend() const {

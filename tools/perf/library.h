@@ -12,9 +12,6 @@ namespace tutti::perf {
 
 enum class Backend { host, cuda };
 
-// Such as "NCCL 2.32.3".
-std::string titleOfNccl(int versionCode);
-
 // One function of a library. `address` is null if the library lacks it.
 template <class Signature>
 struct Entry {

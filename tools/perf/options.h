@@ -75,10 +75,4 @@ const Row& findByName(std::span<const Row> table, std::string_view name, std::st
   fail(Exit::usage, "'{}' is not {}. Choose from: {}.", name, what, names);
 }
 
-// A number of bytes such as "512", "64K" or "1.5G". `flag` is named if the text is malformed.
-size_t parseSize(const std::string& text, std::string_view flag);
-
-// The variable's value if it is set, which must then be a number that is not negative.
-std::optional<double> numberFromEnvironment(const char* name);
-
 }  // namespace tutti::perf

@@ -8,6 +8,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -41,7 +42,7 @@ std::string findGpus(const Library& library, Site& site) {
     fail(Exit::unsupported, "{} ({}) needs a GPU and cannot run on the host back end, but no GPU is usable: {}.",
          library.title(), library.path(), whyNone);
   }
-  const double first = numberFromEnvironment("NCCL_TESTS_DEVICE").value_or(0);
+  const double first = cli::numberFromEnvironment("NCCL_TESTS_DEVICE").value_or(0);
   if (first >= gpus) fail(Exit::unsupported, "NCCL_TESTS_DEVICE={}, but the last GPU is {}.", first, gpus - 1);
   site.visibleGpus = gpus;
   site.firstGpu = static_cast<int>(first);

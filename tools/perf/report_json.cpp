@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "perf/report.h"
 
 namespace tutti::perf {
@@ -59,9 +59,9 @@ class JsonReport final : public Report {
   explicit JsonReport(const Setup& setup) : iterations_(setup.options.sweep.iterations) {
     create(setup.options.jsonPath);
     document_ = {{"version", kFormatVersion},
-                 {"start_time", timeNow()},
+                 {"start_time", cli::timeNow()},
                  {"args", setup.options.arguments},
-                 {"env", recordedEnvironment()},
+                 {"env", cli::recordedEnvironment()},
                  {"nccl_version", setup.library.versionCode()},
                  {"library",
                   {{"name", setup.library.title()},
@@ -96,7 +96,7 @@ class JsonReport final : public Report {
     document_["out_of_bounds"] = {{"count", summary.wrong}, {"okay", summary.wrong == 0}};
     document_["average_bus_bandwidth"] = {{"bandwidth", summary.averageBandwidth()}, {"okay", summary.isFastEnough()}};
     document_["errors"] = Json::array();
-    document_["end_time"] = timeNow();
+    document_["end_time"] = cli::timeNow();
     replaceFile(path_, textOf(document_));
   }
 

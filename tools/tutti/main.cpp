@@ -13,6 +13,7 @@
 #include "tutti/run.h"
 #include "tutti/show/show.h"
 #include "tutti/topo/topo.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -215,5 +216,5 @@ Exit dispatch(int argc, char** argv) {
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {
-  return static_cast<int>(tutti::perf::guarded([&] { return tutti::cli::dispatch(argc, argv); }));
+  return static_cast<int>(tutti::cli::guarded([&] { return tutti::cli::dispatch(argc, argv); }));
 }

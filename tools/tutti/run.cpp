@@ -12,8 +12,6 @@
 namespace tutti::cli {
 namespace {
 
-using perf::Exit;
-using perf::fail;
 
 void prepend(const char* variable, const std::string& entry) {
   const char* old = std::getenv(variable);

@@ -38,8 +38,8 @@ void settleCompare(const CLI::App& command, std::vector<std::string> arguments, 
 // The flags of its own on which launched processes must agree.
 std::string programOf(const CompareOptions& options);
 
-perf::Exit compare(const CompareOptions& options);
+Exit compare(const CompareOptions& options);
 // Runs the sweeps under each of the variations, and sets them side by side.
-perf::Exit vary(const CompareOptions& options);
+Exit vary(const CompareOptions& options);
 
 }  // namespace tutti::cli

@@ -5,6 +5,7 @@
 #include "tutti/compare/compare.h"
 #include "tutti/compare/report.h"
 #include "tutti/compare/tune.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,8 +1,9 @@
 #include "tutti/compare/contest.h"
 
 #include "perf/progress.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "perf/trial.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

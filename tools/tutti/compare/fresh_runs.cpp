@@ -13,7 +13,7 @@
 #include "common/wording.h"
 #include "perf/children.h"
 #include "perf/progress.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "perf/table_text.h"
 
 namespace tutti::cli {

@@ -24,7 +24,7 @@ class FreshRuns {
   void run(const char* library, const Variables& variables, const perf::Collective& collective);
 
   // Saves the results for the last time. It is a success if any sweep was, and none had wrong results.
-  perf::Exit finish();
+  Exit finish();
 
   // Only rank 0 has them.
   const Results& results() const { return results_; }
@@ -39,7 +39,7 @@ class FreshRuns {
   size_t begun_ = 0;
   bool skipsNccl_ = false;
   Results results_;
-  std::vector<perf::Exit> exits_;
+  std::vector<Exit> exits_;
   struct sigaction oldAction_ {};
 };
 

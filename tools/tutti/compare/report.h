@@ -22,7 +22,7 @@ struct ReportOptions {
 };
 
 CLI::App& addReport(CLI::App& app, ReportOptions& options);
-perf::Exit report(const ReportOptions& options);
+Exit report(const ReportOptions& options);
 
 // One HTML file that needs no other, and no script.
 std::string reportPage(std::span<const SavedRun> runs);

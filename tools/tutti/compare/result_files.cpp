@@ -14,8 +14,6 @@ namespace tutti::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using perf::Exit;
-using perf::fail;
 
 fs::path resolved(const std::string& path) { return fs::weakly_canonical(fs::absolute(path)); }
 

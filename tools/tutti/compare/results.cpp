@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "perf/library.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 
@@ -25,7 +25,7 @@ double Sample::time() const {
   return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
 }
 
-LibraryRecord ncclOfVersion(int code) { return {kNccl, perf::titleOfNccl(code)}; }
+LibraryRecord ncclOfVersion(int code) { return {kNccl, titleOfNccl(code)}; }
 
 LibraryRecord libraryTitled(const std::string& title, const std::string& path) {
   return {title.starts_with(kTutti) ? kTutti : kNccl, title, path};
@@ -35,16 +35,6 @@ std::string collectiveOfProgram(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   const size_t end = name.find("_perf");
   return end == std::string_view::npos ? "" : std::string(name.substr(0, end));
-}
-
-std::string sizeText(uint64_t bytes) {
-  const char* unit = "B";
-  for (const char* larger : {"KiB", "MiB", "GiB"}) {
-    if (bytes == 0 || bytes % 1024 != 0) break;
-    bytes /= 1024;
-    unit = larger;
-  }
-  return fmt::format("{} {}", bytes, unit);
 }
 
 double geometricMean(const std::vector<double>& values) {

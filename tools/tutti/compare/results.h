@@ -1,7 +1,6 @@
 // Measured times, whichever program took them, and the files in which `tutti compare` keeps them.
 #pragma once
 
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -79,21 +78,11 @@ struct Results {
   bool finished = false;
 };
 
-// Nothing unless the whole text is one number.
-template <class Number>
-std::optional<Number> numberIn(std::string_view text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
 // From what nccl-tests' files tell: a version code, a title such as "Tutti 0.1.0", and the path of a *_perf program.
 LibraryRecord ncclOfVersion(int code);
 LibraryRecord libraryTitled(const std::string& title, const std::string& path);
 std::string collectiveOfProgram(std::string_view path);
 
-// "64 KiB", or "1000 B" if no larger unit divides it.
-std::string sizeText(uint64_t bytes);
 double geometricMean(const std::vector<double>& values);
 
 // tests/tools/sample_compare.json and sample_compare.csv show the formats and hold them still.

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "tutti/compare/results.h"
 
 namespace tutti::cli {
@@ -171,7 +171,7 @@ Results resultsOfJson(const std::string& text) {
   if (const auto variables = document.find("env"); variables != document.end()) {
     for (const auto& [key, value] : variables->items()) {
       const std::string variable = (variables->is_object() ? key + "=" : "") + value.get<std::string>();
-      if (perf::isSafeToRecord(variable)) results.environment.push_back(variable);
+      if (isSafeToRecord(variable)) results.environment.push_back(variable);
     }
   }
   isOurs ? readOurs(document, results) : readNcclTests(document, results);

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "tutti/compare/results.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -17,6 +17,6 @@ struct TuneOptions {
 CLI::App& addTune(CLI::App& app, TuneOptions& options);
 void settleTune(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options);
 
-perf::Exit tune(const TuneOptions& options);
+Exit tune(const TuneOptions& options);
 
 }  // namespace tutti::cli

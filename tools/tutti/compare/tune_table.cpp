@@ -4,6 +4,7 @@
 #include <map>
 
 #include "perf/table_text.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/settings/settings.h"
 #include "base/text.h"
 #include "common/failure.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 
 namespace tutti::cli {
 namespace {
@@ -59,13 +59,12 @@ Variables setVariables(const Variables& variables) {
 }
 
 std::vector<Variables> combinationsOf(const std::vector<std::string>& arguments) {
-  using perf::Exit;
   std::vector<Variables> combinations(1);
   for (const std::string& argument : arguments) {
     const std::string name = argument.substr(0, argument.find('='));
     if (name == argument || name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos)
       fail(Exit::usage, "--vary takes NAME=value,value, such as NCCL_PROTO=LL,Simple, and not '{}'.", argument);
-    if (!perf::isSafeToRecord(name))
+    if (!isSafeToRecord(name))
       fail(Exit::usage,
            "--vary records its values, so it takes only NCCL_, TUTTI_ and CUDA_ variables that are no secret, and not "
            "{}.",

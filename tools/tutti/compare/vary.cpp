@@ -20,7 +20,7 @@ std::vector<Variables> variationsForNccl(std::vector<Variables> all) {
 
 }  // namespace
 
-perf::Exit vary(const CompareOptions& options) {
+Exit vary(const CompareOptions& options) {
   const std::vector<Variables> none;
   const std::vector<Variables> ofTutti = options.only != kNccl ? options.variations : none;
   const std::vector<Variables> ofNccl = options.only != kTutti ? variationsForNccl(options.variations) : none;
@@ -30,7 +30,7 @@ perf::Exit vary(const CompareOptions& options) {
     for (const Variables& each : ofNccl) runs.run(kNccl, each, *collective);
     for (const Variables& each : ofTutti) runs.run(kTutti, each, *collective);
   }
-  const perf::Exit code = runs.finish();
+  const Exit code = runs.finish();
   if (!runs.isLeader()) return code;
 
   const std::vector<SavedRun> saved = {{"", runs.results()}};

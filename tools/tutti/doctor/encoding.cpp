@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "tutti/doctor/report.h"
 
 namespace tutti::doctor {
@@ -74,7 +74,7 @@ std::string toJson(const Report& report) {
                             {"nccl", result.nccl ? jsonOf(*result.nccl) : Json()}});
   }
   const Json document = {{"version", kFormatVersion},
-                         {"time", perf::timeNow()},
+                         {"time", cli::timeNow()},
                          {"result", nameOf(report.grade())},
                          {"findings", findings},
                          {"measurements", measurements}};

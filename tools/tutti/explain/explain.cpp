@@ -154,7 +154,7 @@ void addSettings(Explanation& explanation, const Settings& settings) {
 std::string study(const ExplainOptions& options) {
   const perf::Collective& named = findCollective(options.collective);
   const Collective collective = collectiveNamed(named.function).value_or(Collective::allReduce);
-  const size_t bytes = perf::parseSize(options.size, "--size");
+  const size_t bytes = parseSize(options.size, "--size");
   if (bytes == 0) perf::fail(perf::Exit::badSizes, "a call of no bytes does nothing. Give a --size above 0.");
 
   const Settings settings = Settings::fromEnvironment();

@@ -2,24 +2,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/rank_list.h"
 #include "base/text.h"
 #include "tutti/show/replay.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
-namespace {
-
-std::string nameBytes(double bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
-  return fmt::format("{:.4g} {}", bytes, kUnits[unit]);
-}
-
-}  // namespace
-
 std::string nameRanks(const Holding& holding) { return tutti::nameRanks(holding.ranks, SIZE_MAX); }
 
 std::string nameFate(const Message& message) {

@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "exec/obstacles.h"
-#include "perf/options.h"
 #include "tutti/show/replay.h"
 #include "tutti/show/slots.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -99,7 +99,7 @@ Exit show(const ShowOptions& options) {
   }
   if (options.collective.empty() && options.file.empty())
     fail(Exit::usage, "show needs a collective, such as all_reduce, or --file. Run with --help for the usage.");
-  const size_t bytes = perf::parseSize(options.size, "--size");
+  const size_t bytes = parseSize(options.size, "--size");
   const JobSchedule schedule = options.file.empty() ? builtIn(options) : load(options.file);
   const Replay replay(schedule);
   if (!options.htmlOutput.empty()) save(options.htmlOutput, toHtml(replay, bytes));

@@ -70,15 +70,15 @@ TopoReport study(const TopoOptions& options) {
 
 }  // namespace
 
-perf::Exit showTopology(const TopoOptions& options) {
+Exit showTopology(const TopoOptions& options) {
   try {
     const TopoReport report = study(options);
     if (!options.svgOutput.empty()) replaceFile(options.svgOutput, toSvg(report));
     fmt::print("{}", options.json ? toJson(report) : toText(report));
   } catch (const Error& error) {
-    perf::failWith(perf::Exit::usage, printable(error.what()));
+    failWith(Exit::usage, printable(error.what()));
   }
-  return perf::Exit::success;
+  return Exit::success;
 }
 
 }  // namespace tutti::cli

@@ -17,6 +17,6 @@ struct TopoOptions {
   std::string graphOutput;
 };
 
-perf::Exit showTopology(const TopoOptions& options);
+Exit showTopology(const TopoOptions& options);
 
 }  // namespace tutti::cli

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tutti::perf {
+namespace tutti::cli {
 
 // In UTC, as ISO 8601 writes it.
 std::string timeNow();
@@ -15,4 +15,4 @@ std::string timeNow();
 bool isSafeToRecord(std::string_view variable);
 std::vector<std::string> recordedEnvironment();
 
-}  // namespace tutti::perf
+}  // namespace tutti::cli

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <ctime>
 
-namespace tutti::perf {
+namespace tutti::cli {
 
 std::string timeNow() {
   const std::time_t seconds = std::time(nullptr);
@@ -35,4 +35,4 @@ std::vector<std::string> recordedEnvironment() {
   return variables;
 }
 
-}  // namespace tutti::perf
+}  // namespace tutti::cli

@@ -135,7 +135,7 @@ class Report(ToolTest):
         picture = self.folder / "plot.svg"
         self.succeeds("tutti report --svg", picture, self.file(LOG.replace("40.00", "100.0")))
         svg = picture.read_text()
-        ticks = {label: float(y) - 4 for y, label in re.findall(r'y="([\d.]+)" text-anchor="end">(\d+)<', svg)}
+        ticks = {label: float(y) - 4 for y, label in re.findall(r'y="([\d.]+)" text-anchor="end"[^>]*>(\d+)<', svg)}
         points = [tuple(map(float, each.split(","))) for each in re.search('points="(.*?)"', svg)[1].split()]
         self.assertEqual([points[0][1], points[2][1]], [ticks["10"], ticks["100"]])
         self.assertEqual(points[1][0], (points[0][0] + points[2][0]) / 2)

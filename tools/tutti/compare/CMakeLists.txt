@@ -6,4 +6,4 @@ target_link_libraries(tutti_results PUBLIC tutti_tools_common PRIVATE nlohmann_j
 add_library(tutti_compare_command STATIC
   board.cpp compare.cpp compare_flags.cpp compare_table.cpp contest.cpp fresh_runs.cpp report.cpp report_page.cpp
   report_plot.cpp result_files.cpp tune.cpp tune_table.cpp variables.cpp vary.cpp)
-target_link_libraries(tutti_compare_command PRIVATE tutti_perf tutti_results tutti_plan CLI11::CLI11 pugixml::pugixml)
+target_link_libraries(tutti_compare_command PRIVATE tutti_perf tutti_results tutti_plan CLI11::CLI11 tutti_svg)

@@ -34,7 +34,4 @@ std::string plotFile(std::span<const Board> boards, Quantity quantity, const std
 std::string plotPanel(const Board& board, Quantity quantity);
 std::string swatch(size_t index);
 
-// Text that stays text in HTML and in XML.
-std::string asMarkupText(const std::string& text);
-
 }  // namespace tutti::cli

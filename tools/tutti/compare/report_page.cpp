@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "tutti/compare/report.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {
@@ -31,10 +32,20 @@ tr:nth-child(even) { background: #f5f5f5 }
 <h1>Tutti benchmark report</h1>
 )";
 
+// Escapes text, so that a name from a result file cannot become markup.
+std::string escapeHtml(const std::string& text) {
+  std::string safe;
+  for (const char letter : printable(text)) {
+    const bool isSpecial = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
+    safe += isSpecial ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
+  }
+  return safe;
+}
+
 std::string circumstancesHtml(const SavedRun& run) {
-  std::string html = run.name.empty() ? "<dl>\n" : fmt::format("<h3>{}</h3>\n<dl>\n", asMarkupText(run.name));
+  std::string html = run.name.empty() ? "<dl>\n" : fmt::format("<h3>{}</h3>\n<dl>\n", escapeHtml(run.name));
   for (const auto& [name, value] : circumstancesOf(run.results))
-    html += fmt::format("<dt>{}</dt><dd>{}</dd>\n", name, asMarkupText(value));
+    html += fmt::format("<dt>{}</dt><dd>{}</dd>\n", name, escapeHtml(value));
   return html + "</dl>\n";
 }
 
@@ -45,7 +56,7 @@ std::string tableHtml(const Board& board) {
     html += "<tr>";
     for (const std::string& cell : row) {
       const char* kind = cell.ends_with('*') ? " class=\"wins\"" : cell.starts_with("WRONG") ? " class=\"wrong\"" : "";
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag, kind, asMarkupText(cell));
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag, kind, escapeHtml(cell));
     }
     html += "</tr>\n";
     tag = "td";
@@ -54,9 +65,9 @@ std::string tableHtml(const Board& board) {
 }
 
 std::string boardHtml(const Board& board) {
-  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", asMarkupText(board.title()));
+  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", escapeHtml(board.title()));
   for (size_t index = 0; index < board.columns.size(); ++index)
-    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, asMarkupText(board.columns[index].label()));
+    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, escapeHtml(board.columns[index].label()));
   html += "</ul>\n<figure>\n";
   for (const Quantity quantity : {Quantity::time, Quantity::bandwidth, Quantity::ratio})
     html += plotPanel(board, quantity);
@@ -69,7 +80,7 @@ std::string reportPage(std::span<const SavedRun> runs) {
   std::string html = kReportHead;
   for (const SavedRun& run : runs) html += circumstancesHtml(run);
   html += fmt::format("<p>Each time is that of one operation: the median, where there were repeats. {}</p>\n",
-                      asMarkupText(kBoardKey));
+                      escapeHtml(kBoardKey));
   for (const Board& board : boardsOf(runs)) html += boardHtml(board);
   return html + "</html>\n";
 }

@@ -8,10 +8,12 @@
 #include "base/text.h"
 #include "common/wording.h"
 #include "tutti/compare/report.h"
+#include "common/canvas.h"
 
 namespace tutti::cli {
 namespace {
 
+constexpr int kFontSize = 12;
 constexpr int kPanelWidth = 280;
 constexpr int kPanelHeight = 220;
 // Around a panel, for its title and the labels of its axes.
@@ -32,24 +34,17 @@ struct Panel {
   std::vector<Curve> curves;
 };
 
-// Okabe and Ito's colours, which the colour-blind can tell apart. Further lines are dashed.
-std::string strokeOf(size_t index) {
+// Adds a group whose "currentColor" and dashes tell curve number `index` from the others. The colours are Okabe and
+// Ito's, which colour-blind readers can tell apart. When they run out, they repeat with dashed lines.
+SvgGroup curveGroup(SvgGroup parent, size_t index) {
   static constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000"};
   static constexpr std::array kDashes = {"none", "7 3", "2 3"};
-  return fmt::format(R"(color="{}" stroke="currentColor" stroke-width="2" stroke-dasharray="{}")",
-                     kColours[index % kColours.size()], kDashes[index / kColours.size() % kDashes.size()]);
+  return parent.group({{"color", kColours[index % kColours.size()]},
+                       {"stroke-dasharray", kDashes[index / kColours.size() % kDashes.size()]}});
 }
 
-std::string svgText(double x, double y, const std::string& text, const char* style = R"(text-anchor="middle")") {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" {}>{}</text>)", x, y, style, asMarkupText(text));
-}
-
-std::string svgOf(size_t width, size_t height, const std::string& body) {
-  return fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" font-family="sans-serif" )"
-      R"(font-size="12" fill="#222"><rect width="100%" height="100%" fill="white"/>{2}</svg>)"
-      "\n",
-      width, height, body);
+void drawSwatch(SvgGroup parent, size_t index, Canvas::Point start, double length) {
+  curveGroup(parent, index).line(start, {start.x + length, start.y}, "currentColor", 2);
 }
 
 std::vector<Curve> curvesOf(const Board& board, Quantity quantity) {
@@ -93,22 +88,21 @@ class Axes {
     while (ticks_.back() <= most) ticks_.push_back(isTime ? ticks_.back() * 10 : ticks_.back() + step);
   }
 
-  std::string draw(const Panel& panel, size_t left, size_t top) const {
-    std::string svg =
-        fmt::format(R"svg(<g transform="translate({} {})">)svg", left + kPanelLeft, top + kPanelTop) + grid();
+  void draw(Canvas& canvas, const Panel& panel, size_t left, size_t top) const {
+    SvgGroup area = canvas.group({{"transform", fmt::format("translate({} {})", left + kPanelLeft, top + kPanelTop)}});
+    drawGrid(area);
     for (const Curve& curve : panel.curves) {
-      std::string path;
-      std::string dots;
+      SvgGroup group = curveGroup(area, curve.stroke);
+      std::vector<Canvas::Point> points;
       for (const auto& [bytes, value] : curve.points) {
-        path += fmt::format("{:.1f},{:.1f} ", x(bytes), y(value));
-        dots += fmt::format(
-            R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5" stroke="none"><title>{}, {}: {:.2f}</title></circle>)", x(bytes),
-            y(value), asMarkupText(curve.label), sizeText(bytes), value);
+        points.push_back({x(bytes), y(value)});
+        setTooltip(group.disc(points.back(), 2.5, "currentColor", "none"),
+                   fmt::format("{}, {}: {:.2f}", curve.label, sizeText(bytes), value));
       }
-      svg += fmt::format("\n<g {} fill=\"currentColor\"><polyline points=\"{}\" fill=\"none\"/>{}</g>",
-                         strokeOf(curve.stroke), path, dots);
+      // The line must not hide the dots' tooltips from the pointer.
+      setAttributes(group.polyline(points, "currentColor", 2), {{"pointer-events", "none"}});
     }
-    return svg + svgText(kPanelWidth / 2.0, -10, panel.title) + "</g>\n";
+    area.text({kPanelWidth / 2.0, -14.5}, panel.title, "middle");
   }
 
  private:
@@ -122,22 +116,22 @@ class Axes {
     return kPanelHeight * (scaled(ticks_.back()) - scaled(value)) / (scaled(ticks_.back()) - scaled(ticks_.front()));
   }
 
-  std::string grid() const {
-    std::string svg;
+  void drawGrid(SvgGroup area) const {
     for (const double tick : ticks_) {
-      svg += fmt::format(R"(<path d="M0 {:.1f}h{}" stroke="#ddd"/>)", y(tick), kPanelWidth);
-      svg += svgText(-6, y(tick) + 4, fmt::format("{:g}", tick), R"(text-anchor="end")");
+      area.line({0, y(tick)}, {kPanelWidth, y(tick)}, "#ddd", 1);
+      area.text({-6, y(tick) - 0.5}, fmt::format("{:g}", tick), "end");
     }
     const int doublings = static_cast<int>(std::log2(largest_ / smallest_));
     // An even stride meets the sizes of a sweep in steps of 4.
     const int stride = doublings <= 5 ? 1 : (doublings + 11) / 12 * 2;
     for (int shift = 0; shift <= doublings; shift += stride) {
-      svg += fmt::format(R"(<path d="M{:.1f} 0v{}" stroke="#eee"/>)", x(smallest_ << shift), kPanelHeight);
-      svg += svgText(x(smallest_ << shift), kPanelHeight + 16, roundedSize(smallest_ << shift));
+      const uint64_t bytes = smallest_ << shift;
+      area.line({x(bytes), 0}, {x(bytes), kPanelHeight}, "#eee", 1);
+      area.text({x(bytes), kPanelHeight + 11.5}, roundedSize(bytes), "middle");
     }
     if (quantity_ == Quantity::ratio)
-      svg += fmt::format(R"(<path d="M0 {:.1f}h{}" stroke="#444" stroke-dasharray="4 3"/>)", y(1), kPanelWidth);
-    return svg + svgText(kPanelWidth / 2.0, kPanelHeight + 34, "bytes");
+      setAttributes(area.line({0, y(1)}, {kPanelWidth, y(1)}, "#444", 1), {{"stroke-dasharray", "4 3"}});
+    area.text({kPanelWidth / 2.0, kPanelHeight + 29.5}, "bytes", "middle");
   }
 
   Quantity quantity_;
@@ -146,10 +140,10 @@ class Axes {
   std::vector<double> ticks_;
 };
 
-// Gives the curves of one label one stroke in all panels. Returns the legend, and moves `top` below it.
-std::string legendOf(std::vector<Panel>& panels, size_t& width, size_t& top) {
+// Draws the legend, and gives curves with the same label the same stroke in all panels. It increases `width` if a label
+// needs that, and moves `top` below the legend.
+void drawLegend(Canvas& canvas, std::vector<Panel>& panels, size_t& width, size_t& top) {
   std::vector<std::string> labels;
-  std::string svg;
   size_t left = kPanelLeft;
   for (Panel& panel : panels) {
     for (Curve& curve : panel.curves) {
@@ -159,33 +153,29 @@ std::string legendOf(std::vector<Panel>& panels, size_t& width, size_t& top) {
       const size_t length = 42 + 7 * curve.label.size();
       width = std::max(width, kPanelLeft + length);
       if (left + length > width) std::tie(left, top) = std::pair(kPanelLeft, top + 18);
-      svg += fmt::format(R"(<path d="M{} {}h18" {}/>)", left, top, strokeOf(curve.stroke));
-      svg += svgText(left + 23, top + 4, curve.label, "");
+      const Canvas::Point start{static_cast<double>(left), static_cast<double>(top)};
+      drawSwatch(canvas, curve.stroke, start, 18);
+      canvas.text({start.x + 23, start.y - 0.5}, curve.label, "start");
       left += length;
     }
   }
   top += 12;
-  return svg;
 }
 
 }  // namespace
 
-std::string asMarkupText(const std::string& text) {
-  std::string safe;
-  for (const char letter : printable(text)) {
-    const bool isSpecial = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
-    safe += isSpecial ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
-  }
-  return safe;
-}
-
 std::string swatch(size_t index) {
-  return fmt::format(R"(<svg width="26" height="10"><path d="M0 5h26" {}/></svg>)", strokeOf(index));
+  Canvas canvas(26, 10, "");
+  drawSwatch(canvas, index, {0, 5}, 26);
+  return canvas.toText();
 }
 
 std::string plotPanel(const Board& board, Quantity quantity) {
   const Panel panel{kQuantityTitles[static_cast<int>(quantity)], curvesOf(board, quantity)};
-  return panel.curves.empty() ? "" : svgOf(kCellWidth, kCellHeight, Axes({&panel, 1}, quantity).draw(panel, 0, 0));
+  if (panel.curves.empty()) return {};
+  Canvas canvas(kCellWidth, kCellHeight, "", kFontSize);
+  Axes({&panel, 1}, quantity).draw(canvas, panel, 0, 0);
+  return canvas.toText();
 }
 
 std::string plotFile(std::span<const Board> boards, Quantity quantity, const std::string& title) {
@@ -204,13 +194,15 @@ std::string plotFile(std::span<const Board> boards, Quantity quantity, const std
                               : differOnlyInRanks ? usual + ": " + boards[0].what.title()
                                                   : usual;
   size_t width = std::max(kCellWidth * std::min(panels.size(), kPanelsInARow), kPanelLeft + 9 * heading.size());
-  size_t top = 42;
-  std::string body = svgText(kPanelLeft, 22, heading, R"(font-size="15" font-weight="bold")");
-  body += legendOf(panels, width, top);
+  size_t top = 48;
+  Canvas canvas(0, 0, heading, kFontSize);
+  drawLegend(canvas, panels, width, top);
   const Axes axes(panels, quantity);
   for (size_t index = 0; index < panels.size(); ++index)
-    body += axes.draw(panels[index], index % kPanelsInARow * kCellWidth, top + index / kPanelsInARow * kCellHeight);
-  return svgOf(width, top + ((panels.size() - 1) / kPanelsInARow + 1) * kCellHeight, body);
+    axes.draw(canvas, panels[index], index % kPanelsInARow * kCellWidth, top + index / kPanelsInARow * kCellHeight);
+  const size_t rows = (panels.size() - 1) / kPanelsInARow + 1;
+  canvas.resize(static_cast<double>(width), static_cast<double>(top + rows * kCellHeight));
+  return canvas.toText();
 }
 
 }  // namespace tutti::cli

@@ -1,7 +1,7 @@
 # `tutti show` and `tutti verify`.
 add_library(tutti_show_command STATIC
-  canvas.cpp replay.cpp replay_html.cpp replay_svg.cpp replay_text.cpp show.cpp slots.cpp)
-target_link_libraries(tutti_show_command PRIVATE tutti_tools_common tutti_exec tutti_topo nlohmann_json::nlohmann_json pugixml::pugixml)
+  replay.cpp replay_html.cpp replay_svg.cpp replay_text.cpp show.cpp slots.cpp)
+target_link_libraries(tutti_show_command PRIVATE tutti_tools_common tutti_exec tutti_topo nlohmann_json::nlohmann_json tutti_svg)
 
 # The page goes into the program as a string.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS replay_page.html)

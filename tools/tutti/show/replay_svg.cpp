@@ -7,7 +7,7 @@
 #include <map>
 #include <span>
 
-#include "tutti/show/canvas.h"
+#include "common/canvas.h"
 #include "tutti/show/replay.h"
 
 namespace tutti::cli {

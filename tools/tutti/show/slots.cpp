@@ -5,7 +5,7 @@
 #include <array>
 
 #include "transport/link.h"
-#include "tutti/show/canvas.h"
+#include "common/canvas.h"
 
 namespace tutti::cli {
 namespace {

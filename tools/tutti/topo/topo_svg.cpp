@@ -2,9 +2,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/wording.h"
-#include "topo/xml_file.h"
 #include "tutti/topo/topo_report.h"
+#include "common/canvas.h"
 
 namespace tutti::cli {
 namespace {
@@ -22,10 +21,7 @@ constexpr double kRowPitch = 30;
 constexpr const char* kWireColour = "#7a8594";
 constexpr const char* kNvlinkColour = "#2e8b3d";
 
-struct Point {
-  double x = 0;
-  double y = 0;
-};
+using Point = Canvas::Point;
 
 const char* fillOf(Kind kind) {
   switch (kind) {
@@ -44,39 +40,21 @@ int heightOf(const TopoItem& item) {
 
 class Drawing {
  public:
-  explicit Drawing(const TopoReport& report) : report_(report), gpus_(report.node.gpus.size()) {
-    set(svg_, {{"xmlns", "http://www.w3.org/2000/svg"}, {"font-family", "sans-serif"}});
-    set(background_, {{"width", "100%"}, {"height", "100%"}, {"fill", "white"}});
-  }
+  explicit Drawing(const TopoReport& report) : report_(report), gpus_(report.node.gpus.size()) {}
 
   std::string draw() {
-    heading(printable(report_.source));
+    heading(report_.source);
     drawTree();
     drawNvlinks();
     for (const Graph* graph : {&report_.graphs.ring, &report_.graphs.tree}) drawGraph(*graph);
-    const double width = right_ + kMargin;
-    setAttribute(svg_, "width", width);
-    setAttribute(svg_, "height", y_ + kMargin);
-    setAttribute(svg_, "viewBox", fmt::format("0 0 {} {}", width, y_ + kMargin));
-    return topo::toText(document_);
+    canvas_.resize(right_ + kMargin, y_ + kMargin);
+    return canvas_.toText();
   }
 
  private:
-  static void set(Element element, std::initializer_list<std::pair<const char*, std::string>> attributes) {
-    for (const auto& [name, value] : attributes) setAttribute(element, name, value);
-  }
-
-  static std::string number(double value) { return fmt::format("{:g}", value); }
-
-  void text(Point at, const std::string& words, int size, const char* anchor = "middle",
-            const char* colour = "#1c2430") {
-    Element element = labels_.append_child("text");
-    set(element, {{"x", number(at.x)},
-                  {"y", number(at.y)},
-                  {"font-size", number(size)},
-                  {"text-anchor", anchor},
-                  {"fill", colour}});
-    element.text() = words.c_str();
+  // `at` is on the baseline of the letters.
+  void text(Point at, const std::string& words, int size, const char* anchor = "middle", const char* colour = Canvas::kInk) {
+    setAttributes(labels_.text({at.x, at.y - 4.5}, words, anchor, colour), {{"font-size", std::to_string(size)}});
   }
 
   void heading(const std::string& words) {
@@ -85,20 +63,11 @@ class Drawing {
     right_ = std::max(right_, kMargin + 8.0 * static_cast<double>(words.size()));
   }
 
-  void wire(const std::string& path, const char* colour, double width = 1.2) {
-    set(wires_.append_child("path"),
-        {{"d", path}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
-  }
+  void wire(const std::string& path, const char* colour, double width = 1.2) { wires_.path(path, colour, width); }
 
-  Element box(Point centre, const char* fill, const std::string& name, double width = kBoxWidth) {
-    Element rectangle = boxes_.append_child("rect");
-    set(rectangle, {{"x", number(centre.x - width / 2)},
-                    {"y", number(centre.y - kBoxHeight / 2)},
-                    {"width", number(width)},
-                    {"height", number(kBoxHeight)},
-                    {"rx", "4"},
-                    {"fill", fill},
-                    {"stroke", kWireColour}});
+  pugi::xml_node box(Point centre, const char* fill, const std::string& name, double width = kBoxWidth) {
+    const pugi::xml_node rectangle = boxes_.box({centre.x - width / 2, centre.y - kBoxHeight / 2}, width, kBoxHeight, fill);
+    setAttributes(rectangle, {{"rx", "4"}, {"stroke", kWireColour}});
     text({centre.x, centre.y + 4}, name, 11);
     right_ = std::max(right_, centre.x + width / 2);
     return rectangle;
@@ -117,7 +86,7 @@ class Drawing {
       const double uplink = item.children[index].uplink;
       if (uplink > 0) text({to.x + 4, to.y - 18}, fmt::format("{:.3g}", uplink), 10, "start", kWireColour);
     }
-    box(at, fillOf(item.kind), item.name).append_child("title").text() = item.detail.c_str();
+    setTooltip(box(at, fillOf(item.kind), item.name), item.detail);
     if (item.gpu != kNone) gpus_[item.gpu] = at;
     return at;
   }
@@ -194,13 +163,12 @@ class Drawing {
   }
 
   const TopoReport& report_;
-  pugi::xml_document document_;
-  Element svg_ = document_.append_child("svg");
-  // Layers, from the back.
-  Element background_ = svg_.append_child("rect");
-  Element wires_ = svg_.append_child("g");
-  Element boxes_ = svg_.append_child("g");
-  Element labels_ = svg_.append_child("g");
+  Canvas canvas_{0, 0, ""};
+  // The layers, from back to front.
+  SvgGroup wires_ = canvas_.group();
+  SvgGroup boxes_ = canvas_.group();
+  SvgGroup labels_ = canvas_.group();
+
   std::vector<Point> gpus_;
   double nextLeaf_ = kMargin + kBoxWidth / 2 - kLeafPitch;
   double y_ = 0;        // The bottom of what has been drawn.

@@ -2,11 +2,11 @@
 # From src/ they take only helpers, such as the choice of a network interface.
 find_package(Boost 1.74 REQUIRED CONFIG)
 add_library(tutti_perf STATIC
-  collective.cpp communicators.cpp device_host.cpp flags.cpp host_memory.cpp job.cpp launch.cpp
+  collective.cpp communicators.cpp device_host.cpp flags.cpp job.cpp launch.cpp
   launcher_store.cpp library.cpp meeting.cpp operation.cpp options.cpp pattern.cpp
   peers.cpp perf.cpp placement.cpp report_json.cpp report_table.cpp table_text.cpp team.cpp trial.cpp
-  version.cpp worker.cpp)
-target_compile_definitions(tutti_perf PRIVATE TUTTI_TOOLS_VERSION="${PROJECT_VERSION}")
+  worker.cpp)
+target_compile_definitions(tutti_perf PRIVATE TUTTI_BACKENDS="${TUTTI_BACKENDS}")
 target_link_libraries(tutti_perf
   PUBLIC tutti_tools_common
   PRIVATE tutti_bootstrap tutti_device Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
@@ -15,8 +15,6 @@ target_link_libraries(tutti_perf
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PMIX REQUIRED pmix)
 target_include_directories(tutti_perf SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
-
-set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS "TUTTI_BACKENDS=\"${TUTTI_BACKENDS}\"")
 
 if(TUTTI_WITH_CUDA)
   target_sources(tutti_perf PRIVATE device_cuda.cpp pattern_kernels.cu)

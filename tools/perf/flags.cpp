@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
-#include "perf/version.h"
 #include "common/wording.h"
+#include "perf/library.h"
 
 namespace tutti::perf {
 namespace {
@@ -99,6 +99,14 @@ void adoptLaunch(Options& options) {
     fail(Exit::usage, "this is already one of {} processes. Start more of them in place of --procs.", launched);
   }
   options.shape.processes = launched;
+}
+
+// What --version prints: Tutti's version on the first line, then what was built and where the library is.
+std::string describeBuild() {
+  const std::filesystem::path library = Library::tuttiPath();
+  return fmt::format("Tutti {}\nInterface: NCCL {}.{}.{}\nBack ends: {}\nLibrary:   {}{}", TUTTI_VERSION,
+                     NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, TUTTI_BACKENDS, library.string(),
+                     exists(library) ? "" : " (missing)");
 }
 
 }  // namespace

@@ -14,6 +14,8 @@
 #include "tutti/show/show.h"
 #include "tutti/topo/topo.h"
 #include "common/wording.h"
+#include "tutti/compare/flags.h"
+#include "tutti/compare/vary.h"
 
 namespace tutti::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <list>
 
 #include "perf/communicators.h"
-#include "tutti/compare/compare.h"
+#include "tutti/compare/options.h"
 
 namespace tutti::cli {
 

@@ -15,6 +15,7 @@
 #include "perf/progress.h"
 #include "common/provenance.h"
 #include "perf/table_text.h"
+#include "tutti/compare/compare.h"
 
 namespace tutti::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "tutti/compare/compare.h"
+#include "tutti/compare/options.h"
 #include "tutti/compare/variables.h"
 
 namespace tutti::cli {

@@ -9,6 +9,7 @@
 #include "common/wording.h"
 #include "perf/table_text.h"
 #include "tutti/compare/result_files.h"
+#include "tutti/compare/report_page.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,8 +1,9 @@
-// Results as a page.
+#include "tutti/compare/report_page.h"
+
 #include <fmt/core.h>
 
-#include "tutti/compare/report.h"
 #include "common/wording.h"
+#include "tutti/compare/plot.h"
 
 namespace tutti::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 #include "common/failure.h"
-#include "tutti/compare/report.h"
+#include "tutti/compare/report_page.h"
 
 namespace tutti::cli {
 namespace {

@@ -14,6 +14,7 @@
 #include "tutti/compare/compare_table.h"
 #include "tutti/compare/fresh_runs.h"
 #include "tutti/compare/tune_table.h"
+#include "tutti/compare/compare.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,7 +1,7 @@
 // `tutti tune`: times each algorithm and protocol beside the library's own choice, and keeps what it finds.
 #pragma once
 
-#include "tutti/compare/compare.h"
+#include "tutti/compare/options.h"
 
 namespace tutti::cli {
 
@@ -13,9 +13,6 @@ struct TuneOptions {
   bool showsAll = false;
   bool choosesGraph = false;  // Without -G, GPUs get a graph, which keeps the launches from hiding the differences.
 };
-
-CLI::App& addTune(CLI::App& app, TuneOptions& options);
-void settleTune(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options);
 
 Exit tune(const TuneOptions& options);
 

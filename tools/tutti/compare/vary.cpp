@@ -1,4 +1,5 @@
-// `tutti compare --vary`: the sweeps under each combination of settings.
+#include "tutti/compare/vary.h"
+
 #include <algorithm>
 
 #include "tutti/compare/board.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "perf/peers.h"
-#include "tutti/doctor/doctor.h"
+#include "tutti/doctor/options.h"
 #include "tutti/doctor/judge.h"
 
 namespace tutti::doctor {

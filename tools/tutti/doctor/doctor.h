@@ -4,29 +4,10 @@
 // each other what came of them. So a hang or a crash is one more finding.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "common/failure.h"
-#include "perf/launch.h"
+#include "tutti/doctor/options.h"
 
 namespace tutti::doctor {
-
-struct Options {
-  perf::LaunchFlags launchFlags;
-  std::vector<int> steps = {1, 2, 3, 4};
-  bool json = false;
-  bool isStrict = false;
-  bool wantsNccl = true;
-  std::string nccl;
-  std::string sysfs = "/sys";
-  std::optional<size_t> mostBytes;
-  std::optional<double> lineGigabits;
-  int leastPercent = 70;
-  int rounds = 7;
-  int timeoutSeconds = 60;
-};
 
 perf::Exit run(const Options& options);
 

@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "perf/trial.h"
-#include "tutti/doctor/encoding.h"
 
 namespace tutti::doctor {
 namespace {
@@ -166,13 +165,11 @@ Outcome carryOut(const Order& order) {
   return order.process == 0 ? outcome : Outcome();
 }
 
-Outcome outcomeOf(const Subprocess::Ending& ending, const std::string& node) {
-  Outcome outcome = ending.failure.empty() ? decode<Outcome>(ending.answer) : Outcome{.failure = ending.failure};
-  outcome.isUnsupported = ending.code == perf::Exit::unsupported;
-  outcome.isSilent = ending.isSilent;
-  if (ending.isSilent) outcome.failure = fmt::format("a rank on {}: {}", node, ending.failure);
-  readLog(ending.log, node, outcome);
-  return outcome;
+void Outcome::addDiagnostics(const Subprocess::Ending& ending, const std::string& node) {
+  failure = ending.isSilent ? fmt::format("a rank on {}: {}", node, ending.failure) : ending.failure;
+  isUnsupported = ending.code == perf::Exit::unsupported;
+  isSilent = ending.isSilent;
+  readLog(ending.log, node, *this);
 }
 
 }  // namespace tutti::doctor

@@ -30,7 +30,12 @@ struct Order {
 struct Outcome {
   bool isSound() const { return failure.empty() && wrong == 0; }
   bool uses(std::string_view transport) const;
+
+  // Adds the outcome of another process of the same probe. Of several failures, a crash is kept, or else the first.
   void merge(const Outcome& other);
+
+  // Adds what the exit status and the log of a probe's process on `node` show.
+  void addDiagnostics(const Subprocess::Ending& ending, const std::string& node);
 
   std::string failure;
   bool isUnsupported = false;  // The failure says that the library cannot run like this, and shows no fault.
@@ -50,7 +55,5 @@ struct Outcome {
 // The process's side. Only process 0 gives figures.
 Outcome carryOut(const Order& order);
 
-// The doctor's side: what a process on `node` has left behind.
-Outcome outcomeOf(const Subprocess::Ending& ending, const std::string& node);
 
 }  // namespace tutti::doctor

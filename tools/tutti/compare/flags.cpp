@@ -1,10 +1,8 @@
-// The command lines of `tutti compare`, `tutti tune` and `tutti report`.
+#include "tutti/compare/flags.h"
+
 #include <CLI/CLI.hpp>
 
 #include "perf/flags.h"
-#include "tutti/compare/compare.h"
-#include "tutti/compare/report.h"
-#include "tutti/compare/tune.h"
 #include "common/wording.h"
 
 namespace tutti::cli {

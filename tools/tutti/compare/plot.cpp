@@ -1,4 +1,5 @@
-// Curves over message size, in SVG.
+#include "tutti/compare/plot.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 
 #include "base/text.h"
 #include "common/wording.h"
-#include "tutti/compare/report.h"
 #include "common/canvas.h"
 
 namespace tutti::cli {

@@ -1,0 +1,30 @@
+// The command lines of `tutti compare`, `tutti tune` and `tutti report`.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tutti/compare/options.h"
+#include "tutti/compare/report.h"
+#include "tutti/compare/tune.h"
+
+namespace CLI {
+class App;
+class Option;
+}
+
+namespace tutti::cli {
+
+// Adds a flag that takes the name of a file.
+CLI::Option* addFile(CLI::App& command, const char* name, std::string& path, const char* help);
+
+// Each adds a subcommand whose flags are parsed into `options`.
+CLI::App& addCompare(CLI::App& app, CompareOptions& options);
+CLI::App& addTune(CLI::App& app, TuneOptions& options);
+CLI::App& addReport(CLI::App& app, ReportOptions& options);
+
+// Each completes the options after parsing, and fails if they contradict each other.
+void settleCompare(const CLI::App& command, std::vector<std::string> arguments, CompareOptions& options);
+void settleTune(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options);
+
+}  // namespace tutti::cli

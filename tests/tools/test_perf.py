@@ -81,6 +81,15 @@ class Table(PerfTest):
                 self.assertAlmostEqual(large.algbw[0], algbw, delta=0.01 + algbw / 100)
                 self.assertAlmostEqual(large.busbw[0], large.algbw[0] * factor, delta=0.02)
 
+    def test_the_header_names_the_sizes_that_run_a_custom_schedule(self):
+        custom = {"TUTTI_SCHEDULE_FILE": str(Path(__file__).resolve().parents[2] / "examples/halving_doubling_4.json")}
+        flags = "-g 4 -n 1 -b 1K -f 4"
+        for last, sizes in {"16K": "1 KiB to 16 KiB", "1K": "1 KiB"}.items():
+            header, _ = self.sweep(f"all_reduce_perf {flags} -e {last}", **custom).split("out-of-place")
+            self.assertIn(f"\n# A custom schedule runs at {sizes}\n", header)
+        self.assertNotIn("custom schedule", self.sweep(f"all_gather_perf {flags} -e 1K", **custom))
+        self.assertNotIn("custom schedule", self.sweep(f"all_reduce_perf {flags} -e 1K"))
+
 
 class Flags(PerfTest):
     def sizes(self, flags):

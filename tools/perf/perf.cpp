@@ -1,9 +1,13 @@
 #include "perf/perf.h"
 
+#include <algorithm>
+#include <map>
+
 #include "perf/job.h"
 #include "perf/progress.h"
 #include "perf/report.h"
 #include "perf/trial.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -23,6 +27,45 @@ size_t rowsOfSweep(const Options& options) {
   for (std::optional bytes = options.minBytes; bytes && options.stepFactor > 1; bytes = options.sizeAfter(*bytes))
     ++sizes;
   return sizes * options.series().size();
+}
+
+// Asks Tutti for the plan of each size of the sweep, and returns whether that size runs a custom schedule. The sizes are
+// those of the table's rows. The map is empty for another library, which cannot be asked.
+std::map<size_t, bool> findCustomSchedules(const Communicators& comms) {
+  // A sweep in steps of a few bytes can have billions of sizes, and planning them all would hold up its first row.
+  constexpr int kMostSizesPlanned = 1 << 16;
+  const Options& options = comms.worker().options();
+  const auto getPlan = comms.library().commGetPlan.address;
+  std::map<size_t, bool> isCustom;
+  for (const Operation& series : options.series()) {
+    // tuttiCommGetPlan plans for root 0, and the operator does not affect a plan.
+    if (getPlan == nullptr || series.root > 0 || (series.collective->reduces() && series.op != options.ops[0])) continue;
+    std::optional bytes = options.minBytes;
+    for (int planned = 0; bytes && planned < kMostSizesPlanned; ++planned, bytes = options.sizeAfter(*bytes)) {
+      const Operation operation = series.sized(*bytes);
+      if (operation.count == 0) continue;
+      tuttiPlan_t plan{};
+      // A call that cannot be planned fails again when the sweep reaches it, and is reported there.
+      if (getPlan(comms[0], operation.collective->function, operation.count, operation.type->id, &plan) != ncclSuccess)
+        break;
+      isCustom[operation.bytes()] = std::string_view(plan.algorithm) == "Custom";
+    }
+  }
+  return isCustom;
+}
+
+// Names the sizes that run a custom schedule, such as "1 KiB to 64 KiB, 4 MiB". It is empty if there are none.
+std::string describeCustomSizes(const Communicators& comms) {
+  const std::map<size_t, bool> sizes = findCustomSchedules(comms);
+  const auto isCustom = [](const auto& entry) { return entry.second; };
+  std::string text;
+  for (auto first = std::ranges::find_if(sizes, isCustom); first != sizes.end();) {
+    const auto end = std::find_if_not(first, sizes.end(), isCustom);
+    text += (text.empty() ? "" : ", ") + cli::sizeText(first->first);
+    if (std::next(first) != end) text += " to " + cli::sizeText(std::prev(end)->first);
+    first = std::find_if(end, sizes.end(), isCustom);
+  }
+  return !text.empty() && comms.worker().options().collective->hasRoot() ? text + ", with root 0" : text;
 }
 
 void sweep(const Communicators& comms, const Reports& reports, Summary& summary) {
@@ -54,6 +97,8 @@ Exit work(Team& team, Setup setup) {
   }
 
   const Communicators comms(worker, setup.library);
+  const std::string customSizes = team.isLeader() ? describeCustomSizes(comms) : "";
+  for (const auto& report : reports) report->start(customSizes);
   Summary summary{options.minBandwidth};
   for (int64_t cycle = 0; options.cycles == 0 || cycle < options.cycles; ++cycle) sweep(comms, reports, summary);
   for (const auto& report : reports) report->finish(summary);

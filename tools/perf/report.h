@@ -46,6 +46,8 @@ struct Summary {
 class Report {
  public:
   virtual ~Report() = default;
+  // Ends the header, once the communicators exist. The argument names the sizes that run a custom schedule, if any do.
+  virtual void start(const std::string& /*customSizes*/) {}
   virtual void add(const Row& row) = 0;
   virtual void finish(const Summary& summary) = 0;
 };

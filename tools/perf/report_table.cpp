@@ -40,6 +40,10 @@ class TableReport final : public Report {
     printLine("#\n# Tutti's perf tools, in nccl-tests' format, measuring {} at {}", setup.library.title(),
               setup.library.path());
     printRanks(setup.placement, setup.sharingSettings, setup.ranks);
+  }
+
+  void start(const std::string& customSizes) override {
+    if (!customSizes.empty()) printLine("#\n# A custom schedule runs at {}", customSizes);
     printTitles();
   }
 

@@ -37,35 +37,48 @@ pugi::xml_node SvgGroup::text(Point middle, const std::string& words, const char
   constexpr double kMiddleToBaseline = 4.5;
   const pugi::xml_node shape = element_.append_child("text");
   shape.text() = printable(words).c_str();
-  return setAttributes(shape, {{"x", number(middle.x)}, {"y", number(middle.y + kMiddleToBaseline)}, {"text-anchor", anchor}, {"fill", colour}});
+  return setAttributes(shape, {{"x", number(middle.x)},
+                               {"y", number(middle.y + kMiddleToBaseline)},
+                               {"text-anchor", anchor},
+                               {"fill", colour}});
 }
 
 pugi::xml_node SvgGroup::line(Point from, Point to, const char* colour, double width) {
   const std::string data = fmt::format("M{} {}L{} {}", number(from.x), number(from.y), number(to.x), number(to.y));
-  return setAttributes(element_.append_child("path"), {{"d", data}, {"stroke", colour}, {"stroke-width", number(width)}});
+  return setAttributes(element_.append_child("path"),
+                       {{"d", data}, {"stroke", colour}, {"stroke-width", number(width)}});
 }
 
 pugi::xml_node SvgGroup::polyline(std::span<const Point> points, const char* colour, double width) {
   std::string list;
   for (const Point& point : points) list += fmt::format("{},{} ", number(point.x), number(point.y));
-  return setAttributes(element_.append_child("polyline"), {{"points", list}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
+  return setAttributes(element_.append_child("polyline"),
+                       {{"points", list}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
 }
 
 pugi::xml_node SvgGroup::path(const std::string& data, const char* colour, double width) {
-  return setAttributes(element_.append_child("path"), {{"d", data}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
+  return setAttributes(element_.append_child("path"),
+                       {{"d", data}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
 }
 
 pugi::xml_node SvgGroup::disc(Point middle, double radius, const char* fill, const char* stroke) {
-  return setAttributes(element_.append_child("circle"),
+  return setAttributes(
+      element_.append_child("circle"),
       {{"cx", number(middle.x)}, {"cy", number(middle.y)}, {"r", number(radius)}, {"fill", fill}, {"stroke", stroke}});
 }
 
 pugi::xml_node SvgGroup::box(Point corner, double width, double height, const char* fill) {
-  return setAttributes(element_.append_child("rect"), {{"x", number(corner.x)}, {"y", number(corner.y)}, {"width", number(width)}, {"height", number(height)}, {"fill", fill}});
+  return setAttributes(element_.append_child("rect"), {{"x", number(corner.x)},
+                                                       {"y", number(corner.y)},
+                                                       {"width", number(width)},
+                                                       {"height", number(height)},
+                                                       {"fill", fill}});
 }
 
 Canvas::Canvas(double width, double height, const std::string& title, int fontSize) {
-  element_ = setAttributes(document_.append_child("svg"), {{"xmlns", "http://www.w3.org/2000/svg"}, {"font-family", "sans-serif"}, {"font-size", number(fontSize)}});
+  element_ = setAttributes(
+      document_.append_child("svg"),
+      {{"xmlns", "http://www.w3.org/2000/svg"}, {"font-family", "sans-serif"}, {"font-size", number(fontSize)}});
   background_ = box({0, 0}, width, height, "white");
   resize(width, height);
   if (!title.empty()) setAttributes(text({16, 24}, title, "start"), {{"font-size", "15"}, {"font-weight", "bold"}});

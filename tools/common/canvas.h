@@ -1,4 +1,5 @@
-// The tools' one writer of SVG. A Canvas is a picture on white, and an SvgGroup is a part of it to which shapes are added.
+// The tools' one writer of SVG. A Canvas is a picture on white, and an SvgGroup is a part of it to which shapes are
+// added.
 //
 // Later shapes cover earlier ones. Coordinates are pixels from the top left, and are written with one decimal. All text
 // is made printable and escaped, so a name from a user's file cannot become markup.

@@ -1,4 +1,11 @@
 // The CPU as a device: there is no stream, and all work is done when its call returns.
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <string>
+
 #include "common/failure.h"
 #include "device/device_model.h"
 #include "perf/device.h"

@@ -104,9 +104,8 @@ void adoptLaunch(Options& options) {
 // What --version prints: Tutti's version on the first line, then what was built and where the library is.
 std::string describeBuild() {
   const std::filesystem::path library = Library::tuttiPath();
-  return fmt::format("Tutti {}\nInterface: NCCL {}.{}.{}\nBack ends: {}\nLibrary:   {}{}", TUTTI_VERSION,
-                     NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, TUTTI_BACKENDS, library.string(),
-                     exists(library) ? "" : " (missing)");
+  return fmt::format("Tutti {}\nInterface: NCCL {}.{}.{}\nBack ends: {}\nLibrary:   {}{}", TUTTI_VERSION, NCCL_MAJOR,
+                     NCCL_MINOR, NCCL_PATCH, TUTTI_BACKENDS, library.string(), exists(library) ? "" : " (missing)");
 }
 
 }  // namespace

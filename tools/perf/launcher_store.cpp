@@ -15,9 +15,9 @@
 
 #include "base/posix.h"
 #include "common/failure.h"
+#include "common/wording.h"
 #include "perf/children.h"
 #include "perf/watchdog.h"
-#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "common/wording.h"
 #include "perf/job.h"
 #include "perf/progress.h"
 #include "perf/report.h"
 #include "perf/trial.h"
-#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -29,8 +29,8 @@ size_t rowsOfSweep(const Options& options) {
   return sizes * options.series().size();
 }
 
-// Asks Tutti for the plan of each size of the sweep, and returns whether that size runs a custom schedule. The sizes are
-// those of the table's rows. The map is empty for another library, which cannot be asked.
+// Asks Tutti for the plan of each size of the sweep, and returns whether that size runs a custom schedule. The sizes
+// are those of the table's rows. The map is empty for another library, which cannot be asked.
 std::map<size_t, bool> findCustomSchedules(const Communicators& comms) {
   // A sweep in steps of a few bytes can have billions of sizes, and planning them all would hold up its first row.
   constexpr int kMostSizesPlanned = 1 << 16;
@@ -39,7 +39,8 @@ std::map<size_t, bool> findCustomSchedules(const Communicators& comms) {
   std::map<size_t, bool> isCustom;
   for (const Operation& series : options.series()) {
     // tuttiCommGetPlan plans for root 0, and the operator does not affect a plan.
-    if (getPlan == nullptr || series.root > 0 || (series.collective->reduces() && series.op != options.ops[0])) continue;
+    if (getPlan == nullptr || series.root > 0 || (series.collective->reduces() && series.op != options.ops[0]))
+      continue;
     std::optional bytes = options.minBytes;
     for (int planned = 0; bytes && planned < kMostSizesPlanned; ++planned, bytes = options.sizeAfter(*bytes)) {
       const Operation operation = series.sized(*bytes);

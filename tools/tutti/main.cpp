@@ -2,20 +2,20 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
+#include "common/wording.h"
 #include "health/registry.h"
 #include "perf/flags.h"
 #include "tutti/compare/compare.h"
+#include "tutti/compare/flags.h"
 #include "tutti/compare/report.h"
 #include "tutti/compare/tune.h"
+#include "tutti/compare/vary.h"
 #include "tutti/doctor/doctor.h"
 #include "tutti/env.h"
 #include "tutti/explain/explain.h"
 #include "tutti/run.h"
 #include "tutti/show/show.h"
 #include "tutti/topo/topo.h"
-#include "common/wording.h"
-#include "tutti/compare/flags.h"
-#include "tutti/compare/vary.h"
 
 namespace tutti::cli {
 namespace {

@@ -12,7 +12,6 @@
 namespace tutti::cli {
 namespace {
 
-
 void prepend(const char* variable, const std::string& entry) {
   const char* old = std::getenv(variable);
   const std::string list = old != nullptr && *old != '\0' ? entry + ":" + old : entry;

@@ -1,9 +1,9 @@
 #include "tutti/compare/contest.h"
 
-#include "perf/progress.h"
 #include "common/provenance.h"
-#include "perf/trial.h"
 #include "common/wording.h"
+#include "perf/progress.h"
+#include "perf/trial.h"
 
 namespace tutti::cli {
 namespace {

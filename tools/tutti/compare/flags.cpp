@@ -2,8 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "perf/flags.h"
 #include "common/wording.h"
+#include "perf/flags.h"
 
 namespace tutti::cli {
 namespace {

@@ -10,10 +10,10 @@
 
 #include "base/posix.h"
 #include "base/text.h"
+#include "common/provenance.h"
 #include "common/wording.h"
 #include "perf/children.h"
 #include "perf/progress.h"
-#include "common/provenance.h"
 #include "perf/table_text.h"
 #include "tutti/compare/compare.h"
 

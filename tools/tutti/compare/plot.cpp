@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "common/wording.h"
 #include "common/canvas.h"
+#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

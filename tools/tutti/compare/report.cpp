@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "common/wording.h"
 #include "perf/table_text.h"
-#include "tutti/compare/result_files.h"
 #include "tutti/compare/report_page.h"
+#include "tutti/compare/result_files.h"
 
 namespace tutti::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "tutti/compare/results.h"
 #include "common/wording.h"
+#include "tutti/compare/results.h"
 
 namespace tutti::cli {
 namespace {

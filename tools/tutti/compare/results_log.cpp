@@ -8,8 +8,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "tutti/compare/results.h"
 #include "common/wording.h"
+#include "tutti/compare/results.h"
 
 namespace tutti::cli {
 namespace {

@@ -11,10 +11,10 @@
 #include "perf/table_text.h"
 #include "plan/tuning.h"
 #include "tutti/compare/board.h"
+#include "tutti/compare/compare.h"
 #include "tutti/compare/compare_table.h"
 #include "tutti/compare/fresh_runs.h"
 #include "tutti/compare/tune_table.h"
-#include "tutti/compare/compare.h"
 
 namespace tutti::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "perf/table_text.h"
 #include "common/wording.h"
+#include "perf/table_text.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,6 +1,6 @@
-// `tutti compare --vary`: runs the sweeps under each combination of environment variables, and prints them side by side.
+// `tutti compare --vary`: runs the sweeps under each combination of environment variables, and prints them side by
+// side.
 #pragma once
-
 
 #include "tutti/compare/options.h"
 

@@ -204,11 +204,11 @@ Outcome Cluster::runShare(const Party& party, Order order) const {
   for (int i = 0; i < own; ++i, ++order.process) errands.emplace_back(kProbeTask, encode(order), seconds);
   Outcome outcome;
   for (Subprocess& subprocess : errands) {
-const Subprocess::Ending ending = subprocess.finish();
-Outcome ofProcess = ending.failure.empty() ? decode<Outcome>(ending.answer) : Outcome();
-ofProcess.addDiagnostics(ending, mine_.name);
-outcome.merge(ofProcess);
-}
+    const Subprocess::Ending ending = subprocess.finish();
+    Outcome ofProcess = ending.failure.empty() ? decode<Outcome>(ending.answer) : Outcome();
+    ofProcess.addDiagnostics(ending, mine_.name);
+    outcome.merge(ofProcess);
+  }
   return outcome;
 }
 

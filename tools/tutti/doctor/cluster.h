@@ -2,8 +2,8 @@
 #pragma once
 
 #include "perf/peers.h"
-#include "tutti/doctor/options.h"
 #include "tutti/doctor/judge.h"
+#include "tutti/doctor/options.h"
 
 namespace tutti::doctor {
 

@@ -55,5 +55,4 @@ struct Outcome {
 // The process's side. Only process 0 gives figures.
 Outcome carryOut(const Order& order);
 
-
 }  // namespace tutti::doctor

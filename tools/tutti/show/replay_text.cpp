@@ -5,8 +5,8 @@
 
 #include "base/rank_list.h"
 #include "base/text.h"
-#include "tutti/show/replay.h"
 #include "common/wording.h"
+#include "tutti/show/replay.h"
 
 namespace tutti::cli {
 std::string nameRanks(const Holding& holding) { return tutti::nameRanks(holding.ranks, SIZE_MAX); }

@@ -8,10 +8,10 @@
 #include "algo/verifier.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "common/wording.h"
 #include "exec/obstacles.h"
 #include "tutti/show/replay.h"
 #include "tutti/show/slots.h"
-#include "common/wording.h"
 
 namespace tutti::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "transport/link.h"
 #include "common/canvas.h"
+#include "transport/link.h"
 
 namespace tutti::cli {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
-#include "tutti/topo/topo_report.h"
 #include "common/canvas.h"
+#include "tutti/topo/topo_report.h"
 
 namespace tutti::cli {
 namespace {
@@ -53,7 +53,8 @@ class Drawing {
 
  private:
   // `at` is on the baseline of the letters.
-  void text(Point at, const std::string& words, int size, const char* anchor = "middle", const char* colour = Canvas::kInk) {
+  void text(Point at, const std::string& words, int size, const char* anchor = "middle",
+            const char* colour = Canvas::kInk) {
     setAttributes(labels_.text({at.x, at.y - 4.5}, words, anchor, colour), {{"font-size", std::to_string(size)}});
   }
 
@@ -66,7 +67,8 @@ class Drawing {
   void wire(const std::string& path, const char* colour, double width = 1.2) { wires_.path(path, colour, width); }
 
   pugi::xml_node box(Point centre, const char* fill, const std::string& name, double width = kBoxWidth) {
-    const pugi::xml_node rectangle = boxes_.box({centre.x - width / 2, centre.y - kBoxHeight / 2}, width, kBoxHeight, fill);
+    const pugi::xml_node rectangle =
+        boxes_.box({centre.x - width / 2, centre.y - kBoxHeight / 2}, width, kBoxHeight, fill);
     setAttributes(rectangle, {{"rx", "4"}, {"stroke", kWireColour}});
     text({centre.x, centre.y + 4}, name, 11);
     right_ = std::max(right_, centre.x + width / 2);

@@ -24,8 +24,8 @@ class FakeGpu final : public Device {
   bool isIdle() const override { return true; }
   void copy(void* to, const void* from, size_t bytes) override { host_->copy(to, from, bytes); }
   void poison(void* memory, size_t bytes) override { host_->poison(memory, bytes); }
-  void fill(void* array, const Stretch& stretch) override { host_->fill(array, stretch); }
-  uint64_t countWrong(const void* array, const Stretch& stretch) override { return host_->countWrong(array, stretch); }
+  void fill(void* array, const PatternRange& range) override { host_->fill(array, range); }
+  uint64_t countWrong(const void* array, const PatternRange& range) override { return host_->countWrong(array, range); }
   void beginCapture() override { host_->beginCapture(); }
   std::unique_ptr<Graph> endCapture() override { return host_->endCapture(); }
 

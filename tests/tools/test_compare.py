@@ -114,8 +114,8 @@ class Compare(ToolTest):
         self.assertGreater(saved["libraries"][0]["gpu_bytes_per_rank"], 0)
 
     def test_refuses_tutti_as_its_own_peer(self):
-        self.fails(5, "its own peer", f"{COMPARE} --lib", TUTTI)
-        self.fails(5, "its own peer", COMPARE, LD_LIBRARY_PATH=str(TUTTI.parent))
+        self.fails(5, "compared with itself", f"{COMPARE} --lib", TUTTI)
+        self.fails(5, "compared with itself", COMPARE, LD_LIBRARY_PATH=str(TUTTI.parent))
 
     def test_says_what_to_install_when_there_is_no_nccl(self):
         self.fails(5, "Install NCCL 2.30", f"{COMPARE} --lib /dev/null/libnccl.so.2")

@@ -103,7 +103,7 @@ class UnderMpirun:
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertEqual((result.stdout.count("#  Rank"), len(table_lines(result.stdout))), (2, 2))
 
-    def test_vary_meets_again_for_each_value(self):
+    def test_vary_connects_again_for_each_value(self):
         result = self.launch(
             "-np", "2", *words(f"tutti compare {SWEEP} -g 1 --only tutti --vary NCCL_PROTO=LL,X,Simple")
         )
@@ -253,7 +253,7 @@ class ByHand(LaunchTest):
             started = [self.start_rank(*rank) for rank in ranks]
             self.assert_all_fail([finish() for finish in started], 6, cause)
 
-    def test_strangers_are_kept_out_and_do_no_harm(self):
+    def test_unauthenticated_connections_are_kept_out_and_do_no_harm(self):
         root = self.start_rank(0, 2, TUTTI_JOB_TOKEN="ours")
         with connect(self.port), connect(self.port) as chatty:
             chatty.sendall(b"GET / HTTP/1.1\r\n" * 4)

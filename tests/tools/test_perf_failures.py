@@ -58,41 +58,41 @@ class BadInput(ToolTest):
 
 
 class FaultyLibrary(ToolTest):
-    def spoiled(self, fault, code, cause, flags, *arguments):
+    def with_fault(self, fault, code, cause, flags, *arguments):
         return self.fails(code, cause, f"all_reduce_perf {SMALL} {flags} --lib", FAULTY, *arguments, FAULTY_NCCL=fault)
 
     def test_passes_without_a_fault(self):
-        self.assertIn(f"NCCL 2.30.0 at {FAULTY}", self.spoiled("none", 0, "", "-g 2"))
+        self.assertIn(f"NCCL 2.30.0 at {FAULTY}", self.with_fault("none", 0, "", "-g 2"))
 
     def test_one_unwritten_element_is_counted_on_every_rank(self):
-        output = self.spoiled("short", 7, "", "--procs 2 -g 2")
+        output = self.with_fault("short", 7, "", "--procs 2 -g 2")
         self.assertEqual(rows(output)[0].wrong, ("4", "4"))
         self.assertIn("# Out of bounds values : 8 FAILED", output)
 
     def test_a_graph_is_checked_as_well_as_a_direct_call(self):
         self.need_gpu()
-        self.assertEqual(rows(self.spoiled("short", 7, "", "-g 2 -G 1"))[0].wrong, ("4", "4"))
+        self.assertEqual(rows(self.with_fault("short", 7, "", "-g 2 -G 1"))[0].wrong, ("4", "4"))
 
     def test_a_missing_or_doubled_contribution_shows_in_every_type(self):
         for fault in ("missing", "doubled"):
-            for row in rows(self.spoiled(fault, 7, "", "-g 5 -d all")):
+            for row in rows(self.with_fault(fault, 7, "", "-g 5 -d all")):
                 with self.subTest(fault=fault, type=row.type):
                     self.assertGreater(min(map(int, row.wrong)), 5 * row.elements // 2)
 
     def test_a_misplaced_contribution_shows_in_every_type_and_operator(self):
         for op in ("sum", "prod", "max", "min", "avg"):
-            for row in rows(self.spoiled("shifted", 7, "", f"-g 3 -d all -o {op}")):
+            for row in rows(self.with_fault("shifted", 7, "", f"-g 3 -d all -o {op}")):
                 with self.subTest(op=op, type=row.type):
                     self.assertGreater(int(row.wrong[0]), 3 * row.elements // 4)
 
     def test_an_error_exits_3_and_the_json_file_says_unfinished(self):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "out.json"
-            self.spoiled("error", 3, "ncclAllReduce failed", "-t 2", "-J", path)
+            self.with_fault("error", 3, "ncclAllReduce failed", "-t 2", "-J", path)
             self.assertEqual(json.loads(path.read_text())["errors"], ["The run did not finish."])
 
     def test_a_hang_exits_4_after_the_timeout(self):
-        self.spoiled("hang", 4, "did not finish within 2 s", "-t 2 -T 2")
+        self.with_fault("hang", 4, "did not finish within 2 s", "-t 2 -T 2")
 
     def test_a_process_that_dies_ends_the_others(self):
         # Either the parent sees the death first, or rank 0 reports it as an error of the library.

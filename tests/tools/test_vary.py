@@ -24,7 +24,7 @@ class Vary(LaunchTest):
     def saved(self):
         return json.loads(self.file.read_text())
 
-    def test_each_library_runs_each_value_and_its_winner_is_marked(self):
+    def test_each_library_runs_each_value_and_its_fastest_is_marked(self):
         command = f"{VARY} --vary NCCL_PROTO=LL,LL128,Simple all_reduce --json {self.file} --lib {FAULTY}"
         output = self.succeeds(command, FAULTY_NCCL="picky")
         saved = self.saved()

@@ -2,10 +2,9 @@
 # From src/ they take only helpers, such as the choice of a network interface.
 find_package(Boost 1.74 REQUIRED CONFIG)
 add_library(tutti_perf STATIC
-  collective.cpp communicators.cpp device_host.cpp flags.cpp job.cpp launch.cpp
-  launcher_store.cpp library.cpp meeting.cpp operation.cpp options.cpp pattern.cpp
-  peers.cpp perf.cpp placement.cpp report_json.cpp report_table.cpp table_text.cpp team.cpp trial.cpp
-  worker.cpp)
+  benchmark.cpp collective.cpp communicators.cpp device_host.cpp flags.cpp job.cpp launch.cpp launcher_store.cpp
+  library.cpp meeting.cpp operation.cpp options.cpp pattern.cpp peers.cpp perf.cpp placement.cpp report_json.cpp
+  report_table.cpp table_text.cpp team.cpp worker.cpp)
 target_compile_definitions(tutti_perf PRIVATE TUTTI_BACKENDS="${TUTTI_BACKENDS}")
 target_link_libraries(tutti_perf
   PUBLIC tutti_tools_common

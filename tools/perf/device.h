@@ -47,8 +47,8 @@ class Device {
 
   // The rest return when they are done, and may wait for the whole GPU. So no rank may be in a collective meanwhile.
   virtual void poison(void* memory, size_t bytes) = 0;
-  virtual void fill(void* array, const Stretch& stretch) = 0;
-  virtual uint64_t countWrong(const void* array, const Stretch& expected) = 0;
+  virtual void fill(void* array, const PatternRange& range) = 0;
+  virtual uint64_t countWrong(const void* array, const PatternRange& expected) = 0;
   virtual void beginCapture() = 0;
   virtual std::unique_ptr<Graph> endCapture() = 0;
 };

@@ -85,13 +85,13 @@ class CudaDevice final : public Device {
     check(cudaStreamSynchronize(stream_), "poisoning a buffer");
   }
 
-  void fill(void* array, const Stretch& stretch) override {
+  void fill(void* array, const PatternRange& range) override {
     select();
-    check(launchFill(array, stretch, stream_), "launching the kernel that fills a buffer");
+    check(launchFill(array, range, stream_), "launching the kernel that fills a buffer");
     check(cudaStreamSynchronize(stream_), "filling a buffer");
   }
 
-  uint64_t countWrong(const void* array, const Stretch& expected) override {
+  uint64_t countWrong(const void* array, const PatternRange& expected) override {
     select();
     unsigned long long wrong = 0;
     check(cudaMemsetAsync(wrong_, 0, sizeof wrong, stream_), "cudaMemsetAsync");

@@ -66,11 +66,11 @@ class HostDevice final : public Device {
 
   void poison(void* memory, size_t bytes) override { std::memset(memory, kPoisonByte, bytes); }
 
-  void fill(void* array, const Stretch& stretch) override {
-    for (size_t i = 0; i < stretch.count; ++i) stretch.write(array, i);
+  void fill(void* array, const PatternRange& range) override {
+    for (size_t i = 0; i < range.count; ++i) range.write(array, i);
   }
 
-  uint64_t countWrong(const void* array, const Stretch& expected) override {
+  uint64_t countWrong(const void* array, const PatternRange& expected) override {
     uint64_t wrong = 0;
     for (size_t i = 0; i < expected.count; ++i) wrong += expected.isWrong(array, i) ? 1 : 0;
     return wrong;

@@ -140,7 +140,7 @@ bool parseFlags(CLI::App& app, int argc, char** argv) {
   }
 }
 
-void settle(Options& options) {
+void finishOptions(Options& options) {
   adoptLaunch(options);
   if (options.minBytes > options.maxBytes) {
     fail(Exit::badSizes, "the first size (-b, {} bytes) is above the last (-e, {} bytes).", options.minBytes,
@@ -172,7 +172,7 @@ std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc
       ->type_name("PATH");
   if (!parseFlags(app, argc, argv)) return std::nullopt;
 
-  settle(options.sweep);
+  finishOptions(options.sweep);
   if (app.count("-J") > 0 && !options.jsonPath.ends_with(".json")) {
     fail(Exit::usage, "-J '{}' must end in .json, the only format there is.", options.jsonPath);
   }

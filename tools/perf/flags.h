@@ -19,7 +19,7 @@ void addSweepFlags(CLI::App& app, Options& options);
 bool parseFlags(CLI::App& app, int argc, char** argv);
 
 // Adds what a launcher says to the parsed flags, and fails if they contradict each other.
-void settle(Options& options);
+void finishOptions(Options& options);
 
 struct PerfOptions {
   Options sweep;

@@ -54,7 +54,7 @@ std::string torchKey() {
 }
 
 struct Launcher {
-  const char* sign;  // The variable that shows that it started this process.
+  const char* marker;  // The variable that shows that it started this process.
   const char* rank;
   const char* size;
   Launch::Exchange exchange;
@@ -97,14 +97,14 @@ Launch fromLauncher(const Launcher& launcher, bool hasRootAddress) {
 
 Launch fromEnvironment(bool hasRootAddress) {
   for (const Launcher& launcher : kLaunchers) {
-    if (isSet(launcher.sign)) return fromLauncher(launcher, hasRootAddress);
+    if (isSet(launcher.marker)) return fromLauncher(launcher, hasRootAddress);
   }
-  for (const char* sign : {"PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
-    if (!isSet(sign)) continue;
+  for (const char* marker : {"PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
+    if (!isSet(marker)) continue;
     fail(Exit::unsupported,
          "{} shows a launcher, but not how many ranks it started. Give --rank, --nranks and "
          "--root-address HOST:PORT. {}",
-         sign, kAloneAdvice);
+         marker, kAloneAdvice);
   }
   if (hasRootAddress) fail(Exit::usage, "without a launcher, --root-address needs --rank and --nranks.");
   return {};

@@ -22,13 +22,13 @@ double Operation::busBandwidth(double microseconds) const {
   return algorithmBandwidth(microseconds) * collective->busFactor(ranks);
 }
 
-std::vector<Stretch> Operation::expectedOutput(const Pattern& pattern, int rank) const {
-  std::vector<Stretch> blocks;
+std::vector<PatternRange> Operation::expectedOutput(const Pattern& pattern, int rank) const {
+  std::vector<PatternRange> blocks;
   if (collective->onlyRootReceives && rank != root) return blocks;
   const uint64_t first = collective->splitsInput ? rank * count : 0;
   const auto from = [&](int source) { blocks.push_back({pattern, source, first, count}); };
   switch (collective->source) {
-    case Collective::Source::reduction: from(Stretch::kReduced); break;
+    case Collective::Source::reduction: from(PatternRange::kReduced); break;
     case Collective::Source::root: from(root); break;
     case Collective::Source::previousRank: from((rank + ranks - 1) % ranks); break;
     case Collective::Source::everyRank:

@@ -29,7 +29,7 @@ struct Operation {
   double busBandwidth(double microseconds) const;
 
   // What each block of the output of `rank` must hold. Empty if the rank receives nothing.
-  std::vector<Stretch> expectedOutput(const Pattern& pattern, int rank) const;
+  std::vector<PatternRange> expectedOutput(const Pattern& pattern, int rank) const;
 };
 
 }  // namespace tutti::perf

@@ -115,7 +115,7 @@ class Pattern {
 };
 
 // `count` elements from index `first` on, of one rank's input or of the reduction of all inputs.
-struct Stretch {
+struct PatternRange {
   static constexpr int kReduced = -1;
 
   Pattern pattern;

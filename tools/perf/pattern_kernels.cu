@@ -11,11 +11,11 @@ constexpr size_t kMaxBlocks = 4096;
 __device__ size_t firstIndex() { return size_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ size_t gridSize() { return size_t{gridDim.x} * blockDim.x; }
 
-__global__ void fill(void* array, Stretch stretch) {
-  for (size_t i = firstIndex(); i < stretch.count; i += gridSize()) stretch.write(array, i);
+__global__ void fill(void* array, PatternRange range) {
+  for (size_t i = firstIndex(); i < range.count; i += gridSize()) range.write(array, i);
 }
 
-__global__ void countWrong(const void* array, Stretch expected, unsigned long long* wrong) {
+__global__ void countWrong(const void* array, PatternRange expected, unsigned long long* wrong) {
   unsigned long long mine = 0;
   for (size_t i = firstIndex(); i < expected.count; i += gridSize()) mine += expected.isWrong(array, i) ? 1 : 0;
   if (mine != 0) atomicAdd(wrong, mine);
@@ -37,11 +37,11 @@ cudaError_t loadPatternKernels() {
   return error != cudaSuccess ? error : cudaFuncGetAttributes(&attributes, countWrong);
 }
 
-cudaError_t launchFill(void* array, const Stretch& stretch, cudaStream_t stream) {
-  return launch(fill, stretch.count, stream, array, stretch);
+cudaError_t launchFill(void* array, const PatternRange& range, cudaStream_t stream) {
+  return launch(fill, range.count, stream, array, range);
 }
 
-cudaError_t launchCountWrong(const void* array, const Stretch& expected, unsigned long long* wrong,
+cudaError_t launchCountWrong(const void* array, const PatternRange& expected, unsigned long long* wrong,
                              cudaStream_t stream) {
   return launch(countWrong, expected.count, stream, array, expected, wrong);
 }

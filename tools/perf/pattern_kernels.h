@@ -10,10 +10,10 @@ namespace tutti::perf {
 // CUDA loads a kernel at its first launch, which can wait for the whole GPU. This loads them on the current device.
 cudaError_t loadPatternKernels();
 
-cudaError_t launchFill(void* array, const Stretch& stretch, cudaStream_t stream);
+cudaError_t launchFill(void* array, const PatternRange& range, cudaStream_t stream);
 
 // Adds to `*wrong`, which is in device memory.
-cudaError_t launchCountWrong(const void* array, const Stretch& expected, unsigned long long* wrong,
+cudaError_t launchCountWrong(const void* array, const PatternRange& expected, unsigned long long* wrong,
                              cudaStream_t stream);
 
 }  // namespace tutti::perf

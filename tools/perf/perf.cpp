@@ -4,10 +4,10 @@
 #include <map>
 
 #include "common/wording.h"
+#include "perf/benchmark.h"
 #include "perf/job.h"
 #include "perf/progress.h"
 #include "perf/report.h"
-#include "perf/trial.h"
 
 namespace tutti::perf {
 namespace {
@@ -15,8 +15,8 @@ namespace {
 using Reports = std::vector<std::unique_ptr<Report>>;
 
 Measurement measure(const Communicators& comms, const Operation& operation, Place place) {
-  Trial trial(comms, operation, place);
-  return {trial.time(), trial.check()};
+  Benchmark benchmark(comms, operation, place);
+  return {benchmark.time(), benchmark.check()};
 }
 
 size_t rowsOfSweep(const Options& options) {

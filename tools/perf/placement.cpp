@@ -23,7 +23,7 @@ std::string setUnlessSet(const char* name, const std::string& value) {
 }
 
 // What a process has to run its ranks on.
-struct Site {
+struct ProcessInfo {
   std::array<char, 64> library{};
   size_t machine = 0;
   // Equal for processes that have the same devices. On one machine they differ if a launcher gave each its own GPUs.
@@ -35,7 +35,7 @@ struct Site {
 };
 
 // Returns the addresses of the GPUs to use.
-std::string findGpus(const Library& library, Site& site) {
+std::string findGpus(const Library& library, ProcessInfo& info) {
   std::string whyNone;
   const int gpus = countGpus(whyNone);
   if (gpus == 0) {
@@ -44,33 +44,33 @@ std::string findGpus(const Library& library, Site& site) {
   }
   const double first = cli::numberFromEnvironment("NCCL_TESTS_DEVICE").value_or(0);
   if (first >= gpus) fail(Exit::unsupported, "NCCL_TESTS_DEVICE={}, but the last GPU is {}.", first, gpus - 1);
-  site.visibleGpus = gpus;
-  site.firstGpu = static_cast<int>(first);
-  site.devices = gpus - site.firstGpu;
-  site.multiprocessors = describeGpu(site.firstGpu).multiprocessors;
+  info.visibleGpus = gpus;
+  info.firstGpu = static_cast<int>(first);
+  info.devices = gpus - info.firstGpu;
+  info.multiprocessors = describeGpu(info.firstGpu).multiprocessors;
   std::string addresses;
-  for (int gpu = site.firstGpu; gpu < gpus; ++gpu) addresses += describeGpu(gpu).busId.data();
+  for (int gpu = info.firstGpu; gpu < gpus; ++gpu) addresses += describeGpu(gpu).busId.data();
   return addresses;
 }
 
-Site surveySite(const Library& library, const Options& options) {
+ProcessInfo describeProcess(const Library& library, const Options& options) {
   const bool onHost = library.backend() == Backend::host;
   if (onHost && options.graphReplays > 0)
     fail(Exit::unsupported, "-G needs CUDA graphs, which the host back end lacks.");
-  Site site;
-  fmt::format_to_n(site.library.data(), site.library.size() - 1, "{} on {}", library.title(),
+  ProcessInfo info;
+  fmt::format_to_n(info.library.data(), info.library.size() - 1, "{} on {}", library.title(),
                    onHost ? "the host back end" : "GPUs");
   const std::string machine = machineIdentity();
-  site.machine = std::hash<std::string>()(machine);
-  site.pool = std::hash<std::string>()(onHost ? machine : machine + findGpus(library, site));
-  return site;
+  info.machine = std::hash<std::string>()(machine);
+  info.pool = std::hash<std::string>()(onHost ? machine : machine + findGpus(library, info));
+  return info;
 }
 
-void requireOneLibrary(const std::vector<Site>& sites) {
-  for (size_t rank = 1; rank < sites.size(); ++rank) {
-    if (sites[rank].library == sites[0].library) continue;
+void requireOneLibrary(const std::vector<ProcessInfo>& infos) {
+  for (size_t rank = 1; rank < infos.size(); ++rank) {
+    if (infos[rank].library == infos[0].library) continue;
     fail(Exit::unsupported, "rank 0 runs {}, but rank {} runs {}. Check --lib, TUTTI_BACKEND and the GPUs of both.",
-         sites[0].library.data(), rank, sites[rank].library.data());
+         infos[0].library.data(), rank, infos[rank].library.data());
   }
 }
 
@@ -78,22 +78,22 @@ void requireOneLibrary(const std::vector<Site>& sites) {
 
 Placement::Placement(const Library& library, const Options& options, Peers& peers)
     : backend_(library.backend()), ranks_(options.shape.ranks()) {
-  const Site mine = surveySite(library, options);
-  const std::vector<Site> sites = peers.allGather(mine);
-  requireOneLibrary(sites);
+  const ProcessInfo mine = describeProcess(library, options);
+  const std::vector<ProcessInfo> infos = peers.allGather(mine);
+  requireOneLibrary(infos);
 
   const int ranksOfPeer = ranks_ / peers.size();
   std::set<size_t> machines;
   std::map<size_t, int> ranksOfPool;
   for (int peer = 0; peer < peers.size(); ++peer) {
-    const Site& site = sites[peer];
-    machines.insert(site.machine);
-    if (peer < peers.rank() && site.pool != mine.pool) ranksElsewhereBefore_ += ranksOfPeer;
-    const int before = std::exchange(ranksOfPool[site.pool], ranksOfPool[site.pool] + ranksOfPeer);
+    const ProcessInfo& info = infos[peer];
+    machines.insert(info.machine);
+    if (peer < peers.rank() && info.pool != mine.pool) ranksElsewhereBefore_ += ranksOfPeer;
+    const int before = std::exchange(ranksOfPool[info.pool], ranksOfPool[info.pool] + ranksOfPeer);
     const int after = before + ranksOfPeer;
-    devicesOfJob_ += std::min(site.devices, after) - std::min(site.devices, before);
-    const int mostOnOneDevice = (after + site.devices - 1) / site.devices;
-    multiprocessorsPerRank_ = std::min(multiprocessorsPerRank_, site.multiprocessors / mostOnOneDevice);
+    devicesOfJob_ += std::min(info.devices, after) - std::min(info.devices, before);
+    const int mostOnOneDevice = (after + info.devices - 1) / info.devices;
+    multiprocessorsPerRank_ = std::min(multiprocessorsPerRank_, info.multiprocessors / mostOnOneDevice);
   }
   machines_ = static_cast<int>(machines.size());
   firstGpu_ = mine.firstGpu;

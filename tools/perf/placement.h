@@ -24,7 +24,7 @@ class Placement {
   // The fewest multiprocessors that any rank of the job has to itself.
   int multiprocessorsPerRank() const { return multiprocessorsPerRank_; }
   // The ranks on the device of `rank`, with itself. Here and below, `rank` is one of this process.
-  int ranksBeside(int rank) const { return (localRanks_ - deviceOf(rank) + devices_ - 1) / devices_; }
+  int ranksOnDeviceOf(int rank) const { return (localRanks_ - deviceOf(rank) + devices_ - 1) / devices_; }
   std::unique_ptr<Device> makeDevice(int rank) const;
   // A sentence for a header, such as "4 ranks share 1 GPU".
   std::string describe() const;

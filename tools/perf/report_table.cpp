@@ -54,9 +54,9 @@ class TableReport final : public Report {
   }
 
   void finish(const Summary& summary) override {
-    const char* speedVerdict = summary.isFastEnough() ? " OK" : " FAILED";
+    const char* speedStatus = summary.isFastEnough() ? " OK" : " FAILED";
     printLine("# Out of bounds values : {} {}", summary.wrong, summary.wrong == 0 ? "OK" : "FAILED");
-    printLine("# Avg bus bandwidth    : {:g}{}", summary.averageBandwidth(), summary.minBandwidth ? speedVerdict : "");
+    printLine("# Avg bus bandwidth    : {:g}{}", summary.averageBandwidth(), summary.minBandwidth ? speedStatus : "");
     printLine("#\n# Collective test concluded: {}_perf", name_);
   }
 

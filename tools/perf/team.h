@@ -34,15 +34,15 @@ class Team {
 
  private:
   static constexpr size_t kMaxValueBytes = 512;
-  struct Board;
+  struct SharedState;
 
-  Team(std::shared_ptr<Board> board, Peers& peers, int local, int locals)
-      : board_(std::move(board)), peers_(&peers), local_(local), locals_(locals) {}
+  Team(std::shared_ptr<SharedState> state, Peers& peers, int local, int locals)
+      : state_(std::move(state)), peers_(&peers), local_(local), locals_(locals) {}
   void localBarrier();
-  void meetPeers(size_t bytes);
+  void exchangeWithPeers(size_t bytes);
   void exchange(const void* mine, void* all, size_t bytes);
 
-  std::shared_ptr<Board> board_;
+  std::shared_ptr<SharedState> state_;
   Peers* peers_;
   int local_;
   int locals_;

@@ -30,7 +30,7 @@ Worker::Worker(Team& team, const Options& options, const Placement& placement, c
 }
 
 void Worker::requireMemory(const Rank& rank, const Placement& placement) const {
-  const int buffers = 2 * placement.ranksBeside(rank.number);
+  const int buffers = 2 * placement.ranksOnDeviceOf(rank.number);
   const size_t free = rank.device->freeBytes();
   if (bufferBytes_ <= free / buffers) return;
   const auto gibibytes = [](size_t bytes) { return static_cast<double>(bytes) / (1 << 30); };

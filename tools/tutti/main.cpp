@@ -92,7 +92,8 @@ CLI::App& addTopo(CLI::App& app, TopoOptions& options) {
 }
 
 CLI::App& addExplain(CLI::App& app, ExplainOptions& options) {
-  CLI::App& command = *app.add_subcommand("explain", "Show how a call would run, and why no other way is chosen");
+  CLI::App& command =
+      *app.add_subcommand("explain", "Show how a call would run, and why the alternatives are not chosen");
   command.add_option("collective", options.collective, "As the *_perf programs name it")
       ->type_name("NAME")
       ->capture_default_str();
@@ -132,7 +133,7 @@ CLI::App& addDoctor(CLI::App& app, doctor::Options& options) {
   addNumber("--expect", options.leastPercent, 100, "The percentage of an expected bandwidth that passes");
   command.add_option("--line-rate", options.lineGigabits, "Gb/s of all a node's NICs, in place of what they say")
       ->check(CLI::Range(0.001, 1e6).description(""));
-  addNumber("--rounds", options.rounds, 1'000'000, "The most partners that a node meets in step 3");
+  addNumber("--rounds", options.rounds, 1'000'000, "The most partners that a node is paired with in step 3");
   addNumber("-T,--timeout", options.timeoutSeconds, 86'400, "Seconds that a check, an init or a timed loop may take");
   command.add_option("--sysfs", options.sysfs, "Where sysfs is mounted")
       ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
@@ -143,7 +144,7 @@ CLI::App& addDoctor(CLI::App& app, doctor::Options& options) {
 }
 
 CLI::App& addStatus(CLI::App& app, int& pid) {
-  CLI::App& command = *app.add_subcommand("status", "Ask a running job where each of its ranks stands");
+  CLI::App& command = *app.add_subcommand("status", "Ask a running job for the status of each of its ranks");
   command.add_option("pid", pid, "Any process of the job on this machine")->required()->check(CLI::PositiveNumber);
   return command;
 }
@@ -205,12 +206,12 @@ Exit dispatch(int argc, char** argv) {
   if (topoCommand.parsed()) return showTopology(topoOptions);
   if (reportCommand.parsed()) return report(reportOptions);
   if (tuneCommand.parsed()) {
-    settleTune(tuneCommand, {argv, argv + argc}, tuneOptions);
+    finishTuneOptions(tuneCommand, {argv, argv + argc}, tuneOptions);
     return tune(tuneOptions);
   }
   if (!compareCommand.parsed()) fail(Exit::usage, "give a subcommand.\n\n{}", app.help());
 
-  settleCompare(compareCommand, {argv, argv + argc}, options);
+  finishCompareOptions(compareCommand, {argv, argv + argc}, options);
   return options.variations.empty() ? compare(options) : vary(options);
 }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import BUILD, TUTTI, ToolTest
 
-UNWELL = 7
+CHECK_FAILED = 7
 VERBS = BUILD / "lib" / "verbs-double"
 PORTS = ("double1", "double11")  # Those of the double.
 
@@ -108,7 +108,7 @@ class DoctorTest(ToolTest):
         report = json.loads(outputs[0][0])
         grades = {finding["grade"] for finding in report["findings"]}
         self.assertEqual(report["result"], next(grade for grade in ("fail", "warn", "pass") if grade in grades))
-        self.assertEqual({process.returncode for process in processes}, {UNWELL if "fail" in grades else 0}, outputs)
+        self.assertEqual({process.returncode for process in processes}, {CHECK_FAILED if "fail" in grades else 0}, outputs)
         for finding in report["findings"]:
             self.assertTrue(finding["remedy"] or finding["grade"] in ("pass", "skip"), finding)
         return report
@@ -133,7 +133,7 @@ class DoctorTest(ToolTest):
             self.assertEqual(found[0]["nodes"], nodes)
 
 
-def troubles(report, step=None):
+def problems(report, step=None):
     """The checks that warn or fail."""
     bad = [each for each in report["findings"] if each["grade"] in ("warn", "fail")]
     return {each["check"] for each in bad if step in (None, each["step"])}

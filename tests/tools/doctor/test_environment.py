@@ -2,7 +2,7 @@
 
 import resource
 
-from doctor_harness import UNWELL, DoctorTest, troubles
+from doctor_harness import CHECK_FAILED, DoctorTest, problems
 from harness import BUILD
 
 # These follow from how the tests run: over loopback, on the host back end, and under whatever limits there are.
@@ -30,14 +30,14 @@ class Server(DoctorTest):
     def expect(self, grade, check, pattern, *flags, **variables):
         report = self.examine(*flags, **variables)
         self.assert_finds(report, grade, check, pattern)
-        self.assertEqual(troubles(report) - AMBIENT, {check} - AMBIENT)
+        self.assertEqual(problems(report) - AMBIENT, {check} - AMBIENT)
         return report
 
     def test_a_healthy_server_passes_every_check(self):
         self.tree.write(DEVICES + "12:00.0", current_link_speed="2.5 GT/s PCIe")  # An idle GPU.
         self.tree.set_acs("0000:00:01.0", 0x1D)  # A root port.
         report = self.examine()
-        self.assertEqual(troubles(report) - AMBIENT, set())
+        self.assertEqual(problems(report) - AMBIENT, set())
         for check, pattern in {
             "driver": r"570\.86\.15, for CUDA 12\.8",
             "gpus": "3 x H100",
@@ -84,7 +84,7 @@ class Server(DoctorTest):
             self.install(name, BUILD / "lib" / "libfaulty_nccl.so")
         self.expect("fail", "driver", "3 NVIDIA GPUs, but no driver")
 
-    def test_a_driver_that_hangs_or_crashes_spoils_only_its_own_check(self):
+    def test_a_driver_that_hangs_or_crashes_fails_only_its_own_check(self):
         report = self.expect("fail", "gpus", "did not finish within 4 s", "-T", "4", gpu="hang")
         self.assert_finds(report, "pass", "rdma-gid", "RoCE")
         self.expect("fail", "gpus", "signal 9", gpu="crash")
@@ -122,7 +122,7 @@ class Server(DoctorTest):
     def test_a_port_that_is_down_or_hidden(self):
         self.tree.write(self.tree.add_port("spare"), state="1: DOWN")
         self.expect("warn", "rdma-ports", "Not active: spare:1")
-        self.assertEqual(troubles(self.examine(NCCL_IB_HCA="double")) - AMBIENT, set())
+        self.assertEqual(problems(self.examine(NCCL_IB_HCA="double")) - AMBIENT, set())
         self.install("libibverbs.so.1", BUILD / "lib" / "libfaulty_nccl.so")
         self.expect("warn", "rdma-ports", "ibverbs-providers")
 
@@ -163,10 +163,10 @@ class Laptop(DoctorTest):
         process = self.start(["--steps", "1"], {"NCCL_DEBUG": "\x1b[2J"})
         self.assertRegex(process.communicate()[0], r"warn  variables +NCCL_DEBUG= \[2J")
 
-    def test_the_text_ends_with_the_verdict_and_strict_fails_at_a_warning(self):
+    def test_the_text_ends_with_the_result_and_strict_fails_at_a_warning(self):
         process = self.start(["--steps", "1", "--strict"], {})
         text = process.communicate()[0]
-        self.assertEqual(process.returncode, UNWELL)
+        self.assertEqual(process.returncode, CHECK_FAILED)
         self.assertRegex(text, r"^Step 1: the environment\n(.*\n)*  warn  interface +The bootstrap.*\n +Remedy: ")
         self.assertRegex(text, r"\nResult: warn\. 0 failures, \d warnings? \(interface.*\), \d+ passed\.\n$")
 

@@ -3,7 +3,7 @@
 import subprocess
 
 import namespaces
-from doctor_harness import DoctorTest, troubles
+from doctor_harness import DoctorTest, problems
 from harness import FAULTY
 
 
@@ -34,9 +34,9 @@ class Cluster(DoctorTest):
         self.machines["c"].ip("route add 10.0.0.2 via 10.1.0.2")
         throttle(self.machines["b"], "eth1", "4mbit")
         report = self.run_on_all("--steps", "3", "--expect", "25", "--lib", FAULTY)
-        self.assert_finds(report, "fail", "link", "b and c is slow.*NCCL suffers too", ["b", "c"])
+        self.assert_finds(report, "fail", "link", "b and c is slow.*NCCL is affected too", ["b", "c"])
         self.assert_finds(report, "pass", "pairs", "2 of 3 pairs")
-        self.assertEqual(troubles(report, 3), {"link"})
+        self.assertEqual(problems(report, 3), {"link"})
         slow = next(each for each in report["measurements"] if each["nodes"] == ["b", "c"])
         self.assertLess(slow["tutti"]["bus_bandwidth"], 1.2 * 4e6 / 8e9)
 
@@ -45,7 +45,7 @@ class Cluster(DoctorTest):
         throttle(self.machines["c"], "eth0", "4mbit")
         report = self.run_on_all("--steps", "3,4", "--expect", "25", "--line-rate", "0.064")
         self.assert_finds(report, "fail", "node", "Every pair with c is slow", ["c"])
-        self.assertEqual(troubles(report, 3), {"node"})
+        self.assertEqual(problems(report, 3), {"node"})
         self.assert_finds(report, "warn", "tcp-speed", r" \d% of the line rate of 0.008 GB/s")
 
     def test_a_node_on_a_docker_bridge_is_named_and_left_out(self):

@@ -1,10 +1,10 @@
-"""Steps 2 to 4 on one machine, where NCCL_HOSTID makes nodes and a library that can be spoilt stands in for NCCL."""
+"""Steps 2 to 4 on one machine, where NCCL_HOSTID makes nodes and a library with injected faults replaces NCCL."""
 
 import json
 import shutil
 from pathlib import Path
 
-from doctor_harness import PORTS, DoctorTest, free_port, troubles
+from doctor_harness import PORTS, DoctorTest, free_port, problems
 from harness import FAULTY
 
 SAMPLE = Path(__file__).resolve().parent / "sample_doctor.json"
@@ -26,8 +26,8 @@ class OneNode(DoctorTest):
         everything = r"OneShot \(LL, Simple\), Ring \(LL, LL128, Simple\), Tree \(LL, LL128, Simple\), TwoShot \(LL, Si"
         self.assert_finds(report, "pass", "algorithms", everything + ".* 4 of NCCL's")
         self.assert_finds(report, "pass", "node-bandwidth", r"2 ranks on the CPU reach .* at 256K over SHM \(NCCL: ")
-        spoilt = [each["text"].split()[0] for each in report["findings"] if each["step"] == 2 and each["remedy"]]
-        self.assertEqual(spoilt, ["Ring/LL128", "Tree/LL128"])
+        failed = [each["text"].split()[0] for each in report["findings"] if each["step"] == 2 and each["remedy"]]
+        self.assertEqual(failed, ["Ring/LL128", "Tree/LL128"])
 
         sample = json.loads(SAMPLE.read_text())
         self.assertEqual((report["version"], shape(report)), (sample["version"], shape(sample)))
@@ -47,7 +47,7 @@ class OneNode(DoctorTest):
 
     def test_a_setting_that_breaks_both_libraries_is_not_blamed_on_tutti(self):
         report = self.doctor("--lib", FAULTY, NCCL_NET="IB")
-        self.assert_finds(report, "fail", "node-bandwidth", "asks for IB.*NCCL suffers too")
+        self.assert_finds(report, "fail", "node-bandwidth", "asks for IB.*NCCL is affected too")
         self.assert_finds(report, "skip", "pairs", "one node")
 
     def test_the_gpus_of_this_machine(self):
@@ -62,7 +62,7 @@ def nodes(names, **variables):
 
 
 class SeveralNodes(DoctorTest):
-    def test_every_pair_meets_and_then_all_ranks(self):
+    def test_every_pair_is_probed_and_then_all_ranks(self):
         report = self.doctors(
             ["--steps", "3,4", "--expect", "1"], nodes("abac", NCCL_COMM_ID=f"127.0.0.1:{free_port()}")
         )
@@ -103,4 +103,4 @@ class SeveralNodes(DoctorTest):
         launcher = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-np", "3"]
         report = self.finish([self.start(["--json", "--steps", "2", "--size", "64K"], {}, launcher)])
         self.assert_finds(report, "pass", "node-bandwidth", "3 ranks on the CPU")
-        self.assertEqual(troubles(report, 2), set())
+        self.assertEqual(problems(report, 2), set())

@@ -4,6 +4,6 @@ add_library(tutti_results STATIC results.cpp results_csv.cpp results_json.cpp re
 target_link_libraries(tutti_results PUBLIC tutti_tools_common PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(tutti_compare_command STATIC
-  board.cpp compare.cpp flags.cpp compare_table.cpp contest.cpp fresh_runs.cpp report.cpp report_page.cpp
-  plot.cpp result_files.cpp tune.cpp tune_table.cpp variables.cpp vary.cpp)
+  case_table.cpp compare.cpp compare_table.cpp comparison.cpp flags.cpp isolated_runs.cpp plot.cpp report.cpp
+  report_page.cpp result_files.cpp tune.cpp tune_table.cpp variables.cpp vary.cpp)
 target_link_libraries(tutti_compare_command PRIVATE tutti_perf tutti_results tutti_plan CLI11::CLI11 tutti_svg)

@@ -13,26 +13,26 @@ namespace {
 using namespace perf;
 
 // The libraries, Tutti first, and where they run.
-struct Venue {
+struct LoadedLibraries {
   std::vector<Library> libraries;
   Placement placement;
   std::string sharingSettings;
 };
 
 // What the leader prints and saves. The files are saved after every row, so that Ctrl-C, a hang or a crash loses none.
-class Scribe {
+class Recorder {
  public:
-  Scribe(const CompareOptions& options, const Venue& venue, const std::vector<RankInfo>& ranks)
-      : options_(options), results_(startResults(options, venue.libraries, venue.placement, ranks)) {
-    if (options.relay) return;
-    for (const Library& library : venue.libraries) printLine("# {} at {}", library.title(), library.path());
-    printRanks(venue.placement, venue.sharingSettings, ranks);
+  Recorder(const CompareOptions& options, const LoadedLibraries& loaded, const std::vector<RankInfo>& ranks)
+      : options_(options), results_(startResults(options, loaded.libraries, loaded.placement, ranks)) {
+    if (options.onRow) return;
+    for (const Library& library : loaded.libraries) printLine("# {} at {}", library.title(), library.path());
+    printRanks(loaded.placement, loaded.sharingSettings, ranks);
     printMethod(options);
   }
 
   void add(const Row& row) {
     results_.samples.insert(results_.samples.end(), row.begin(), row.end());
-    if (options_.relay) return options_.relay(results_);
+    if (options_.onRow) return options_.onRow(results_);
     options_.files.save(results_);
     if (rows_.empty()) printTitles(row);
     printRow(row);
@@ -40,7 +40,7 @@ class Scribe {
   }
 
   void endSweep() {
-    if (options_.relay) return;
+    if (options_.onRow) return;
     if (rows_[0][0].what.unaligned.empty()) {
       printSummary(rows_);
       aligned_ = rows_;
@@ -54,7 +54,7 @@ class Scribe {
 
   // With two libraries in a process, the first would pay for what the driver sets up once, so neither figure is kept.
   void finish(double initSeconds, std::optional<double> gpuBytesPerRank) {
-    if (options_.relay) return;
+    if (options_.onRow) return;
     if (results_.libraries.size() == 1) {
       results_.libraries[0].initSeconds = initSeconds;
       results_.libraries[0].gpuBytesPerRank = gpuBytesPerRank;
@@ -72,72 +72,72 @@ class Scribe {
 };
 
 // Only the leader has a scribe. Returns whether every result was right.
-bool runSweeps(const Contest& contest, const std::vector<Sweep>& sweeps, Scribe* scribe) {
+bool runSweeps(const Comparison& comparison, const std::vector<Sweep>& sweeps, Recorder* recorder) {
   size_t done = 0;
   bool allRight = true;
   for (const Sweep& sweep : sweeps) {
-    for (const Heat& heat : sweep) {
-      const Row row = measureShowingProgress(contest, heat, done++, heatsIn(sweeps));
+    for (const SweepPoint& point : sweep) {
+      const Row row = measureShowingProgress(comparison, point, done++, pointsIn(sweeps));
       allRight = allRight && std::ranges::all_of(row, &Sample::isRight);
-      if (scribe) scribe->add(row);
+      if (recorder) recorder->add(row);
     }
-    if (scribe) scribe->endSweep();
+    if (recorder) recorder->endSweep();
   }
   return allRight;
 }
 
-Exit work(Team& team, const CompareOptions& options, const Venue& venue) {
+Exit work(Team& team, const CompareOptions& options, const LoadedLibraries& loaded) {
   const std::vector<Sweep> sweeps = planSweeps(options);
   Options widest = options.sweep;
   if (options.unalignedBytes) widest.unalignedElements = 1;
   // The peer allocates, because NCCL makes windows only of its own kind of memory.
-  const Worker worker(team, widest, venue.placement, venue.libraries.back());
+  const Worker worker(team, widest, loaded.placement, loaded.libraries.back());
   const std::vector<RankInfo> ranks = worker.describeAllRanks();
-  const auto scribe = team.isLeader() ? std::make_unique<Scribe>(options, venue, ranks) : nullptr;
+  const auto recorder = team.isLeader() ? std::make_unique<Recorder>(options, loaded, ranks) : nullptr;
 
   // The CUDA context, the streams and the buffers are there by now, so the library is not charged for them.
   const Rank& first = worker.ranks().front();
   const auto freeBefore = static_cast<double>(first.device->freeBytes());
   team.barrier();
   const auto start = std::chrono::steady_clock::now();
-  const Contest contest(worker, venue.libraries, options);
+  const Comparison comparison(worker, loaded.libraries, options);
   const std::chrono::duration<double> init = std::chrono::steady_clock::now() - start;
 
-  const bool allRight = runSweeps(contest, sweeps, scribe.get());
+  const bool allRight = runSweeps(comparison, sweeps, recorder.get());
   const double taken = freeBefore - static_cast<double>(first.device->freeBytes());
-  const bool onGpu = venue.placement.backend() == Backend::cuda;
-  const double share = taken / venue.placement.ranksBeside(first.number);
-  if (scribe) scribe->finish(init.count(), onGpu ? std::optional(share) : std::nullopt);
+  const bool onGpu = loaded.placement.backend() == Backend::cuda;
+  const double share = taken / loaded.placement.ranksOnDeviceOf(first.number);
+  if (recorder) recorder->finish(init.count(), onGpu ? std::optional(share) : std::nullopt);
   return allRight ? Exit::success : Exit::wrongResult;
 }
 
-Library openPeer(const std::string& chosen) {
+Library openNccl(const std::string& chosen) {
   std::string whyNot;
-  const std::optional<Library> peer =
+  const std::optional<Library> nccl =
       Library::tryOpen(chosen.empty() ? "libnccl.so.2" : std::filesystem::absolute(chosen).string(), whyNot);
-  if (!peer) {
+  if (!nccl) {
     fail(Exit::unsupported, "found no NCCL to compare with: {}. {} `--only tutti` needs none.", whyNot, kNcclAdvice);
   }
-  if (peer->isTutti()) {
-    fail(Exit::unsupported, "{} is Tutti, which cannot be its own peer. {}", peer->path(), kNcclAdvice);
+  if (nccl->isTutti()) {
+    fail(Exit::unsupported, "{} is Tutti, which cannot be compared with itself. {}", nccl->path(), kNcclAdvice);
   }
-  return *peer;
+  return *nccl;
 }
 
 // The peer is loaded first. Once Tutti is loaded, the name libnccl.so.2 finds Tutti, and it may have read its settings.
 WorkerMain setUpProcess(const CompareOptions& options, Peers& peers) {
-  const Library first = options.only == kTutti ? Library::open(Library::tuttiPath()) : openPeer(options.sweep.library);
-  Venue venue{{first}, Placement(first, options.sweep, peers)};
-  venue.sharingSettings = prepareNcclToShareGpus(first, venue.placement);
+  const Library first = options.only == kTutti ? Library::open(Library::tuttiPath()) : openNccl(options.sweep.library);
+  LoadedLibraries loaded{{first}, Placement(first, options.sweep, peers)};
+  loaded.sharingSettings = prepareNcclToShareGpus(first, loaded.placement);
   if (options.only.empty()) {
     const Library tutti = Library::open(Library::tuttiPath());
-    if (tutti.backend() != venue.placement.backend()) {
+    if (tutti.backend() != loaded.placement.backend()) {
       fail(Exit::unsupported, "{} cannot run on the {} back end, which Tutti is using. Check TUTTI_BACKEND.",
            first.title(), tutti.backend() == Backend::host ? "host" : "CUDA");
     }
-    venue.libraries.insert(venue.libraries.begin(), tutti);
+    loaded.libraries.insert(loaded.libraries.begin(), tutti);
   }
-  return [venue, &options](Team& team) { return work(team, options, venue); };
+  return [loaded, &options](Team& team) { return work(team, options, loaded); };
 }
 
 }  // namespace

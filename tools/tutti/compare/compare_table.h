@@ -1,7 +1,7 @@
 // The table that `tutti compare` prints as it goes.
 #pragma once
 
-#include "tutti/compare/contest.h"
+#include "tutti/compare/comparison.h"
 
 namespace tutti::cli {
 

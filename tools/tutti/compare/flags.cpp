@@ -33,14 +33,14 @@ void addCollectives(CLI::App& command, CompareOptions& options, bool onlyTunable
 }
 
 // What `compare` and `tune` share.
-void addContestFlags(CLI::App& command, CompareOptions& options) {
+void addComparisonFlags(CLI::App& command, CompareOptions& options) {
   Options& sweep = options.sweep;
   sweep.minBytes = 1 << 10;
   sweep.maxBytes = 64 << 20;
   sweep.stepFactor = 4;
   sweep.shape.ranksPerThread = 2;
   addSweepFlags(command, sweep);
-  command.add_option("--repeats", options.repeats, "Times that each contender is timed at each size")
+  command.add_option("--repeats", options.repeats, "Times that each candidate is timed at each size")
       ->check(CLI::Range(1, 10000).description(""))
       ->capture_default_str();
   command.add_option("--budget", options.budgetMilliseconds, "Shorten a timed loop that would take longer than this")
@@ -93,13 +93,13 @@ CLI::Option* addFile(CLI::App& command, const char* name, std::string& path, con
 CLI::App& addCompare(CLI::App& app, CompareOptions& options) {
   CLI::App& command = *app.add_subcommand("compare", "Time and check sweeps on Tutti and on NCCL, side by side");
   addCollectives(command, options, false);
-  addContestFlags(command, options);
+  addComparisonFlags(command, options);
   addMeasurementFlags(command, options);
   addFileFlags(command, options.files);
   return command;
 }
 
-void settleCompare(const CLI::App& command, std::vector<std::string> arguments, CompareOptions& options) {
+void finishCompareOptions(const CLI::App& command, std::vector<std::string> arguments, CompareOptions& options) {
   options.arguments = std::move(arguments);
   Options& sweep = options.sweep;
   // A step in bytes overrides the default factor, but not one that the user gave.
@@ -107,7 +107,7 @@ void settleCompare(const CLI::App& command, std::vector<std::string> arguments, 
   // -r is checked only for a collective that has a root.
   const auto rooted = std::ranges::find_if(options.collectives, &Collective::hasRoot);
   sweep.collective = rooted != options.collectives.end() ? *rooted : options.collectives.front();
-  settle(sweep);
+  finishOptions(sweep);
 
   if (options.budgetMilliseconds && !(*options.budgetMilliseconds > 0)) {
     fail(Exit::usage, "--budget must be more than 0 milliseconds.");
@@ -127,8 +127,8 @@ CLI::App& addTune(CLI::App& app, TuneOptions& options) {
   measuring.budgetMilliseconds = kBudgetMilliseconds;
   CLI::App& command = *app.add_subcommand("tune", "Time every algorithm and protocol, and save a tuning file");
   addCollectives(command, measuring, true);
-  addContestFlags(command, measuring);
-  command.get_option("-G")->default_str(fmt::format("{} on GPUs", kUsualReplays));
+  addComparisonFlags(command, measuring);
+  command.get_option("-G")->default_str(fmt::format("{} on GPUs", kDefaultReplays));
   CLI::Option* output = addFile(command, "--output", options.output, "The tuning file. One that exists is added to");
   output->capture_default_str();
   addFile(command, "--lib", measuring.sweep.library, "Find the best settings of this NCCL in place of Tutti's")
@@ -138,10 +138,10 @@ CLI::App& addTune(CLI::App& app, TuneOptions& options) {
   return command;
 }
 
-void settleTune(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options) {
+void finishTuneOptions(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options) {
   CompareOptions& measuring = options.measuring;
   const Options& sweep = measuring.sweep;
-  settleCompare(command, std::move(arguments), measuring);
+  finishCompareOptions(command, std::move(arguments), measuring);
   measuring.only = sweep.library.empty() ? kTutti : kNccl;
   options.choosesGraph = command.count("-G") == 0 && sweep.blocking == Blocking::never;
   for (const perf::Collective* each : measuring.collectives) {

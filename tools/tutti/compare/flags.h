@@ -24,7 +24,7 @@ CLI::App& addTune(CLI::App& app, TuneOptions& options);
 CLI::App& addReport(CLI::App& app, ReportOptions& options);
 
 // Each completes the options after parsing, and fails if they contradict each other.
-void settleCompare(const CLI::App& command, std::vector<std::string> arguments, CompareOptions& options);
-void settleTune(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options);
+void finishCompareOptions(const CLI::App& command, std::vector<std::string> arguments, CompareOptions& options);
+void finishTuneOptions(const CLI::App& command, std::vector<std::string> arguments, TuneOptions& options);
 
 }  // namespace tutti::cli

@@ -25,7 +25,7 @@ struct CompareOptions {
   std::vector<std::string> arguments;
   std::vector<Variables> variations;  // Of --vary.
   // If there is one, it gets the results after every row, and nothing is printed.
-  std::function<void(const Results&)> relay;
+  std::function<void(const Results&)> onRow;
 };
 
 }  // namespace tutti::cli

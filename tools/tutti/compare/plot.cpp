@@ -47,12 +47,12 @@ void drawSwatch(SvgGroup parent, size_t index, Canvas::Point start, double lengt
   curveGroup(parent, index).line(start, {start.x + length, start.y}, "currentColor", 2);
 }
 
-std::vector<Curve> curvesOf(const Board& board, Quantity quantity) {
+std::vector<Curve> curvesOf(const CaseTable& table, Quantity quantity) {
   std::vector<Curve> curves;
-  for (size_t index = 0; index < board.columns.size(); ++index) {
-    const Column& column = board.columns[index];
+  for (size_t index = 0; index < table.columns.size(); ++index) {
+    const Column& column = table.columns[index];
     Curve curve{column.label(), index};
-    if (quantity == Quantity::ratio) curve.points = board.ratios(column);
+    if (quantity == Quantity::ratio) curve.points = table.ratios(column);
     // In one run every ratio is Tutti's, so the settings say it all.
     if (quantity == Quantity::ratio && column.run->name.empty() && !column.settings.empty())
       curve.label = column.settings;
@@ -170,28 +170,28 @@ std::string swatch(size_t index) {
   return canvas.toText();
 }
 
-std::string plotPanel(const Board& board, Quantity quantity) {
-  const Panel panel{kQuantityTitles[static_cast<int>(quantity)], curvesOf(board, quantity)};
+std::string plotPanel(const CaseTable& table, Quantity quantity) {
+  const Panel panel{kQuantityTitles[static_cast<int>(quantity)], curvesOf(table, quantity)};
   if (panel.curves.empty()) return {};
   Canvas canvas(kCellWidth, kCellHeight, "", kFontSize);
   Axes({&panel, 1}, quantity).draw(canvas, panel, 0, 0);
   return canvas.toText();
 }
 
-std::string plotFile(std::span<const Board> boards, Quantity quantity, const std::string& title) {
+std::string plotFile(std::span<const CaseTable> tables, Quantity quantity, const std::string& title) {
   constexpr size_t kPanelsInARow = 3;
   const bool differOnlyInRanks =
-      std::ranges::all_of(boards, [&](const Board& each) { return each.what.title() == boards[0].what.title(); });
+      std::ranges::all_of(tables, [&](const CaseTable& each) { return each.what.title() == tables[0].what.title(); });
   std::vector<Panel> panels;
-  for (const Board& board : boards) {
-    Panel panel{differOnlyInRanks ? counted(board.what.ranks, "rank") : board.title(), curvesOf(board, quantity)};
+  for (const CaseTable& table : tables) {
+    Panel panel{differOnlyInRanks ? counted(table.what.ranks, "rank") : table.title(), curvesOf(table, quantity)};
     if (!panel.curves.empty()) panels.push_back(std::move(panel));
   }
   if (panels.empty()) return {};
 
   const std::string usual = kQuantityTitles[static_cast<int>(quantity)];
   const std::string heading = !title.empty()      ? title
-                              : differOnlyInRanks ? usual + ": " + boards[0].what.title()
+                              : differOnlyInRanks ? usual + ": " + tables[0].what.title()
                                                   : usual;
   size_t width = std::max(kCellWidth * std::min(panels.size(), kPanelsInARow), kPanelLeft + 9 * heading.size());
   size_t top = 48;

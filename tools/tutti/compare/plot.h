@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
 
 namespace tutti::cli {
 
@@ -12,10 +12,10 @@ enum class Quantity { time, bandwidth, ratio };
 
 // Returns an SVG file with a title, a legend and a panel for each table, all with equal axes. It is empty if there is
 // nothing to draw.
-std::string plotFile(std::span<const Board> boards, Quantity quantity, const std::string& title);
+std::string plotFile(std::span<const CaseTable> tables, Quantity quantity, const std::string& title);
 
 // Returns one panel without a legend, for an HTML page. It is empty if there is nothing to draw.
-std::string plotPanel(const Board& board, Quantity quantity);
+std::string plotPanel(const CaseTable& table, Quantity quantity);
 
 // Returns a short line in the style that plotPanel gives to column `index`, for the page's legend.
 std::string swatch(size_t index);

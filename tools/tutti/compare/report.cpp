@@ -27,7 +27,7 @@ Results resultsOfAnyFormat(std::string_view text) {
 }
 
 // A size that comes again, as with -N, is another repeat. Sizes too small to hold an element are dropped.
-void tidy(Results& results) {
+void mergeRepeats(Results& results) {
   std::vector<Sample> kept;
   std::map<std::tuple<std::string, int, std::string, std::string, uint64_t>, size_t> known;
   const auto isPlausible = [](double time) { return time > 1e-9 && time < 1e15; };
@@ -58,7 +58,7 @@ void tidy(Results& results) {
 Results loadResults(const std::string& path) {
   try {
     Results results = resultsOfAnyFormat(readFile(path, kMostReportBytes));
-    tidy(results);
+    mergeRepeats(results);
     return results;
   } catch (const std::exception& error) {
     failWith(Exit::usage, printable(fmt::format("cannot report on {}: {:.300}.", path, asClause(error.what()))));
@@ -66,51 +66,52 @@ Results loadResults(const std::string& path) {
 }
 
 // Returns how many times were compared, and adds what is at fault in the column.
-size_t judgeColumn(const Board& board, const Column& column, double percent, std::vector<std::string>& faults) {
-  const auto fault = [&](uint64_t bytes, const std::string& what) {
-    faults.push_back(fmt::format("{}, {}, {} B: {}", column.label(), board.title(), bytes, what));
+size_t findRegressions(const CaseTable& table, const Column& column, double percent,
+                       std::vector<std::string>& regressions) {
+  const auto regression = [&](uint64_t bytes, const std::string& what) {
+    regressions.push_back(fmt::format("{}, {}, {} B: {}", column.label(), table.title(), bytes, what));
   };
   for (const auto& [bytes, sample] : column.samples) {
-    if (!sample->isRight()) fault(bytes, "wrong results");
+    if (!sample->isRight()) regression(bytes, "wrong results");
   }
-  const std::map<uint64_t, double> ratios = board.ratios(column);
+  const std::map<uint64_t, double> ratios = table.ratios(column);
   for (const auto& [bytes, ratio] : ratios) {
     // Rounding must not fail a time that is exactly at the threshold.
     const double slower = 100 / ratio - 100;
-    if (slower > percent + 1e-9) fault(bytes, fmt::format("{:.1f}% more time", slower));
+    if (slower > percent + 1e-9) regression(bytes, fmt::format("{:.1f}% more time", slower));
   }
   const auto isOfColumn = [&](const Refusal& each) {
     return each.library == column.library && each.settings == column.settings;
   };
   if (!column.baseline || std::ranges::none_of(column.run->results.refusals, isOfColumn)) return ratios.size();
-  for (const auto& entry : board.columns[*column.baseline].samples) {
-    if (column.at(entry.first) == nullptr) fault(entry.first, "no longer runs");
+  for (const auto& entry : table.columns[*column.baseline].samples) {
+    if (column.at(entry.first) == nullptr) regression(entry.first, "no longer runs");
   }
   return ratios.size();
 }
 
-Exit judgeRuns(std::span<const SavedRun> runs, std::span<const Board> boards, double percent) {
-  std::vector<std::string> faults;
+Exit checkThreshold(std::span<const SavedRun> runs, std::span<const CaseTable> tables, double percent) {
+  std::vector<std::string> regressions;
   size_t compared = 0;
   for (const SavedRun& run : runs.subspan(1)) {
-    const size_t before = compared + faults.size();
-    if (!run.results.finished) faults.push_back(run.name + " was cut short");
-    for (const Board& board : boards) {
-      for (const Column& column : board.columns) {
-        if (column.run == &run) compared += judgeColumn(board, column, percent, faults);
+    const size_t before = compared + regressions.size();
+    if (!run.results.finished) regressions.push_back(run.name + " was cut short");
+    for (const CaseTable& table : tables) {
+      for (const Column& column : table.columns) {
+        if (column.run == &run) compared += findRegressions(table, column, percent, regressions);
       }
     }
-    if (compared + faults.size() == before) {
+    if (compared + regressions.size() == before) {
       failWith(Exit::usage, printable(fmt::format("{} has no case, settings and size in common with {}, so --threshold "
-                                                  "has nothing to judge.",
+                                                  "has nothing to compare.",
                                                   run.name, runs[0].name)));
     }
   }
   printLine("#");
-  for (const std::string& fault : faults) printLine("# Regression : {}", printable(fault));
-  printLine("# Threshold of {:g}% : {} in {} {}", percent, counted(faults.size(), "regression"),
-            counted(compared, "comparison"), faults.empty() ? "OK" : "FAILED");
-  return faults.empty() ? Exit::success : Exit::wrongResult;
+  for (const std::string& regression : regressions) printLine("# Regression : {}", printable(regression));
+  printLine("# Threshold of {:g}% : {} in {} {}", percent, counted(regressions.size(), "regression"),
+            counted(compared, "comparison"), regressions.empty() ? "OK" : "FAILED");
+  return regressions.empty() ? Exit::success : Exit::wrongResult;
 }
 
 void checkReportOptions(const ReportOptions& options) {
@@ -135,17 +136,17 @@ Exit report(const ReportOptions& options) {
   runs.reserve(options.inputs.size());
   for (const std::string& path : options.inputs)
     runs.push_back({options.inputs.size() > 1 ? path : "", loadResults(path)});
-  const std::vector<Board> boards = boardsOf(runs);
-  for (const SavedRun& run : runs) printCircumstances(run);
-  printBoards(boards);
+  const std::vector<CaseTable> tables = tablesOf(runs);
+  for (const SavedRun& run : runs) printMetadata(run);
+  printTables(tables);
 
   if (!options.html.empty()) replaceFile(options.html, reportPage(runs));
   if (!options.svg.empty()) {
-    const std::string picture = plotFile(boards, options.plotted, options.title);
+    const std::string picture = plotFile(tables, options.plotted, options.title);
     if (picture.empty()) fail(Exit::usage, "there is nothing to plot. A ratio needs a baseline with the same cases.");
     replaceFile(options.svg, picture);
   }
-  return options.thresholdPercent ? judgeRuns(runs, boards, *options.thresholdPercent) : Exit::success;
+  return options.thresholdPercent ? checkThreshold(runs, tables, *options.thresholdPercent) : Exit::success;
 }
 
 }  // namespace tutti::cli

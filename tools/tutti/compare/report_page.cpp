@@ -43,17 +43,17 @@ std::string escapeHtml(const std::string& text) {
   return safe;
 }
 
-std::string circumstancesHtml(const SavedRun& run) {
+std::string metadataHtml(const SavedRun& run) {
   std::string html = run.name.empty() ? "<dl>\n" : fmt::format("<h3>{}</h3>\n<dl>\n", escapeHtml(run.name));
-  for (const auto& [name, value] : circumstancesOf(run.results))
+  for (const auto& [name, value] : metadataOf(run.results))
     html += fmt::format("<dt>{}</dt><dd>{}</dd>\n", name, escapeHtml(value));
   return html + "</dl>\n";
 }
 
-std::string tableHtml(const Board& board) {
+std::string tableHtml(const CaseTable& table) {
   std::string html = "<figure><table>\n";
   const char* tag = "th";
-  for (const std::vector<std::string>& row : board.table()) {
+  for (const std::vector<std::string>& row : table.cells()) {
     html += "<tr>";
     for (const std::string& cell : row) {
       const char* kind = cell.ends_with('*') ? " class=\"wins\"" : cell.starts_with("WRONG") ? " class=\"wrong\"" : "";
@@ -65,24 +65,24 @@ std::string tableHtml(const Board& board) {
   return html + "</table></figure>\n";
 }
 
-std::string boardHtml(const Board& board) {
-  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", escapeHtml(board.title()));
-  for (size_t index = 0; index < board.columns.size(); ++index)
-    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, escapeHtml(board.columns[index].label()));
+std::string caseHtml(const CaseTable& table) {
+  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", escapeHtml(table.title()));
+  for (size_t index = 0; index < table.columns.size(); ++index)
+    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, escapeHtml(table.columns[index].label()));
   html += "</ul>\n<figure>\n";
   for (const Quantity quantity : {Quantity::time, Quantity::bandwidth, Quantity::ratio})
-    html += plotPanel(board, quantity);
-  return html + "</figure>\n" + tableHtml(board);
+    html += plotPanel(table, quantity);
+  return html + "</figure>\n" + tableHtml(table);
 }
 
 }  // namespace
 
 std::string reportPage(std::span<const SavedRun> runs) {
   std::string html = kReportHead;
-  for (const SavedRun& run : runs) html += circumstancesHtml(run);
+  for (const SavedRun& run : runs) html += metadataHtml(run);
   html += fmt::format("<p>Each time is that of one operation: the median, where there were repeats. {}</p>\n",
-                      escapeHtml(kBoardKey));
-  for (const Board& board : boardsOf(runs)) html += boardHtml(board);
+                      escapeHtml(kTableKey));
+  for (const CaseTable& table : tablesOf(runs)) html += caseHtml(table);
   return html + "</html>\n";
 }
 

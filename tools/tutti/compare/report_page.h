@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
 
 namespace tutti::cli {
 

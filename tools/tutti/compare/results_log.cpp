@@ -14,13 +14,13 @@
 namespace tutti::cli {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 constexpr char kDigits[] = "0123456789";
 
 // What follows `key` in the line, if that has it.
 std::optional<std::string_view> textAfter(std::string_view line, std::string_view key) {
   const size_t at = line.find(key);
-  return at == kNowhere ? std::nullopt : std::optional(trim(line.substr(at + key.size())));
+  return at == kNotFound ? std::nullopt : std::optional(trim(line.substr(at + key.size())));
 }
 
 int numberAfter(std::string_view line, std::string_view key) {
@@ -30,16 +30,16 @@ int numberAfter(std::string_view line, std::string_view key) {
 
 // Drops the label of `mpirun --tag-output` or of `srun --label`.
 std::string_view withoutRankLabel(std::string_view line) {
-  if (const size_t at = line.find("<stdout>:"); line.starts_with('[') && at != kNowhere) return line.substr(at + 9);
+  if (const size_t at = line.find("<stdout>:"); line.starts_with('[') && at != kNotFound) return line.substr(at + 9);
   const size_t first = line.find_first_not_of(' ');
   const size_t end = line.find_first_not_of(kDigits, first);
-  return end != kNowhere && end > first && line.substr(end).starts_with(": ") ? line.substr(end + 2) : line;
+  return end != kNotFound && end > first && line.substr(end).starts_with(": ") ? line.substr(end + 2) : line;
 }
 
 class LogReader {
  public:
   void read(std::string_view line) {
-    if (line.find("+tutti") != kNowhere && library_.name != kTutti) library_ = {kTutti, kTutti};
+    if (line.find("+tutti") != kNotFound && library_.name != kTutti) library_ = {kTutti, kTutti};
     line = withoutLogMessage(withoutRankLabel(line));
     if (trim(line).starts_with('#')) return readComment(trim(line));
     const std::vector<std::string_view> words = split(line, ' ');
@@ -67,7 +67,7 @@ class LogReader {
   // A message starts with a time or with "host:pid:thread [device]".
   std::string_view withoutLogMessage(std::string_view line) {
     const size_t mark = line.find("NCCL ");
-    if (mark == kNowhere || line.starts_with('#')) return line;
+    if (mark == kNotFound || line.starts_with('#')) return line;
     const std::string_view head = line.substr(0, std::min(mark, line.find_first_of(":[")));
     if (line[head.size()] != ':') return head;
     if (!head.starts_with(' ')) {
@@ -105,11 +105,11 @@ class LogReader {
       results_.devices.emplace_back(textAfter(line, "] ").value_or("A GPU"));
     } else if (words[0] == "size") {
       titles_ = words;
-    } else if (line.find("Out of bounds values") != kNowhere) {
+    } else if (line.find("Out of bounds values") != kNotFound) {
       results_.finished = true;
       // An old log counts wrong elements only here.
-      const bool isBlamed = !std::ranges::all_of(results_.samples, &Sample::isRight);
-      if (words.back() == "FAILED" && !isBlamed && !results_.samples.empty())
+      const bool hasWrongSample = !std::ranges::all_of(results_.samples, &Sample::isRight);
+      if (words.back() == "FAILED" && !hasWrongSample && !results_.samples.empty())
         results_.samples.back().wrong = std::max(numberAfter(line, ":"), 1);
     }
   }

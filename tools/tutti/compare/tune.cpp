@@ -10,10 +10,10 @@
 #include "perf/job.h"
 #include "perf/table_text.h"
 #include "plan/tuning.h"
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
 #include "tutti/compare/compare.h"
 #include "tutti/compare/compare_table.h"
-#include "tutti/compare/fresh_runs.h"
+#include "tutti/compare/isolated_runs.h"
 #include "tutti/compare/tune_table.h"
 
 namespace tutti::cli {
@@ -28,7 +28,7 @@ Variables forcing(std::string_view algorithm, const char* protocol) {
 
 CompareOptions measuringOn(const Backend backend, const TuneOptions& options) {
   CompareOptions measuring = options.measuring;
-  if (options.choosesGraph && backend == Backend::cuda) measuring.sweep.graphReplays = kUsualReplays;
+  if (options.choosesGraph && backend == Backend::cuda) measuring.sweep.graphReplays = kDefaultReplays;
   return measuring;
 }
 
@@ -102,25 +102,25 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
   size_t done = 0;
   bool allRight = true;
   for (const Sweep& sweep : sweeps) {
-    Contest contest(worker, libraries, measuring);
+    Comparison comparison(worker, libraries, measuring);
     std::set<std::string> devices;
-    const std::string job = describeJob(contest.first(), devices);
+    const std::string job = describeJob(comparison.first(), devices);
     if (team.isLeader() && !writer) writer.emplace(options.output, devices, job);
-    for (const tuttiCandidate_t& each : candidatesFor(contest.first(), sweep[0].operation))
-      contest.enter(library, forcing(each.algorithm, each.protocol));
+    for (const tuttiCandidate_t& each : candidatesFor(comparison.first(), sweep[0].operation))
+      comparison.addCandidate(library, forcing(each.algorithm, each.protocol));
 
-    std::optional<TuneTable> table;
-    if (team.isLeader()) table.emplace(sweep[0].asCase(), options.showsAll);
-    for (const Heat& heat : sweep) {
-      const Row row = measureShowingProgress(contest, heat, done++, heatsIn(sweeps));
+    std::optional<TuneTable> printer;
+    if (team.isLeader()) printer.emplace(sweep[0].asCase(), options.showsAll);
+    for (const SweepPoint& point : sweep) {
+      const Row row = measureShowingProgress(comparison, point, done++, pointsIn(sweeps));
       allRight = allRight && std::ranges::all_of(row, &Sample::isRight);
-      if (!table || !writer) continue;
+      if (!printer || !writer) continue;
       results.samples.insert(results.samples.end(), row.begin(), row.end());
       measuring.files.save(results);
-      writer->add(heat.operation, row);
-      table->add(row);
+      writer->add(point.operation, row);
+      printer->add(row);
     }
-    if (table) table->finish();
+    if (printer) printer->finish();
   }
   if (writer) {
     results.finished = true;
@@ -170,7 +170,7 @@ Exit tuneNccl(const TuneOptions& options) {
   const CompareOptions measuring = measuringOn(backendOfNccl(options.measuring.sweep.library), options);
   size_t total = 0;
   for (const perf::Collective* collective : measuring.collectives) total += candidatesOfNccl(collective->name).size();
-  FreshRuns runs(measuring, total);
+  IsolatedRuns runs(measuring, total);
   for (const perf::Collective* collective : measuring.collectives) {
     for (const Variables& each : candidatesOfNccl(collective->name)) runs.run(kNccl, each, *collective);
   }
@@ -178,18 +178,18 @@ Exit tuneNccl(const TuneOptions& options) {
   if (!runs.isLeader()) return code;
 
   const std::vector<SavedRun> saved = {{"", runs.results()}};
-  printCircumstances(saved[0]);
+  printMetadata(saved[0]);
   printTuneMethod(measuring);
-  for (const Board& board : boardsOf(saved)) {
-    TuneTable table(board.what, options.showsAll);
-    for (const uint64_t bytes : board.sizes) {
+  for (const CaseTable& table : tablesOf(saved)) {
+    TuneTable printer(table.what, options.showsAll);
+    for (const uint64_t bytes : table.sizes) {
       Row row;
-      for (const Column& column : board.columns) {
+      for (const Column& column : table.columns) {
         if (const Sample* sample = column.at(bytes)) row.push_back(*sample);
       }
-      table.add(row);
+      printer.add(row);
     }
-    table.finish();
+    printer.finish();
   }
   printLine("#\n# Unless NCCL chooses LL128 by itself on this hardware, do not force it: it may corrupt data rarely.");
   return code;

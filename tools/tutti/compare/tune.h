@@ -5,7 +5,7 @@
 
 namespace tutti::cli {
 
-inline constexpr int kUsualReplays = 10;
+inline constexpr int kDefaultReplays = 10;
 
 struct TuneOptions {
   CompareOptions measuring;  // Its sweep's `library` is the NCCL to tune; empty for Tutti.

@@ -24,7 +24,7 @@ const Sample* bestForcedIn(const Row& row) {
 }
 
 // NCCL does not tell what it chose, so there the values of the settings stand in.
-std::string wayOf(const Sample& sample) {
+std::string algoProtoOf(const Sample& sample) {
   if (!sample.algorithm.empty()) return sample.algorithm + " " + sample.protocol;
   std::string text = sample.settings.empty() ? "unknown" : sample.settings;
   for (const std::string_view name : {"NCCL_ALGO=", "NCCL_PROTO="}) {
@@ -33,8 +33,8 @@ std::string wayOf(const Sample& sample) {
   return text;
 }
 
-std::string wayAndTime(const Sample* sample) {
-  return sample != nullptr ? fmt::format("{:<15} {}", wayOf(*sample), fitted(sample->time(), 10))
+std::string algoProtoAndTime(const Sample* sample) {
+  return sample != nullptr ? fmt::format("{:<15} {}", algoProtoOf(*sample), fitted(sample->time(), 10))
                            : fmt::format("{:<15} {:>10}", "n/a", "n/a");
 }
 
@@ -50,11 +50,11 @@ void TuneTable::add(const Row& row) {
   rows_.push_back(row);
   const Sample* own = ownChoiceIn(row);
   const Sample* best = bestForcedIn(row);
-  printLine("{:>12}  {}  {}  {:>6}", row[0].bytes, wayAndTime(own), wayAndTime(best),
+  printLine("{:>12}  {}  {}  {:>6}", row[0].bytes, algoProtoAndTime(own), algoProtoAndTime(best),
             own != nullptr && best != nullptr ? fitted(own->time() / best->time(), 6) : "n/a");
   for (const Sample& each : row) {
     if (each.isRight() && (!showsAll_ || each.settings.empty())) continue;
-    std::string line = fmt::format("#{:41}{}", "", wayAndTime(&each));
+    std::string line = fmt::format("#{:41}{}", "", algoProtoAndTime(&each));
     if (each.modelledMicros)
       line += fmt::format("  modelled {} on {:2} channels", fitted(*each.modelledMicros, 9), each.channels);
     printLine("{}{}", line, each.isRight() ? "" : fmt::format("  FAILED: {} wrong elements", wrongText(each.wrong)));

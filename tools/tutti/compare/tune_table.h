@@ -1,7 +1,7 @@
 // The table that `tutti tune` prints. In its rows, the sample without settings is the library's own choice.
 #pragma once
 
-#include "tutti/compare/contest.h"
+#include "tutti/compare/comparison.h"
 
 namespace tutti::cli {
 

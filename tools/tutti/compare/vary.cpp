@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
 #include "tutti/compare/compare_table.h"
-#include "tutti/compare/fresh_runs.h"
+#include "tutti/compare/isolated_runs.h"
 
 namespace tutti::cli {
 namespace {
@@ -25,7 +25,7 @@ Exit vary(const CompareOptions& options) {
   const std::vector<Variables> none;
   const std::vector<Variables> ofTutti = options.only != kNccl ? options.variations : none;
   const std::vector<Variables> ofNccl = options.only != kTutti ? variationsForNccl(options.variations) : none;
-  FreshRuns runs(options, (ofTutti.size() + ofNccl.size()) * options.collectives.size());
+  IsolatedRuns runs(options, (ofTutti.size() + ofNccl.size()) * options.collectives.size());
   // NCCL goes first, so that a wrong --lib is known at once.
   for (const perf::Collective* collective : options.collectives) {
     for (const Variables& each : ofNccl) runs.run(kNccl, each, *collective);
@@ -35,9 +35,9 @@ Exit vary(const CompareOptions& options) {
   if (!runs.isLeader()) return code;
 
   const std::vector<SavedRun> saved = {{"", runs.results()}};
-  printCircumstances(saved[0]);
+  printMetadata(saved[0]);
   printMethod(options);
-  printBoards(boardsOf(saved));
+  printTables(tablesOf(saved));
   return code;
 }
 

@@ -1,6 +1,6 @@
 add_library(tutti_doctor_command STATIC
-  cluster.cpp counters.cpp doctor.cpp encoding.cpp examine.cpp examine_gpus.cpp examine_host.cpp
-  examine_pcie.cpp examine_rdma.cpp judge.cpp probe.cpp report.cpp subprocess.cpp)
+  cluster.cpp counters.cpp doctor.cpp encoding.cpp evaluate.cpp examine.cpp examine_gpus.cpp examine_host.cpp
+  examine_pcie.cpp examine_rdma.cpp probe.cpp report.cpp subprocess.cpp)
 target_link_libraries(tutti_doctor_command
   PUBLIC tutti_perf
   PRIVATE tutti_algo tutti_topo tutti_transport nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

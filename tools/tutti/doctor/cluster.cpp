@@ -38,23 +38,23 @@ class ReservedPort {
 };
 
 // What a process offers in case it comes first in a party.
-struct Venue {
-  int meetingPort;
+struct RendezvousInfo {
+  int port;
   int commIdPort;
   uint64_t key;
 };
 
-bool includes(const Party& party, int process) {
-  return std::ranges::any_of(party, [&](const Node* node) { return node->ranksOf.contains(process); });
+bool includes(const NodeGroup& group, int process) {
+  return std::ranges::any_of(group, [&](const Node* node) { return node->ranksOf.contains(process); });
 }
 
 // A rank for each GPU, which the processes that see it take in turn. On the host, a rank for each process.
-void seatRanks(Node& node, const std::vector<NodeFacts>& allFacts) {
+void assignRanks(Node& node, const std::vector<NodeFacts>& allFacts) {
   std::map<std::vector<int64_t>, std::vector<int>> pools;
   for (auto& [process, ranks] : node.ranksOf) {
     const NodeFacts& facts = allFacts[process];
-    if (facts.engine != node.facts.engine) continue;
-    if (facts.engine == Engine::cuda && !facts.gpus.empty()) {
+    if (facts.backend != node.facts.backend) continue;
+    if (facts.backend == Backend::cuda && !facts.gpus.empty()) {
       pools[facts.gpus].push_back(process);
     } else {
       ranks = 1;
@@ -77,7 +77,7 @@ std::vector<Node> groupIntoNodes(const std::vector<NodeFacts>& allFacts) {
     if (node == nodes.end()) node = nodes.insert(node, {allFacts[process]});
     node->ranksOf[process] = 0;
   }
-  for (Node& node : nodes) seatRanks(node, allFacts);
+  for (Node& node : nodes) assignRanks(node, allFacts);
   return nodes;
 }
 
@@ -87,7 +87,7 @@ Cluster::Cluster(perf::Peers& peers, const Options& options) : peers_(peers), op
   mine_.machine = machineIdentity();
   mine_.node = hostId.empty() ? mine_.machine : hostId;
   mine_.sysfs = options.sysfs;
-  if (!options.nccl.empty()) mine_.ncclWish = std::filesystem::absolute(options.nccl);
+  if (!options.nccl.empty()) mine_.requestedNccl = std::filesystem::absolute(options.nccl);
   shareFacts();
   mine_.isCluster = std::ranges::count(allFacts_, mine_.machine, &NodeFacts::machine) < peers.size();
 }
@@ -127,7 +127,7 @@ Findings Cluster::examine(int step) {
     if (examination.run == examineNccl && !options_.wantsNccl) continue;
     if (examination.run != examineTopology) {
       doctor::examine(examination, mine_, options_.timeoutSeconds);
-    } else if (mine_.engine == Engine::cuda && node.facts.gpus.size() > 1) {
+    } else if (mine_.backend == Backend::cuda && node.facts.gpus.size() > 1) {
       const std::vector<int64_t> own = std::exchange(mine_.gpus, node.facts.gpus);
       doctor::examine(examination, mine_, options_.timeoutSeconds);
       mine_.gpus = own;
@@ -141,72 +141,74 @@ Findings Cluster::examine(int step) {
   return findings;
 }
 
-std::vector<Outcome> Cluster::probe(const std::vector<Party>& parties, bool onNccl, bool isTimed,
+std::vector<Outcome> Cluster::probe(const std::vector<NodeGroup>& groups, bool onNccl, bool isTimed,
                                     const std::map<std::string, std::string>& variables) {
-  const ReservedPort meeting;
+  const ReservedPort rendezvousPort;
   const ReservedPort commId;
-  const std::vector<Venue> venues = peers_.allGather(Venue{meeting.number(), commId.number(), randomToken()});
+  const std::vector<RendezvousInfo> offers =
+      peers_.allGather(RendezvousInfo{rendezvousPort.number(), commId.number(), randomToken()});
   Outcome share;
-  for (const Party& party : parties) {
-    if (!includes(party, peers_.rank())) continue;
-    const NodeFacts& first = party.front()->facts;
-    const Venue& venue = venues[party.front()->ranksOf.begin()->first];
-    const size_t usualBytes = first.engine == Engine::cuda ? 1 << 30 : 16 << 20;
-    Order order{.library = onNccl ? mine_.nccl : perf::Library::tuttiPath().string(),
-                .variables = variables,
-                .rootHost = party.size() == 1 ? "127.0.0.1" : first.address,
-                .rootPort = venue.meetingPort,
-                .key = std::to_string(venue.key),
-                .mostBytes = isTimed ? options_.mostBytes.value_or(usualBytes) : 0,
-                .timeoutSeconds = options_.timeoutSeconds};
-    order.variables.insert({{"NCCL_DEBUG", "INFO"},
-                            {"NCCL_DEBUG_SUBSYS", "INIT"},
-                            {"NCCL_DEBUG_FILE", ""},
-                            {"TUTTI_INIT_TIMEOUT", std::to_string(options_.timeoutSeconds)}});
+  for (const NodeGroup& group : groups) {
+    if (!includes(group, peers_.rank())) continue;
+    const NodeFacts& first = group.front()->facts;
+    const RendezvousInfo& rendezvous = offers[group.front()->ranksOf.begin()->first];
+    const size_t usualBytes = first.backend == Backend::cuda ? 1 << 30 : 16 << 20;
+    ProbeRequest request{.library = onNccl ? mine_.nccl : perf::Library::tuttiPath().string(),
+                         .variables = variables,
+                         .rootHost = group.size() == 1 ? "127.0.0.1" : first.address,
+                         .rootPort = rendezvous.port,
+                         .key = std::to_string(rendezvous.key),
+                         .mostBytes = isTimed ? options_.mostBytes.value_or(usualBytes) : 0,
+                         .timeoutSeconds = options_.timeoutSeconds};
+    request.variables.insert({{"NCCL_DEBUG", "INFO"},
+                              {"NCCL_DEBUG_SUBSYS", "INIT"},
+                              {"NCCL_DEBUG_FILE", ""},
+                              {"TUTTI_INIT_TIMEOUT", std::to_string(options_.timeoutSeconds)}});
     // The user's names the first rank of the whole job, which need not be in this party.
-    if (mine_.hasCommId) order.variables["NCCL_COMM_ID"] = perf::RootAddress{first.address, venue.commIdPort}.text();
-    share = runShare(party, order);
+    if (mine_.hasCommId)
+      request.variables["NCCL_COMM_ID"] = perf::RootAddress{first.address, rendezvous.commIdPort}.text();
+    share = runLocalRanks(group, request);
   }
 
   const std::vector<std::string> shares = gather(encode(share));
-  std::vector<Outcome> outcomes(parties.size());
-  for (size_t party = 0; party < parties.size(); ++party) {
-    for (const Node* node : parties[party]) {
-      for (const auto& [process, ranks] : node->ranksOf) outcomes[party].merge(decode<Outcome>(shares[process]));
+  std::vector<Outcome> outcomes(groups.size());
+  for (size_t group = 0; group < groups.size(); ++group) {
+    for (const Node* node : groups[group]) {
+      for (const auto& [process, ranks] : node->ranksOf) outcomes[group].merge(decode<Outcome>(shares[process]));
     }
   }
   return outcomes;
 }
 
 // Starts this process's ranks of the party, each in a process of its own as in a real job, and waits for them.
-Outcome Cluster::runShare(const Party& party, Order order) const {
+Outcome Cluster::runLocalRanks(const NodeGroup& group, ProbeRequest request) const {
   int own = 0;
-  order.processes = 0;
-  for (const Node* node : party) {
+  request.processes = 0;
+  for (const Node* node : group) {
     for (const auto& [process, ranks] : node->ranksOf) {
       if (process == peers_.rank()) {
-        order.process = order.processes;
+        request.process = request.processes;
         own = ranks;
       }
-      order.processes += ranks;
+      request.processes += ranks;
     }
   }
   // A lone rank has no link to test, so it gets a twin. Two processes would take turns on a GPU, and crawl.
-  if (order.processes == 1 && mine_.engine == Engine::cuda) {
-    order.ranksPerProcess = 2;
-  } else if (order.processes == 1) {
-    order.processes = 2;
+  if (request.processes == 1 && mine_.backend == Backend::cuda) {
+    request.ranksPerProcess = 2;
+  } else if (request.processes == 1) {
+    request.processes = 2;
     own *= 2;
   }
   // The ranks watch the clock themselves, and say where they were. This is for when they cannot.
-  const int seconds = 2 * options_.timeoutSeconds + kMeetingSeconds;
-  std::list<Subprocess> errands;
-  for (int i = 0; i < own; ++i, ++order.process) errands.emplace_back(kProbeTask, encode(order), seconds);
+  const int seconds = 2 * options_.timeoutSeconds + kRendezvousSeconds;
+  std::list<Subprocess> subprocesses;
+  for (int i = 0; i < own; ++i, ++request.process) subprocesses.emplace_back(kProbeTask, encode(request), seconds);
   Outcome outcome;
-  for (Subprocess& subprocess : errands) {
-    const Subprocess::Ending ending = subprocess.finish();
-    Outcome ofProcess = ending.failure.empty() ? decode<Outcome>(ending.answer) : Outcome();
-    ofProcess.addDiagnostics(ending, mine_.name);
+  for (Subprocess& subprocess : subprocesses) {
+    const Subprocess::Completion completion = subprocess.finish();
+    Outcome ofProcess = completion.failure.empty() ? decode<Outcome>(completion.reply) : Outcome();
+    ofProcess.addDiagnostics(completion, mine_.name);
     outcome.merge(ofProcess);
   }
   return outcome;

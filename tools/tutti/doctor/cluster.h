@@ -2,7 +2,7 @@
 #pragma once
 
 #include "perf/peers.h"
-#include "tutti/doctor/judge.h"
+#include "tutti/doctor/evaluate.h"
 #include "tutti/doctor/options.h"
 
 namespace tutti::doctor {
@@ -21,13 +21,13 @@ class Cluster {
   Findings examine(int step);
 
   // Runs one probe on each party at the same time. No node may be in two.
-  std::vector<Outcome> probe(const std::vector<Party>& parties, bool onNccl, bool isTimed,
+  std::vector<Outcome> probe(const std::vector<NodeGroup>& groups, bool onNccl, bool isTimed,
                              const std::map<std::string, std::string>& variables = {});
 
  private:
   std::vector<std::string> gather(const std::string& mine);
   void shareFacts();
-  Outcome runShare(const Party& party, Order order) const;
+  Outcome runLocalRanks(const NodeGroup& group, ProbeRequest request) const;
 
   perf::Peers& peers_;
   const Options& options_;

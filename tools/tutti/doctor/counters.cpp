@@ -18,31 +18,31 @@ namespace {
 using Counters = std::map<std::string, uint64_t>;
 
 // Errors come from a bad cable, and losses from a fabric that drops packets. Congestion is flow control at work.
-enum class Symptom : uint8_t { error, loss, congestion };
+enum class CounterKind : uint8_t { error, loss, congestion };
 
 // The first six are InfiniBand's own, and the rest those of the mlx5 driver.
-constexpr auto kCounterFiles = std::to_array<std::pair<std::string_view, Symptom>>({
-    {"counters/symbol_error", Symptom::error},
-    {"counters/link_error_recovery", Symptom::error},
-    {"counters/port_rcv_errors", Symptom::error},
-    {"counters/link_downed", Symptom::loss},
-    {"counters/port_xmit_discards", Symptom::loss},
-    {"counters/port_xmit_wait", Symptom::congestion},
-    {"hw_counters/packet_seq_err", Symptom::loss},
-    {"hw_counters/out_of_sequence", Symptom::loss},
-    {"hw_counters/local_ack_timeout_err", Symptom::loss},
-    {"hw_counters/np_ecn_marked_roce_packets", Symptom::congestion},
-    {"hw_counters/np_cnp_sent", Symptom::congestion},
-    {"hw_counters/rp_cnp_handled", Symptom::congestion},
+constexpr auto kCounterFiles = std::to_array<std::pair<std::string_view, CounterKind>>({
+    {"counters/symbol_error", CounterKind::error},
+    {"counters/link_error_recovery", CounterKind::error},
+    {"counters/port_rcv_errors", CounterKind::error},
+    {"counters/link_downed", CounterKind::loss},
+    {"counters/port_xmit_discards", CounterKind::loss},
+    {"counters/port_xmit_wait", CounterKind::congestion},
+    {"hw_counters/packet_seq_err", CounterKind::loss},
+    {"hw_counters/out_of_sequence", CounterKind::loss},
+    {"hw_counters/local_ack_timeout_err", CounterKind::loss},
+    {"hw_counters/np_ecn_marked_roce_packets", CounterKind::congestion},
+    {"hw_counters/np_cnp_sent", CounterKind::congestion},
+    {"hw_counters/rp_cnp_handled", CounterKind::congestion},
 });
 
 std::string_view counterName(std::string_view text) { return text.substr(text.find_last_of("/ ") + 1); }
 
-Symptom symptomOf(std::string_view key) {
-  for (const auto& [file, symptom] : kCounterFiles) {
-    if (counterName(file) == counterName(key)) return symptom;
+CounterKind kindOf(std::string_view key) {
+  for (const auto& [file, kind] : kCounterFiles) {
+    if (counterName(file) == counterName(key)) return kind;
   }
-  return key.find("storm") != std::string_view::npos ? Symptom::loss : Symptom::congestion;
+  return key.find("storm") != std::string_view::npos ? CounterKind::loss : CounterKind::congestion;
 }
 
 // What `ethtool -S` prints. The kernel writes as many as the driver has by then, so there is room to spare.
@@ -78,7 +78,7 @@ Counters readCounters(const std::string& sysfs) {
   for (const topo::SystemPort& port : topo::Sysfs(sysfs).ports()) {
     if (!port.nic.rdma || port.nic.idle) continue;
     const std::filesystem::path card = std::filesystem::path(sysfs) / "class/infiniband" / port.nic.name;
-    for (const auto& [file, symptom] : kCounterFiles) {
+    for (const auto& [file, kind] : kCounterFiles) {
       const std::string text = topo::readText(card / "ports" / std::to_string(port.nic.port) / file);
       if (text.empty()) continue;
       counters[fmt::format("{}:{} {}", port.nic.name, port.nic.port, counterName(file))] =
@@ -97,11 +97,11 @@ Counters readCounters(const std::string& sysfs) {
 }
 
 // Those of one kind that are not zero.
-std::string listOf(const Counters& counters, Symptom symptom) {
+std::string listOf(const Counters& counters, CounterKind kind) {
   constexpr size_t kMostListed = 12;
   std::vector<std::string> items;
   for (const auto& [key, value] : counters) {
-    if (value > 0 && symptomOf(key) == symptom) items.push_back(fmt::format("{} {}", key, value));
+    if (value > 0 && kindOf(key) == kind) items.push_back(fmt::format("{} {}", key, value));
   }
   if (items.size() > kMostListed) {
     items[kMostListed] = fmt::format("and {} more", items.size() - kMostListed);
@@ -111,11 +111,11 @@ std::string listOf(const Counters& counters, Symptom symptom) {
 }
 
 // Errors and losses that the probes caused are a step worse than those of the past, which may have been mended.
-void judgeCounters(NodeFacts& facts, const char* check, const Counters& counters, bool areFresh) {
+void evaluateCounters(NodeFacts& facts, const char* check, const Counters& counters, bool areFresh) {
   const char* when = areFresh ? "during the probes" : "since the counters were reset";
-  const std::string errors = listOf(counters, Symptom::error);
-  const std::string losses = listOf(counters, Symptom::loss);
-  const std::string congestion = listOf(counters, Symptom::congestion);
+  const std::string errors = listOf(counters, CounterKind::error);
+  const std::string losses = listOf(counters, CounterKind::loss);
+  const std::string congestion = listOf(counters, CounterKind::congestion);
   if (!errors.empty()) {
     facts.add(areFresh ? Grade::fail : Grade::warn, check, fmt::format("Link errors {}: {}.", when, errors),
               "If they keep growing, clean or replace that port's cable and transceivers.");
@@ -138,7 +138,7 @@ void judgeCounters(NodeFacts& facts, const char* check, const Counters& counters
 
 void examineCounters(NodeFacts& facts) {
   facts.counters = readCounters(facts.sysfs);
-  if (!facts.counters.empty()) judgeCounters(facts, "counters", facts.counters, false);
+  if (!facts.counters.empty()) evaluateCounters(facts, "counters", facts.counters, false);
 }
 
 void examineGrowth(NodeFacts& facts) {
@@ -147,7 +147,7 @@ void examineGrowth(NodeFacts& facts) {
     const auto before = facts.counters.find(key);
     if (before != facts.counters.end()) growth[key] = value - std::min(value, before->second);
   }
-  if (!growth.empty()) judgeCounters(facts, "congestion", growth, true);
+  if (!growth.empty()) evaluateCounters(facts, "congestion", growth, true);
 }
 
 }  // namespace tutti::doctor

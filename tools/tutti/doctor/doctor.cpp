@@ -27,22 +27,22 @@ std::vector<Variant> allVariants() {
 }
 
 // Every process takes the same walk. Only the first prints.
-class Walk {
+class Doctor {
  public:
-  Walk(perf::Peers& peers, const Options& options)
+  Doctor(perf::Peers& peers, const Options& options)
       : options_(options), isFirst_(peers.rank() == 0), cluster_(peers, options), report_(isFirst_ && !options.json) {
-    standard_.share = options.leastPercent / 100.0;
-    if (options.lineGigabits) standard_.lineRate = *options.lineGigabits / 8;
+    thresholds_.share = options.leastPercent / 100.0;
+    if (options.lineGigabits) thresholds_.lineRate = *options.lineGigabits / 8;
   }
 
   const Report& run() {
-    take(1, "the environment", &Walk::checkEnvironment);
+    runStep(1, "the environment", &Doctor::checkEnvironment);
     // The promise serves step 4 too.
     if (wants(2) || wants(4)) ofTopology_ = cluster_.examine(2);
-    take(2, "within each node", &Walk::checkNodes);
-    take(3, "pairs of nodes", &Walk::checkPairs);
-    take(4, "all ranks", &Walk::checkAll);
-    report_.printVerdict();
+    runStep(2, "within each node", &Doctor::checkNodes);
+    runStep(3, "pairs of nodes", &Doctor::checkPairs);
+    runStep(4, "all ranks", &Doctor::checkAll);
+    report_.printSummary();
     return report_;
   }
 
@@ -50,7 +50,7 @@ class Walk {
   // The other steps rest on the first.
   bool wants(int step) const { return step == 1 || std::ranges::count(options_.steps, step) > 0; }
 
-  void take(int step, const char* title, void (Walk::*check)()) {
+  void runStep(int step, const char* title, void (Doctor::*check)()) {
     if (!wants(step)) return;
     report_.beginStep(step, title);
     (this->*check)();
@@ -58,24 +58,24 @@ class Walk {
   }
 
   // Runs Tutti, and then NCCL on the parties that have it.
-  std::vector<Result> probe(const std::vector<Party>& parties, const Variant* variant = nullptr) {
+  std::vector<Result> probe(const std::vector<NodeGroup>& groups, const Variant* variant = nullptr) {
     std::map<std::string, std::string> variables;
     if (variant != nullptr) variables = {{"NCCL_ALGO", variant->word}, {"NCCL_PROTO", variant->protocol}};
-    std::vector<Outcome> ours = cluster_.probe(parties, false, variant == nullptr, variables);
-    std::vector<Result> results(parties.size());
-    std::vector<Party> equipped;
+    std::vector<Outcome> ours = cluster_.probe(groups, false, variant == nullptr, variables);
+    std::vector<Result> results(groups.size());
+    std::vector<NodeGroup> withNccl;
     std::vector<Result*> theirResults;
-    for (size_t i = 0; i < parties.size(); ++i) {
-      for (const Node* node : parties[i]) results[i].nodes.emplace_back(*node).facts.findings.clear();
+    for (size_t i = 0; i < groups.size(); ++i) {
+      for (const Node* node : groups[i]) results[i].nodes.emplace_back(*node).facts.findings.clear();
       results[i].tutti = std::move(ours[i]);
       const auto hasNccl = [&](const Node* node) {
         return !node->facts.nccl.empty() && (variant == nullptr || !ncclFailsWithin_.contains(node));
       };
-      if ((variant != nullptr && !variant->isForNccl) || !std::ranges::all_of(parties[i], hasNccl)) continue;
-      equipped.push_back(parties[i]);
+      if ((variant != nullptr && !variant->isForNccl) || !std::ranges::all_of(groups[i], hasNccl)) continue;
+      withNccl.push_back(groups[i]);
       theirResults.push_back(&results[i]);
     }
-    std::vector<Outcome> theirs = cluster_.probe(equipped, true, variant == nullptr, variables);
+    std::vector<Outcome> theirs = cluster_.probe(withNccl, true, variant == nullptr, variables);
     for (size_t i = 0; i < theirs.size(); ++i) theirResults[i]->nccl = std::move(theirs[i]);
     return results;
   }
@@ -86,53 +86,53 @@ class Walk {
 
   void checkEnvironment() {
     report_.add(cluster_.examine(1));
-    report_.add(judgeLikeness(cluster_.nodes()));
+    report_.add(evaluateLikeness(cluster_.nodes()));
   }
 
   void checkNodes() {
     report_.add(ofTopology_);
-    std::vector<Party> parties;
+    std::vector<NodeGroup> groups;
     for (const Node& node : cluster_.nodes()) {
-      if (node.facts.engine != Engine::none) parties.push_back({&node});
+      if (node.facts.backend != Backend::none) groups.push_back({&node});
     }
-    if (parties.empty()) return report_.add({{Grade::skip, "node-bandwidth", "Tutti runs on no node."}});
-    const std::vector<Result> results = probe(parties);
+    if (groups.empty()) return report_.add({{Grade::skip, "node-bandwidth", "Tutti runs on no node."}});
+    const std::vector<Result> results = probe(groups);
     // What does not even run would only fail again under each algorithm, perhaps after a long wait.
-    Party running;
+    NodeGroup running;
     for (size_t i = 0; i < results.size(); ++i) {
       const Result& result = results[i];
       report_.record(result);
-      report_.add(judgeNode(result, standard_));
-      if (result.tutti.failure.empty()) running.push_back(parties[i][0]);
-      if (result.nccl && !result.nccl->failure.empty()) ncclFailsWithin_.insert(parties[i][0]);
+      report_.add(evaluateNode(result, thresholds_));
+      if (result.tutti.failure.empty()) running.push_back(groups[i][0]);
+      if (result.nccl && !result.nccl->failure.empty()) ncclFailsWithin_.insert(groups[i][0]);
     }
     checkVariants(running);
   }
 
-  void checkVariants(const Party& nodes) {
+  void checkVariants(const NodeGroup& nodes) {
     const std::vector<Variant> variants = allVariants();
     std::map<const Node*, std::vector<std::pair<Variant, Result>>> ofNode;
     size_t done = 0;
     for (const Variant& variant : variants) {
       const auto progress = showProgress(done++, variants.size(), variant.word + " with " + variant.protocol);
-      std::vector<Party> parties;
+      std::vector<NodeGroup> groups;
       for (const Node* node : nodes) {
         // PCIe may tear LL128's lines, so neither library chooses it there.
-        const bool isUnsafe = variant.protocol == "LL128" && node->facts.engine == Engine::cuda &&
+        const bool isUnsafe = variant.protocol == "LL128" && node->facts.backend == Backend::cuda &&
                               node->facts.gpus.size() > 1 && !node->facts.isNvlinked;
-        if (!isUnsafe) parties.push_back({node});
+        if (!isUnsafe) groups.push_back({node});
       }
-      const std::vector<Result> results = probe(parties, &variant);
-      for (size_t i = 0; i < results.size(); ++i) ofNode[parties[i][0]].emplace_back(variant, results[i]);
+      const std::vector<Result> results = probe(groups, &variant);
+      for (size_t i = 0; i < results.size(); ++i) ofNode[groups[i][0]].emplace_back(variant, results[i]);
     }
-    for (const Node* node : nodes) report_.add(judgeVariants(ofNode[node]));
+    for (const Node* node : nodes) report_.add(evaluateVariants(ofNode[node]));
   }
 
   // The nodes that can take part in a job of several, or none if fewer than two can.
-  Party findMembers(const char* check) {
-    Party members;
+  NodeGroup findMembers(const char* check) {
+    NodeGroup members;
     for (const Node& node : cluster_.nodes()) {
-      if (node.facts.engine != Engine::none && node.facts.isReachable) {
+      if (node.facts.backend != Backend::none && node.facts.isReachable) {
         members.push_back(&node);
       } else if (cluster_.nodes().size() > 1) {
         report_.add({{Grade::skip, check, "Left out, for a failure in step 1.", "", {node.facts.name}}});
@@ -141,30 +141,30 @@ class Walk {
     if (cluster_.nodes().size() == 1) {
       report_.add({{Grade::skip, check, "There is one node. For more, start the doctor by mpirun, srun or torchrun."}});
     }
-    return members.size() < 2 ? Party() : members;
+    return members.size() < 2 ? NodeGroup() : members;
   }
 
   void checkPairs() {
-    const Party members = findMembers("pairs");
+    const NodeGroup members = findMembers("pairs");
     if (members.empty()) return;
     const int count = static_cast<int>(members.size());
     const int rounds = std::min(roundsFor(count), options_.rounds);
     std::vector<Result> results;
     for (int round = 0; round < rounds; ++round) {
       const auto progress = showProgress(round, rounds, "a round of pairs");
-      std::vector<Party> parties;
-      for (const auto& [a, b] : pairsOfRound(count, round)) parties.push_back({members[a], members[b]});
-      for (const Result& result : probe(parties)) report_.record(results.emplace_back(result));
+      std::vector<NodeGroup> groups;
+      for (const auto& [a, b] : pairsOfRound(count, round)) groups.push_back({members[a], members[b]});
+      for (const Result& result : probe(groups)) report_.record(results.emplace_back(result));
     }
-    report_.add(judgePairs(results, standard_));
+    report_.add(evaluatePairs(results, thresholds_));
   }
 
   void checkAll() {
-    const Party members = findMembers("bandwidth");
+    const NodeGroup members = findMembers("bandwidth");
     if (members.empty()) return;
     const Result result = probe({members}).front();
     report_.record(result);
-    report_.add(judgeAll(result, standard_));
+    report_.add(evaluateAll(result, thresholds_));
     report_.add(cluster_.examine(4));
   }
 
@@ -172,7 +172,7 @@ class Walk {
   bool isFirst_;
   Cluster cluster_;
   Report report_;
-  Standard standard_;
+  Thresholds thresholds_;
   Findings ofTopology_;
   std::set<const Node*> ncclFailsWithin_;
 };
@@ -189,21 +189,21 @@ std::string commandOf(const Options& options) {
 perf::Exit run(const Options& options) {
   if (options.mostBytes && *options.mostBytes < 1024) perf::fail(perf::Exit::badSizes, "--size must be 1K or more.");
   perf::Peers peers(perf::detectLaunch(options.launchFlags), commandOf(options), options.timeoutSeconds);
-  Walk walk(peers, options);
-  const Report& report = walk.run();
+  Doctor instance(peers, options);
+  const Report& report = instance.run();
   if (options.json && peers.rank() == 0) fmt::print("{}\n", toJson(report));
   std::fflush(stdout);
-  const bool isUnwell = report.grade() >= (options.isStrict ? Grade::warn : Grade::fail);
-  return peers.leave(isUnwell ? perf::Exit::wrongResult : perf::Exit::success);
+  const bool hasFailed = report.grade() >= (options.isStrict ? Grade::warn : Grade::fail);
+  return peers.leave(hasFailed ? perf::Exit::wrongResult : perf::Exit::success);
 }
 
 bool runSubprocess(int argc, char** argv) {
   if (argc != 3 || argv[1] != kSubprocessWord) return false;
-  serveSubprocess([task = std::string_view(argv[2])](std::string_view question) {
-    if (task == kProbeTask) return encode(carryOut(decode<Order>(question)));
+  serveSubprocess([task = std::string_view(argv[2])](std::string_view request) {
+    if (task == kProbeTask) return encode(runProbe(decode<ProbeRequest>(request)));
     const auto* examination = std::ranges::find(kExaminations, task, &Examination::check);
-    if (examination == kExaminations.end()) perf::fail(perf::Exit::usage, "'{}' is not an errand.", task);
-    auto facts = decode<NodeFacts>(question);
+    if (examination == kExaminations.end()) perf::fail(perf::Exit::usage, "'{}' is not a task of the doctor.", task);
+    auto facts = decode<NodeFacts>(request);
     examination->run(facts);
     return encode(facts);
   });

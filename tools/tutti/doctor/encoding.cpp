@@ -8,12 +8,12 @@
 namespace tutti::doctor {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, grade, check, text, remedy)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFacts, name, node, machine, sysfs, ncclWish, isCluster, findings, traits,
-                                   jobSettings, engine, nccl, gpus, hasDmaBuf, promise, isNvlinked, interface, address,
-                                   isReachable, hasCommId, rdmaRates, tcpRates, declinesRdma, counters)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, library, variables, process, processes, ranksPerProcess, rootHost, rootPort,
-                                   key, mostBytes, timeoutSeconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, failure, isUnsupported, isSilent, wrong, bandwidth, bytes, algorithm,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFacts, name, node, machine, sysfs, requestedNccl, isCluster, findings, traits,
+                                   jobSettings, backend, nccl, gpus, hasDmaBuf, ringBandwidth, isNvlinked, interface,
+                                   address, isReachable, hasCommId, rdmaRates, tcpRates, declinesRdma, counters)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeRequest, library, variables, process, processes, ranksPerProcess, rootHost,
+                                   rootPort, key, mostBytes, timeoutSeconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, failure, isUnsupported, isCrash, wrong, bandwidth, bytes, algorithm,
                                    protocol, transports, nics, warning)
 
 namespace {
@@ -50,10 +50,10 @@ Message decode(std::string_view bytes) {
 }
 
 template std::string encode(const NodeFacts&);
-template std::string encode(const Order&);
+template std::string encode(const ProbeRequest&);
 template std::string encode(const Outcome&);
 template NodeFacts decode(std::string_view);
-template Order decode(std::string_view);
+template ProbeRequest decode(std::string_view);
 template Outcome decode(std::string_view);
 
 std::string toJson(const Report& report) {

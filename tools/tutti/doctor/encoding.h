@@ -8,7 +8,7 @@ namespace tutti::doctor {
 
 class Report;
 
-// For NodeFacts, Order and Outcome. Decoding throws at bytes that another version of the program wrote.
+// For NodeFacts, ProbeRequest and Outcome. Decoding throws at bytes that another version of the program wrote.
 template <class Message>
 std::string encode(const Message& message);
 template <class Message>

@@ -42,7 +42,7 @@ inline constexpr auto kExaminations = std::to_array<Examination>({
     {"limits", examineLimits, 1, "Look at `ulimit -a` and `df /dev/shm`."},
     {"variables", examineVariables, 1, kSettingRemedy},
     {"interface", examineInterface, 1, "Set NCCL_SOCKET_IFNAME to an interface by which the nodes reach each other."},
-    {"tutti", examineTutti, 1, "Mend that first: no collective can be tried on this node without it."},
+    {"tutti", examineTutti, 1, "Fix that first: no collective can be tried on this node without it."},
     {"nccl", examineNccl, 1, "Name another NCCL with --lib, or go without by --no-nccl."},
     {"topology", examineTopology, 2, "See what `tutti topo` makes of this node, and check NCCL_TOPO_FILE."},
     {"congestion", examineGrowth, 4, kCardRemedy},

@@ -16,13 +16,13 @@ namespace tutti::doctor {
 namespace {
 
 // Variables that do what they say, which is seldom wanted after the debugging for which they were set.
-struct Brake {
+struct SlowSetting {
   const char* variable;
   const char* value;  // Null for any.
   const char* effect;
 };
 
-constexpr auto kBrakes = std::to_array<Brake>({
+constexpr auto kSlowSettings = std::to_array<SlowSetting>({
     {"NCCL_P2P_DISABLE", "1", "turns NVLink and PCIe P2P off"},
     {"NCCL_P2P_LEVEL", "LOC", "turns NVLink and PCIe P2P off"},
     {"NCCL_SHM_DISABLE", "1", "sends what cannot use P2P over the network, even within a node"},
@@ -79,11 +79,11 @@ void examineVariables(NodeFacts& facts) {
     if (finding.level != tutti::Finding::Level::warning) continue;
     facts.add(Grade::warn, "variables", finding.text, "Correct it or unset it. `tutti env` shows where it comes from.");
   }
-  for (const Brake& brake : kBrakes) {
-    const std::optional<size_t> row = rowNamed(brake.variable);
+  for (const SlowSetting& setting : kSlowSettings) {
+    const std::optional<size_t> row = rowNamed(setting.variable);
     const std::string value = row && settings.given(*row) != nullptr ? settings.spelling(*row) : "";
-    if (value.empty() || (brake.value != nullptr && !equalsIgnoringCase(value, brake.value))) continue;
-    facts.add(Grade::warn, "variables", fmt::format("{}={} {}.", brake.variable, value, brake.effect),
+    if (value.empty() || (setting.value != nullptr && !equalsIgnoringCase(value, setting.value))) continue;
+    facts.add(Grade::warn, "variables", fmt::format("{}={} {}.", setting.variable, value, setting.effect),
               "Unset it, unless you have measured that it helps.");
   }
   if (const char* blocking = std::getenv("CUDA_LAUNCH_BLOCKING"); blocking != nullptr && *blocking == '1') {
@@ -106,14 +106,14 @@ void examineInterface(NodeFacts& facts) {
   facts.address = chosen.address.host();
   facts.hasCommId = options.commId.has_value();
 
-  const auto isInward = [](const Interface& each) {
+  const auto isLocalOnly = [](const Interface& each) {
     return each.name == "lo" || NameList("docker,virbr,br-").selects(each.name);
   };
-  facts.isReachable = !facts.isCluster || !isInward(chosen);
-  if (!isInward(chosen)) return facts.add(Grade::pass, "interface", "The bootstrap uses " + chosen.name + ".");
+  facts.isReachable = !facts.isCluster || !isLocalOnly(chosen);
+  if (!isLocalOnly(chosen)) return facts.add(Grade::pass, "interface", "The bootstrap uses " + chosen.name + ".");
   std::set<std::string> others;
   for (const Interface& each : all) {
-    if (!isInward(each)) others.insert(each.name);
+    if (!isLocalOnly(each)) others.insert(each.name);
   }
   facts.add(facts.gradeForCluster(), "interface",
             fmt::format("The bootstrap uses {}, which no other machine can reach.", chosen.name),

@@ -17,44 +17,44 @@ namespace fs = std::filesystem;
 
 // A GPU or card and the functions above it. They alternate: a link's lower end, then the port at its upper end. The
 // last is a root port, and the other ports belong to switches.
-struct Climb {
+struct PciPath {
   bool isGpu;
   std::vector<fs::path> functions;
 };
 
-Climb climbFrom(const fs::path& device, bool isGpu) {
-  Climb climb{isGpu};
+PciPath pathToRoot(const fs::path& device, bool isGpu) {
+  PciPath path{isGpu};
   std::error_code ignored;
   for (fs::path at = fs::canonical(device, ignored); topo::parseBusId(at.filename().string()); at = at.parent_path()) {
-    climb.functions.push_back(at);
+    path.functions.push_back(at);
   }
-  return climb;
+  return path;
 }
 
-std::vector<Climb> findClimbs(const NodeFacts& facts) {
-  std::vector<Climb> climbs;
-  for (const fs::path& gpu : nvidiaDevices(facts.sysfs, kDisplayClass)) climbs.push_back(climbFrom(gpu, true));
+std::vector<PciPath> findPciPaths(const NodeFacts& facts) {
+  std::vector<PciPath> paths;
+  for (const fs::path& gpu : nvidiaDevices(facts.sysfs, kDisplayClass)) paths.push_back(pathToRoot(gpu, true));
   std::set<topo::BusId> cards;
   for (const topo::SystemPort& port : topo::Sysfs(facts.sysfs).ports()) {
     if (!port.nic.rdma || !port.card || !cards.insert(*port.card).second) continue;
-    climbs.push_back(climbFrom(fs::path(facts.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.card), false));
+    paths.push_back(pathToRoot(fs::path(facts.sysfs) / "bus/pci/devices" / topo::formatBusId(*port.card), false));
   }
-  return climbs;
+  return paths;
 }
 
-void checkLinks(NodeFacts& facts, const std::vector<Climb>& climbs) {
+void checkLinks(NodeFacts& facts, const std::vector<PciPath>& paths) {
   constexpr int kMostLanes = 32;  // A virtual function reports 0, or all ones.
   const size_t before = facts.findings.size();
   std::set<fs::path> seen;
-  for (const Climb& climb : climbs) {
-    for (size_t level = 0; level < climb.functions.size(); level += 2) {
-      const fs::path& end = climb.functions[level];
+  for (const PciPath& path : paths) {
+    for (size_t level = 0; level < path.functions.size(); level += 2) {
+      const fs::path& end = path.functions[level];
       const int width = topo::leadingNumber<int>(topo::readText(end / "current_link_width"));
       if (width == 0 || width > kMostLanes || !seen.insert(end).second) continue;
       const std::string id = end.filename();
       const double speed = topo::parseLinkSpeed(topo::readText(end / "current_link_speed"));
       const topo::PcieLink best = topo::Sysfs(facts.sysfs).uplinkOf(topo::parseBusId(id).value_or(0));
-      const bool isGpu = level == 0 && climb.isGpu;
+      const bool isGpu = level == 0 && path.isGpu;
       // An idle GPU slows its link to save power, so only its width tells.
       if (width >= best.width && (isGpu || speed == 0 || speed >= best.gigatransfers)) continue;
       facts.add(Grade::warn, "pcie",
@@ -88,10 +88,10 @@ std::optional<bool> redirects(const fs::path& port) {
   return false;
 }
 
-void checkAcs(NodeFacts& facts, const std::vector<Climb>& climbs) {
+void checkAcs(NodeFacts& facts, const std::vector<PciPath>& paths) {
   std::set<fs::path> ports;
-  for (const Climb& climb : climbs) {
-    for (size_t level = 1; level + 1 < climb.functions.size(); level += 2) ports.insert(climb.functions[level]);
+  for (const PciPath& path : paths) {
+    for (size_t level = 1; level + 1 < path.functions.size(); level += 2) ports.insert(path.functions[level]);
   }
   if (ports.empty()) return facts.add(Grade::skip, "acs", "No GPU or RDMA card is behind a PCIe switch.");
   std::vector<std::string> redirecting;
@@ -109,12 +109,12 @@ void checkAcs(NodeFacts& facts, const std::vector<Climb>& climbs) {
             "Virtual machines need it, with ATS on the cards.");
 }
 
-void checkIommu(NodeFacts& facts, const std::vector<Climb>& climbs) {
-  const auto isTranslated = [](const Climb& climb) {
-    return climb.isGpu && !climb.functions.empty() &&
-           topo::readText(climb.functions[0] / "iommu_group/type").starts_with("DMA");
+void checkIommu(NodeFacts& facts, const std::vector<PciPath>& paths) {
+  const auto isTranslated = [](const PciPath& path) {
+    return path.isGpu && !path.functions.empty() &&
+           topo::readText(path.functions[0] / "iommu_group/type").starts_with("DMA");
   };
-  if (std::ranges::none_of(climbs, isTranslated)) return;
+  if (std::ranges::none_of(paths, isTranslated)) return;
   facts.add(Grade::warn, "iommu", "The IOMMU translates the GPUs' addresses, which can slow or break P2P over PCIe.",
             "On bare metal, boot with iommu=pt.");
 }
@@ -122,12 +122,12 @@ void checkIommu(NodeFacts& facts, const std::vector<Climb>& climbs) {
 }  // namespace
 
 void examinePcie(NodeFacts& facts) {
-  const std::vector<Climb> climbs = findClimbs(facts);
-  checkLinks(facts, climbs);
+  const std::vector<PciPath> paths = findPciPaths(facts);
+  checkLinks(facts, paths);
   // These concern traffic between a GPU and another device.
-  if (climbs.size() < 2 || !climbs[0].isGpu) return;
-  checkAcs(facts, climbs);
-  checkIommu(facts, climbs);
+  if (paths.size() < 2 || !paths[0].isGpu) return;
+  checkAcs(facts, paths);
+  checkIommu(facts, paths);
 }
 
 }  // namespace tutti::doctor

@@ -138,7 +138,7 @@ void examineRdma(NodeFacts& facts) {
   } catch (const Error& error) {
     const bool isMistake = error.code() == ncclInvalidUsage;
     return facts.add(isMistake ? Grade::fail : facts.gradeForCluster(), "rdma-ports", error.what(),
-                     isMistake ? kSettingRemedy : "Mend that, or set NCCL_IB_DISABLE=1 if TCP is what you want.");
+                     isMistake ? kSettingRemedy : "Fix that, or set NCCL_IB_DISABLE=1 if TCP is what you want.");
   }
   if (nics.empty() && ports.empty()) {
     return facts.add(Grade::skip, "rdma-ports", "There is no RDMA device, so nodes talk over TCP.");

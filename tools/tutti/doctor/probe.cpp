@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "perf/trial.h"
+#include "perf/benchmark.h"
 
 namespace tutti::doctor {
 namespace {
@@ -26,29 +26,30 @@ void unbind() {
   sched_setaffinity(0, sizeof all, &all);
 }
 
-perf::Options optionsFor(const Order& order) {
+perf::Options optionsFor(const ProbeRequest& request) {
   perf::Options options;
   options.collective = &perf::findByName(perf::collectives(), "all_reduce", "a collective");
   options.types = {&perf::findByName(perf::dataTypes(), "float", "a data type")};
   options.ops = {&perf::findByName(perf::operators(), "sum", "an operator")};
-  options.shape = {.processes = order.processes, .ranksPerThread = order.ranksPerProcess};
+  options.shape = {.processes = request.processes, .ranksPerThread = request.ranksPerProcess};
   options.iterations = 1;
   options.average = perf::Average::max;
-  options.timeoutSeconds = order.timeoutSeconds + 2;  // The library's own deadline comes first, and tells more.
+  options.timeoutSeconds = request.timeoutSeconds + 2;  // The library's own deadline comes first, and tells more.
   return options;
 }
 
 // A small or busy device gets a smaller message. The two buffers of each rank take at most half of what is free.
-size_t fitInMemory(const Order& order, const perf::Placement& placement, perf::Peers& peers) {
-  const int rank = order.process * order.ranksPerProcess;
-  const size_t room = placement.makeDevice(rank)->freeBytes() / placement.ranksBeside(rank) / 4;
-  return std::min(order.mostBytes, std::bit_floor(std::max(std::ranges::min(peers.allGather(room)), kFirstTimedSize)));
+size_t fitInMemory(const ProbeRequest& request, const perf::Placement& placement, perf::Peers& peers) {
+  const int rank = request.process * request.ranksPerProcess;
+  const size_t room = placement.makeDevice(rank)->freeBytes() / placement.ranksOnDeviceOf(rank) / 4;
+  return std::min(request.mostBytes,
+                  std::bit_floor(std::max(std::ranges::min(peers.allGather(room)), kFirstTimedSize)));
 }
 
 // The message grows only while it is quick, so that a slow link takes about as long to measure as a fast one.
 void measure(const perf::Communicators& comms, const perf::Operation& series, size_t mostBytes, Outcome& outcome) {
   size_t bytes = std::min(kFirstTimedSize, mostBytes);
-  const auto timeOnce = [&] { return perf::Trial(comms, series.sized(bytes), perf::Place::outOfPlace).time(); };
+  const auto timeOnce = [&] { return perf::Benchmark(comms, series.sized(bytes), perf::Place::outOfPlace).time(); };
   double once = timeOnce();
   for (; bytes < mostBytes && once < kLoopMicroseconds; once = timeOnce()) bytes = std::min(4 * bytes, mostBytes);
 
@@ -56,22 +57,22 @@ void measure(const perf::Communicators& comms, const perf::Operation& series, si
   loop.warmUps = 0;
   loop.iterations = static_cast<int>(std::clamp(kLoopMicroseconds / once, 1.0, 1.0 * kMostIterations));
   const perf::Operation operation = series.sized(bytes);
-  perf::Trial trial(comms, operation, perf::Place::outOfPlace, loop, perf::Trial::Subject::collective);
+  perf::Benchmark benchmark(comms, operation, perf::Place::outOfPlace, loop, perf::Benchmark::Workload::collective);
   // The question is what the links can do, so the best time counts.
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
-    outcome.bandwidth = std::max(outcome.bandwidth, operation.busBandwidth(trial.time()));
+    outcome.bandwidth = std::max(outcome.bandwidth, operation.busBandwidth(benchmark.time()));
   }
   outcome.bytes = operation.bytes();
-  outcome.wrong += trial.check().value_or(0);
+  outcome.wrong += benchmark.check().value_or(0);
 }
 
-Outcome runTrials(const perf::Communicators& comms, size_t mostBytes) {
+Outcome runBenchmarks(const perf::Communicators& comms, size_t mostBytes) {
   const perf::Operation series = comms.worker().options().series().front();
   Outcome outcome;
   for (const size_t bytes : kCheckedSizes) {
     if (mostBytes > 0 && bytes > kFirstTimedSize) break;
     for (const perf::Place place : {perf::Place::outOfPlace, perf::Place::inPlace}) {
-      outcome.wrong += perf::Trial(comms, series.sized(bytes), place).check().value_or(0);
+      outcome.wrong += perf::Benchmark(comms, series.sized(bytes), place).check().value_or(0);
     }
   }
   if (mostBytes > 0) measure(comms, series, mostBytes, outcome);
@@ -123,9 +124,9 @@ bool Outcome::uses(std::string_view transport) const {
 }
 
 void Outcome::merge(const Outcome& other) {
-  if (failure.empty() || (other.isSilent && !isSilent)) {
+  if (failure.empty() || (other.isCrash && !isCrash)) {
     failure = other.failure;
-    isSilent = other.isSilent;
+    isCrash = other.isCrash;
     isUnsupported = other.isUnsupported;
   }
   if (warning.empty()) warning = other.warning;
@@ -142,34 +143,36 @@ void Outcome::merge(const Outcome& other) {
   for (const auto& [node, names] : other.nics) nics[node].insert(names.begin(), names.end());
 }
 
-Outcome carryOut(const Order& order) {
+Outcome runProbe(const ProbeRequest& request) {
   unbind();
-  for (const auto& [name, value] : order.variables) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : request.variables) setenv(name.c_str(), value.c_str(), 1);
   perf::reserveHardwareQueues();
-  perf::Options options = optionsFor(order);
-  const perf::Launch launch{
-      .rank = order.process, .size = order.processes, .root = {order.rootHost, order.rootPort}, .key = order.key};
-  perf::Peers peers(launch, "probe", std::min(order.timeoutSeconds, kMeetingSeconds));
+  perf::Options options = optionsFor(request);
+  const perf::Launch launch{.rank = request.process,
+                            .size = request.processes,
+                            .root = {request.rootHost, request.rootPort},
+                            .key = request.key};
+  perf::Peers peers(launch, "probe", std::min(request.timeoutSeconds, kRendezvousSeconds));
   std::vector<perf::Team> team = perf::Team::make(1, peers);
-  const perf::Library library = perf::Library::open(order.library);
+  const perf::Library library = perf::Library::open(request.library);
   const perf::Placement placement(library, options, peers);
   if (!library.isTutti()) perf::prepareNcclToShareGpus(library, placement);
-  const size_t mostBytes = fitInMemory(order, placement, peers);
+  const size_t mostBytes = fitInMemory(request, placement, peers);
   options.maxBytes = std::max(mostBytes, kCheckedSizes.back());
   Outcome outcome;
   {
     const perf::Worker worker(team.front(), options, placement, library);
-    outcome = runTrials(perf::Communicators(worker, library), mostBytes);
+    outcome = runBenchmarks(perf::Communicators(worker, library), mostBytes);
   }
   peers.leave(perf::Exit::success);
-  return order.process == 0 ? outcome : Outcome();
+  return request.process == 0 ? outcome : Outcome();
 }
 
-void Outcome::addDiagnostics(const Subprocess::Ending& ending, const std::string& node) {
-  failure = ending.isSilent ? fmt::format("a rank on {}: {}", node, ending.failure) : ending.failure;
-  isUnsupported = ending.code == perf::Exit::unsupported;
-  isSilent = ending.isSilent;
-  readLog(ending.log, node, *this);
+void Outcome::addDiagnostics(const Subprocess::Completion& completion, const std::string& node) {
+  failure = completion.isCrash ? fmt::format("a rank on {}: {}", node, completion.failure) : completion.failure;
+  isUnsupported = completion.code == perf::Exit::unsupported;
+  isCrash = completion.isCrash;
+  readLog(completion.log, node, *this);
 }
 
 }  // namespace tutti::doctor

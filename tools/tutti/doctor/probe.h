@@ -11,10 +11,10 @@
 namespace tutti::doctor {
 
 inline constexpr const char* kProbeTask = "probe";
-inline constexpr int kMeetingSeconds = 15;
+inline constexpr int kRendezvousSeconds = 15;
 
 // What one of those processes is told.
-struct Order {
+struct ProbeRequest {
   std::string library;
   std::map<std::string, std::string> variables;
   int process = 0;
@@ -28,18 +28,18 @@ struct Order {
 };
 
 struct Outcome {
-  bool isSound() const { return failure.empty() && wrong == 0; }
+  bool isOk() const { return failure.empty() && wrong == 0; }
   bool uses(std::string_view transport) const;
 
   // Adds the outcome of another process of the same probe. Of several failures, a crash is kept, or else the first.
   void merge(const Outcome& other);
 
   // Adds what the exit status and the log of a probe's process on `node` show.
-  void addDiagnostics(const Subprocess::Ending& ending, const std::string& node);
+  void addDiagnostics(const Subprocess::Completion& completion, const std::string& node);
 
   std::string failure;
   bool isUnsupported = false;  // The failure says that the library cannot run like this, and shows no fault.
-  bool isSilent = false;       // It is a rank's crash, of which the other ranks' failures are only echoes.
+  bool isCrash = false;        // It is a rank's crash, of which the other ranks' failures are only echoes.
   uint64_t wrong = 0;
   double bandwidth = 0;  // Bus bandwidth in GB/s, at `bytes`.
   size_t bytes = 0;
@@ -53,6 +53,6 @@ struct Outcome {
 };
 
 // The process's side. Only process 0 gives figures.
-Outcome carryOut(const Order& order);
+Outcome runProbe(const ProbeRequest& request);
 
 }  // namespace tutti::doctor

@@ -63,7 +63,7 @@ void Report::endStep(size_t nodes) const {
   perf::printLine("");
 }
 
-void Report::printVerdict() const {
+void Report::printSummary() const {
   if (!prints_) return;
   const auto tally = [&](Grade grade, const char* noun) {
     std::set<std::string> checks;

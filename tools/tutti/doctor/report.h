@@ -1,7 +1,7 @@
 // Collects the findings step by step, and prints them as they come.
 #pragma once
 
-#include "tutti/doctor/judge.h"
+#include "tutti/doctor/evaluate.h"
 
 namespace tutti::doctor {
 
@@ -14,7 +14,7 @@ class Report {
   void add(const Findings& findings);
   void record(const Result& result) { results_.emplace_back(step_, result); }
   void endStep(size_t nodes) const;
-  void printVerdict() const;
+  void printSummary() const;
 
   // The worst of the findings, and at least a pass.
   Grade grade() const;

@@ -17,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kAnswerDescriptor = 3;
+constexpr int kReplyDescriptor = 3;
 constexpr size_t kMostBytesRead = 64 << 20;
 constexpr std::string_view kFailureMark = "tutti: ";  // As perf::failWith begins its line.
 
@@ -52,23 +52,23 @@ std::string describeCrash(std::string_view errors, int status) {
 
 }  // namespace
 
-Subprocess::Subprocess(const std::string& task, std::string_view question, int seconds)
+Subprocess::Subprocess(const std::string& task, std::string_view request, int seconds)
     : log_(makeMemoryFile()),
       errors_(makeMemoryFile()),
-      answer_(makeMemoryFile()),
+      reply_(makeMemoryFile()),
       seconds_(seconds),
       deadline_(Clock::now() + std::chrono::seconds(seconds)) {
   // If whoever started us ignores SIGCHLD, the kernel would discard the exit code.
   std::signal(SIGCHLD, SIG_DFL);
   const FileDescriptor input = makeMemoryFile();
-  fill(input.get(), question);
+  fill(input.get(), request);
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   const std::array<const char*, 4> words = {"tutti", kSubprocessWord.data(), task.c_str(), nullptr};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   int next = 0;
-  for (const int file : {input.get(), log_.get(), errors_.get(), answer_.get()}) {
+  for (const int file : {input.get(), log_.get(), errors_.get(), reply_.get()}) {
     posix_spawn_file_actions_adddup2(&actions, file, next++);
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, next);
@@ -93,30 +93,30 @@ bool Subprocess::reap(Clock::time_point deadline, int& status) {
   return true;
 }
 
-Subprocess::Ending Subprocess::finish() {
+Subprocess::Completion Subprocess::finish() {
   int status = 0;
   const bool hasEnded = reap(deadline_, status);
-  Ending ending{.answer = contentsOf(answer_.get()), .log = contentsOf(log_.get())};
-  if (hasEnded && status == 0 && !ending.answer.empty()) return ending;
+  Completion completion{.reply = contentsOf(reply_.get()), .log = contentsOf(log_.get())};
+  if (hasEnded && status == 0 && !completion.reply.empty()) return completion;
   const std::string errors = contentsOf(errors_.get());
   const size_t mark = errors.rfind(kFailureMark);
   if (hasEnded && WIFEXITED(status) && mark != std::string::npos) {
-    ending.code = static_cast<perf::Exit>(WEXITSTATUS(status));
-    ending.failure = trim(std::string_view(errors).substr(mark + kFailureMark.size()));
+    completion.code = static_cast<perf::Exit>(WEXITSTATUS(status));
+    completion.failure = trim(std::string_view(errors).substr(mark + kFailureMark.size()));
   } else {
-    ending.isSilent = true;
-    ending.failure =
+    completion.isCrash = true;
+    completion.failure =
         hasEnded ? describeCrash(errors, status) : fmt::format("its process did not finish within {} s.", seconds_);
   }
-  return ending;
+  return completion;
 }
 
 void serveSubprocess(const std::function<std::string(std::string_view)>& work) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const std::string question = contentsOf(STDIN_FILENO);
-  if (question.empty()) perf::fail(perf::Exit::usage, "{} is for `tutti doctor` to start.", kSubprocessWord);
-  fill(kAnswerDescriptor, work(question));
+  const std::string request = contentsOf(STDIN_FILENO);
+  if (request.empty()) perf::fail(perf::Exit::usage, "{} is for `tutti doctor` to start.", kSubprocessWord);
+  fill(kReplyDescriptor, work(request));
 }
 
 }  // namespace tutti::doctor

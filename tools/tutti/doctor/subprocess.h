@@ -14,21 +14,21 @@ inline constexpr std::string_view kSubprocessWord = "doctor-subprocess";
 
 class Subprocess {
  public:
-  struct Ending {
-    std::string answer;
+  struct Completion {
+    std::string reply;
     std::string failure;                    // Empty if it succeeded.
-    bool isSilent = false;                  // It failed without giving a reason: it crashed, or its time ran out.
+    bool isCrash = false;                   // It failed without giving a reason: it crashed, or its time ran out.
     perf::Exit code = perf::Exit::success;  // That which came with a reason.
     std::string log;                        // Its standard output.
   };
 
-  Subprocess(const std::string& task, std::string_view question, int seconds);
+  Subprocess(const std::string& task, std::string_view request, int seconds);
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();
 
   // Waits for the copy until its time is up.
-  Ending finish();
+  Completion finish();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -37,7 +37,7 @@ class Subprocess {
 
   FileDescriptor log_;
   FileDescriptor errors_;
-  FileDescriptor answer_;
+  FileDescriptor reply_;
   int seconds_;
   Clock::time_point deadline_;
   pid_t pid_ = 0;

@@ -48,7 +48,7 @@ void countIdleNics(Graph& graph, const Node& node) {
   }
 }
 
-TopoReport study(const TopoOptions& options) {
+TopoReport buildReport(const TopoOptions& options) {
   const TopologyOptions topology = topologyOptionsFor(options);
   Node node = options.file.empty() ? loadMachine(topology) : readTopologyFile(options.file);
   std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
@@ -72,7 +72,7 @@ TopoReport study(const TopoOptions& options) {
 
 Exit showTopology(const TopoOptions& options) {
   try {
-    const TopoReport report = study(options);
+    const TopoReport report = buildReport(options);
     if (!options.svgOutput.empty()) replaceFile(options.svgOutput, toSvg(report));
     fmt::print("{}", options.json ? toJson(report) : toText(report));
   } catch (const Error& error) {

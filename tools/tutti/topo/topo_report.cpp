@@ -101,27 +101,28 @@ std::vector<TopoItem> treeOf(const Node& node) {
   return roots;
 }
 
-std::vector<TopoStop> stopsOf(const TopoReport& report, Shape shape, const Channel& channel) {
-  const auto gpuStop = [](int gpu, const Path& path) {
-    return TopoStop{Kind::gpu, fmt::format("GPU{}", gpu), path.used.type};
+std::vector<ChannelHop> hopsOf(const TopoReport& report, Shape shape, const Channel& channel) {
+  const auto gpuHop = [](int gpu, const Path& path) {
+    return ChannelHop{Kind::gpu, fmt::format("GPU{}", gpu), path.used.type};
   };
   const Paths& paths = report.paths;
   const int first = channel.order.front();
   const int last = channel.order.back();
   const bool usesNics = channel.entry != kNone;
-  std::vector<TopoStop> stops;
-  if (usesNics) stops.push_back({Kind::nic, fmt::format("NIC{}", channel.entry)});
-  stops.push_back(gpuStop(first, usesNics ? paths.nicToGpu[channel.entry][first] : paths.gpuToGpu[first][first]));
-  for (size_t hop = 1; hop < channel.order.size(); ++hop) {
-    stops.push_back(gpuStop(channel.order[hop], paths.gpuToGpu[channel.order[hop - 1]][channel.order[hop]]));
+  std::vector<ChannelHop> hops;
+  if (usesNics) hops.push_back({Kind::nic, fmt::format("NIC{}", channel.entry)});
+  hops.push_back(gpuHop(first, usesNics ? paths.nicToGpu[channel.entry][first] : paths.gpuToGpu[first][first]));
+  for (size_t position = 1; position < channel.order.size(); ++position) {
+    hops.push_back(
+        gpuHop(channel.order[position], paths.gpuToGpu[channel.order[position - 1]][channel.order[position]]));
   }
-  if (shape == Shape::tree) return stops;
+  if (shape == Shape::tree) return hops;
   if (usesNics) {
-    stops.push_back({Kind::nic, fmt::format("NIC{}", channel.exit), paths.gpuToNic[last][channel.exit].used.type});
+    hops.push_back({Kind::nic, fmt::format("NIC{}", channel.exit), paths.gpuToNic[last][channel.exit].used.type});
   } else if (last != first) {
-    stops.push_back(gpuStop(first, paths.gpuToGpu[last][first]));
+    hops.push_back(gpuHop(first, paths.gpuToGpu[last][first]));
   }
-  return stops;
+  return hops;
 }
 
 std::string summaryOf(const Graph& graph) {

@@ -33,13 +33,13 @@ struct TopoItem {
 std::vector<TopoItem> treeOf(const topo::Node& node);
 
 // A channel as the devices that it passes, each with the type of the route that leads to it.
-struct TopoStop {
+struct ChannelHop {
   TopoItem::Kind kind;
   std::string name;
   topo::PathType arrival = topo::PathType::loc;
 };
 
-std::vector<TopoStop> stopsOf(const TopoReport& report, topo::Shape shape, const topo::Channel& channel);
+std::vector<ChannelHop> hopsOf(const TopoReport& report, topo::Shape shape, const topo::Channel& channel);
 
 // Such as "Ring: 12 channels x 20 GB/s = 240 GB/s, NVL between GPUs".
 std::string summaryOf(const topo::Graph& graph);

@@ -16,7 +16,7 @@ constexpr double kBoxWidth = 58;
 constexpr double kBoxHeight = 24;
 constexpr double kLeafPitch = 68;
 constexpr double kLevelPitch = 66;
-constexpr double kStopPitch = 94;
+constexpr double kHopPitch = 94;
 constexpr double kRowPitch = 30;
 constexpr const char* kWireColour = "#7a8594";
 constexpr const char* kNvlinkColour = "#2e8b3d";
@@ -147,10 +147,10 @@ class Drawing {
       y_ += kRowPitch;
       text({kMargin + 14, y_ + 4}, std::to_string(index), 11, "end", kWireColour);
       Point at{kMargin + 24 + kBoxWidth / 2, y_};
-      for (const TopoStop& stop : stopsOf(report_, graph.shape, graph.channels[index])) {
-        box(at, fillOf(stop.kind), stop.name);
-        if (stop.arrival != PathType::loc) arrow(at, stop.arrival);
-        at.x += kStopPitch;
+      for (const ChannelHop& hop : hopsOf(report_, graph.shape, graph.channels[index])) {
+        box(at, fillOf(hop.kind), hop.name);
+        if (hop.arrival != PathType::loc) arrow(at, hop.arrival);
+        at.x += kHopPitch;
       }
     }
     y_ += kBoxHeight / 2;
@@ -158,10 +158,10 @@ class Drawing {
 
   void arrow(Point into, PathType type) {
     const char* colour = type <= PathType::nvb ? kNvlinkColour : kWireColour;
-    const double length = kStopPitch - kBoxWidth;
+    const double length = kHopPitch - kBoxWidth;
     wire(fmt::format("M{:g} {:g} h{:g} m-5 -3 l5 3 l-5 3", into.x - kBoxWidth / 2 - length, into.y + 3, length),
          colour);
-    text({into.x - kStopPitch / 2 - 1, into.y - 2}, nameOf(type), 9, "middle", colour);
+    text({into.x - kHopPitch / 2 - 1, into.y - 2}, nameOf(type), 9, "middle", colour);
   }
 
   const TopoReport& report_;

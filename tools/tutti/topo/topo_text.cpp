@@ -49,8 +49,8 @@ std::string graphText(const TopoReport& report, const Graph& graph) {
   for (size_t index = 0; index < graph.channels.size(); ++index) {
     text += fmt::format("{:>4}:", index);
     const char* separator = " ";
-    for (const TopoStop& stop : stopsOf(report, graph.shape, graph.channels[index])) {
-      text += std::exchange(separator, " > ") + stop.name;
+    for (const ChannelHop& hop : hopsOf(report, graph.shape, graph.channels[index])) {
+      text += std::exchange(separator, " > ") + hop.name;
     }
     text += "\n";
   }

@@ -1,4 +1,4 @@
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
 
 #include <fmt/format.h>
 
@@ -13,39 +13,39 @@ namespace tutti::cli {
 namespace {
 
 // An old log may not tell its collective, nor a cut one its ranks. It then joins the first case that fits.
-bool fitsCase(Case vague, const Case& known) {
-  if (vague.collective.empty()) vague.collective = known.collective;
-  if (vague.ranks == 0) vague.ranks = known.ranks;
-  return vague == known;
+bool fitsCase(Case partial, const Case& known) {
+  if (partial.collective.empty()) partial.collective = known.collective;
+  if (partial.ranks == 0) partial.ranks = known.ranks;
+  return partial == known;
 }
 
-Board& boardFor(std::vector<Board>& boards, const Case& what) {
-  for (Board& board : boards) {
-    if (fitsCase(what, board.what)) return board;
-    if (!fitsCase(board.what, what)) continue;
-    board.what = what;
-    return board;
+CaseTable& tableFor(std::vector<CaseTable>& tables, const Case& what) {
+  for (CaseTable& table : tables) {
+    if (fitsCase(what, table.what)) return table;
+    if (!fitsCase(table.what, what)) continue;
+    table.what = what;
+    return table;
   }
-  return boards.emplace_back(Board{what});
+  return tables.emplace_back(CaseTable{what});
 }
 
-Column& columnFor(Board& board, const SavedRun& run, const std::string& library, const std::string& settings) {
+Column& columnFor(CaseTable& table, const SavedRun& run, const std::string& library, const std::string& settings) {
   const auto isOfLibrary = [&](const Column& each) { return each.run == &run && each.library == library; };
-  for (Column& column : board.columns) {
+  for (Column& column : table.columns) {
     if (isOfLibrary(column) && column.settings == settings) return column;
   }
-  const auto last = std::find_if(board.columns.rbegin(), board.columns.rend(), isOfLibrary);
-  return *board.columns.insert(last == board.columns.rend() ? board.columns.end() : last.base(),
+  const auto last = std::find_if(table.columns.rbegin(), table.columns.rend(), isOfLibrary);
+  return *table.columns.insert(last == table.columns.rend() ? table.columns.end() : last.base(),
                                {&run, library, settings});
 }
 
 // Where the first run has nothing like a column, its only column serves: NCCL's log may be the baseline of Tutti's.
-std::optional<size_t> baselineOf(const Board& board, const Column& column, std::span<const SavedRun> runs) {
+std::optional<size_t> baselineOf(const CaseTable& table, const Column& column, std::span<const SavedRun> runs) {
   const bool isAlone = runs.size() == 1;
   if (isAlone ? column.library != kTutti : column.run == runs.data() || column.library == kCopies) return std::nullopt;
   std::vector<size_t> ofFirstRun;
-  for (size_t index = 0; index < board.columns.size(); ++index) {
-    const Column& other = board.columns[index];
+  for (size_t index = 0; index < table.columns.size(); ++index) {
+    const Column& other = table.columns[index];
     if (other.run != runs.data() || other.library == kCopies) continue;
     if (other.library == (isAlone ? kNccl : column.library) && other.settings == column.settings) return index;
     ofFirstRun.push_back(index);
@@ -53,11 +53,11 @@ std::optional<size_t> baselineOf(const Board& board, const Column& column, std::
   return !isAlone && ofFirstRun.size() == 1 ? std::optional(ofFirstRun[0]) : std::nullopt;
 }
 
-std::string timeCell(const Board& board, const Column& column, uint64_t bytes) {
+std::string timeCell(const CaseTable& table, const Column& column, uint64_t bytes) {
   const Sample* sample = column.at(bytes);
   if (sample == nullptr) return "n/a ";
   if (!sample->isRight()) return "WRONG ";
-  return fmt::format("{:.2f}{}", sample->time(), board.wins(column, bytes) ? '*' : ' ');
+  return fmt::format("{:.2f}{}", sample->time(), table.isFastest(column, bytes) ? '*' : ' ');
 }
 
 }  // namespace
@@ -71,11 +71,11 @@ std::string Column::label() const {
   return (run->name.empty() ? "" : run->name + ": ") + library + (settings.empty() ? "" : " " + settings);
 }
 
-std::string Board::title() const {
+std::string CaseTable::title() const {
   return what.title() + (what.ranks > 0 ? fmt::format(", {} ranks", what.ranks) : "");
 }
 
-std::map<uint64_t, double> Board::ratios(const Column& column) const {
+std::map<uint64_t, double> CaseTable::ratios(const Column& column) const {
   std::map<uint64_t, double> bySize;
   for (const auto& [bytes, sample] : column.samples) {
     const Sample* base = column.baseline ? columns[*column.baseline].at(bytes) : nullptr;
@@ -84,20 +84,20 @@ std::map<uint64_t, double> Board::ratios(const Column& column) const {
   return bySize;
 }
 
-bool Board::wins(const Column& column, uint64_t bytes) const {
+bool CaseTable::isFastest(const Column& column, uint64_t bytes) const {
   const Sample* fastest = nullptr;
-  int rivals = 0;
+  int alternatives = 0;
   for (const Column& other : columns) {
     if (other.run != column.run || other.library != column.library || other.library == kCopies) continue;
-    ++rivals;
+    ++alternatives;
     const Sample* sample = other.at(bytes);
     if (sample != nullptr && sample->isRight() && (fastest == nullptr || sample->time() < fastest->time()))
       fastest = sample;
   }
-  return rivals > 1 && fastest != nullptr && fastest == column.at(bytes);
+  return alternatives > 1 && fastest != nullptr && fastest == column.at(bytes);
 }
 
-std::vector<std::vector<std::string>> Board::table() const {
+std::vector<std::vector<std::string>> CaseTable::cells() const {
   std::vector<std::vector<std::string>> rows = {{"size (B)"}};
   for (const uint64_t bytes : sizes) rows.push_back({std::to_string(bytes)});
   std::vector<std::string> means(1 + columns.size());
@@ -122,27 +122,27 @@ std::vector<std::vector<std::string>> Board::table() const {
   return rows;
 }
 
-std::vector<Board> boardsOf(std::span<const SavedRun> runs) {
-  std::vector<Board> boards;
+std::vector<CaseTable> tablesOf(std::span<const SavedRun> runs) {
+  std::vector<CaseTable> tables;
   for (const SavedRun& run : runs) {
     for (const Sample& sample : run.results.samples)
-      columnFor(boardFor(boards, sample.what), run, sample.library, sample.settings).samples[sample.bytes] = &sample;
-    for (Board& board : boards) {
-      for (const Refusal& refusal : run.results.refusals) columnFor(board, run, refusal.library, refusal.settings);
+      columnFor(tableFor(tables, sample.what), run, sample.library, sample.settings).samples[sample.bytes] = &sample;
+    for (CaseTable& table : tables) {
+      for (const Refusal& refusal : run.results.refusals) columnFor(table, run, refusal.library, refusal.settings);
     }
   }
-  for (Board& board : boards) {
+  for (CaseTable& table : tables) {
     std::set<uint64_t> sizes;
-    for (Column& column : board.columns) {
-      column.baseline = baselineOf(board, column, runs);
+    for (Column& column : table.columns) {
+      column.baseline = baselineOf(table, column, runs);
       for (const auto& entry : column.samples) sizes.insert(entry.first);
     }
-    board.sizes.assign(sizes.begin(), sizes.end());
+    table.sizes.assign(sizes.begin(), sizes.end());
   }
-  return boards;
+  return tables;
 }
 
-std::vector<std::pair<std::string, std::string>> circumstancesOf(const Results& results) {
+std::vector<std::pair<std::string, std::string>> metadataOf(const Results& results) {
   std::vector<std::pair<std::string, std::string>> facts;
   const auto add = [&](const char* name, const std::string& value) {
     if (!value.empty()) facts.emplace_back(name, printable(value));
@@ -164,18 +164,18 @@ std::vector<std::pair<std::string, std::string>> circumstancesOf(const Results& 
   return facts;
 }
 
-void printCircumstances(const SavedRun& run) {
+void printMetadata(const SavedRun& run) {
   if (!run.name.empty()) perf::printLine("# {}", printable(run.name));
-  for (const auto& [name, value] : circumstancesOf(run.results)) perf::printLine("#   {:<10} : {}", name, value);
+  for (const auto& [name, value] : metadataOf(run.results)) perf::printLine("#   {:<10} : {}", name, value);
 }
 
-void printBoards(std::span<const Board> boards) {
-  if (!boards.empty()) perf::printLine("#\n# {}", kBoardKey);
-  for (const Board& board : boards) {
-    perf::printLine("#\n# {}", printable(board.title()));
-    for (size_t index = 0; index < board.columns.size(); ++index)
-      perf::printLine("#   [{}] {}", index + 1, printable(board.columns[index].label()));
-    for (const std::vector<std::string>& row : board.table()) {
+void printTables(std::span<const CaseTable> tables) {
+  if (!tables.empty()) perf::printLine("#\n# {}", kTableKey);
+  for (const CaseTable& table : tables) {
+    perf::printLine("#\n# {}", printable(table.title()));
+    for (size_t index = 0; index < table.columns.size(); ++index)
+      perf::printLine("#   [{}] {}", index + 1, printable(table.columns[index].label()));
+    for (const std::vector<std::string>& row : table.cells()) {
       const bool isOfSize = row[0].find_first_not_of("0123456789") == std::string::npos;
       perf::printLine("{}{:>11}", isOfSize ? ' ' : '#', fmt::join(row, " "));
     }

@@ -1,4 +1,4 @@
-#include "tutti/compare/fresh_runs.h"
+#include "tutti/compare/isolated_runs.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -29,9 +29,9 @@ Exit sweepInChild(CompareOptions options, const Variables& variables, int pipe, 
   std::signal(SIGINT, SIG_DFL);
   dup2(errors, STDERR_FILENO);
   setVariables(variables);
-  options.relay = [pipe, sent = size_t{0}](Results news) mutable {
-    news.samples.erase(news.samples.begin(), news.samples.begin() + std::exchange(sent, news.samples.size()));
-    if (dprintf(pipe, "%s%c", resultsAsJson(news).c_str(), '\0') < 0) throw systemError("write to a pipe");
+  options.onRow = [pipe, sent = size_t{0}](Results update) mutable {
+    update.samples.erase(update.samples.begin(), update.samples.begin() + std::exchange(sent, update.samples.size()));
+    if (dprintf(pipe, "%s%c", resultsAsJson(update).c_str(), '\0') < 0) throw systemError("write to a pipe");
   };
   return compare(options);
 }
@@ -54,7 +54,7 @@ std::string causeOfFailure(std::string_view errors, Exit code) {
 
 }  // namespace
 
-FreshRuns::FreshRuns(const CompareOptions& options, size_t total)
+IsolatedRuns::IsolatedRuns(const CompareOptions& options, size_t total)
     : options_(options), total_(total), results_{timeNow(), options.arguments} {
   options_.sweep.launch = withKnownAddress(options.sweep.launch, options.sweep.timeoutSeconds);
   reserveHardwareQueues();
@@ -63,12 +63,12 @@ FreshRuns::FreshRuns(const CompareOptions& options, size_t total)
   if (oldAction_.sa_handler != SIG_IGN) std::signal(SIGINT, [](int) { wasInterrupted = true; });
 }
 
-FreshRuns::~FreshRuns() {
+IsolatedRuns::~IsolatedRuns() {
   sigaction(SIGINT, &oldAction_, nullptr);
   if (wasInterrupted) std::raise(SIGINT);
 }
 
-void FreshRuns::run(const char* library, const Variables& variables, const Collective& collective) {
+void IsolatedRuns::run(const char* library, const Variables& variables, const Collective& collective) {
   ++begun_;
   if (wasInterrupted || (skipsNccl_ && std::string_view(library) == kNccl)) return;
   CompareOptions alone = options_;
@@ -110,14 +110,14 @@ void FreshRuns::run(const char* library, const Variables& variables, const Colle
 }
 
 // It wakes now and then, since a signal that comes just before a wait does not end that wait.
-void FreshRuns::collect(int pipe, const std::string& library, const std::string& settings) {
-  constexpr int kPatienceMilliseconds = 200;
+void IsolatedRuns::collect(int pipe, const std::string& library, const std::string& settings) {
+  constexpr int kPollMilliseconds = 200;
   std::optional<ProgressLine> progress;
   if (isLeader()) progress.emplace(begun_ - 1, total_, library + " " + settings);
   std::string pending;
   for (std::array<char, 16384> piece{};;) {
     pollfd readable{pipe, POLLIN, 0};
-    if (poll(&readable, 1, wasInterrupted ? 0 : kPatienceMilliseconds) <= 0) {
+    if (poll(&readable, 1, wasInterrupted ? 0 : kPollMilliseconds) <= 0) {
       if (wasInterrupted) return;
       continue;
     }
@@ -125,7 +125,7 @@ void FreshRuns::collect(int pipe, const std::string& library, const std::string&
     if (count <= 0) return;
     pending.append(piece.data(), count);
     for (size_t end = 0; (end = pending.find('\0')) != std::string::npos; pending.erase(0, end + 1)) {
-      absorb(resultsOfJson(pending.substr(0, end)), settings);
+      merge(resultsOfJson(pending.substr(0, end)), settings);
       const std::string size = sizeText(results_.samples.back().bytes);
       progress.emplace(begun_ - 1, total_, fmt::format("{}, past {}: {}", library, size, settings));
     }
@@ -133,25 +133,25 @@ void FreshRuns::collect(int pipe, const std::string& library, const std::string&
   }
 }
 
-void FreshRuns::absorb(Results news, const std::string& settings) {
-  results_.placement = news.placement;
-  results_.devices = news.devices;
-  const LibraryRecord& library = news.libraries.at(0);
+void IsolatedRuns::merge(Results update, const std::string& settings) {
+  results_.placement = update.placement;
+  results_.devices = update.devices;
+  const LibraryRecord& library = update.libraries.at(0);
   if (std::ranges::count(results_.libraries, library.name, &LibraryRecord::name) == 0)
     results_.libraries.push_back({library.name, library.title, library.path});
   // What the child set for a shared GPU is recorded too, but not what is being varied.
-  for (const std::string& variable : news.environment) {
+  for (const std::string& variable : update.environment) {
     const bool isVaried = (" " + settings).find(" " + variable) != std::string::npos;
     if (!isVaried && std::ranges::count(results_.environment, variable) == 0) results_.environment.push_back(variable);
   }
-  for (Sample& sample : news.samples) {
+  for (Sample& sample : update.samples) {
     sample.settings = settings;
     results_.samples.push_back(std::move(sample));
   }
   options_.files.save(results_);
 }
 
-Exit FreshRuns::finish() {
+Exit IsolatedRuns::finish() {
   results_.finished = !wasInterrupted;
   if (!results_.samples.empty()) options_.files.save(results_);
   if (std::ranges::count(exits_, Exit::wrongResult) > 0) return Exit::wrongResult;

@@ -1,4 +1,4 @@
-#include "perf/trial.h"
+#include "perf/benchmark.h"
 
 #include <chrono>
 #include <numeric>
@@ -27,17 +27,18 @@ void replay(const std::vector<std::unique_ptr<Graph>>& graphs, int times) {
 // Data that an earlier trial left in the library's own buffers must not look right in this one. Workers construct
 // the same trials in the same order, so they count alike.
 uint64_t freshSeeds() {
-  thread_local uint64_t trials = 0;
-  return ++trials << 32;
+  thread_local uint64_t benchmarks = 0;
+  return ++benchmarks << 32;
 }
 
 }  // namespace
 
-Trial::Trial(const Communicators& comms, const Operation& operation, Place place, Options options, Subject subject)
+Benchmark::Benchmark(const Communicators& comms, const Operation& operation, Place place, Options options,
+                     Workload workload)
     : comms_(comms),
       worker_(comms.worker()),
       options_(std::move(options)),
-      subject_(subject),
+      workload_(workload),
       operation_(operation),
       place_(place),
       layout_(operation, place, options_),
@@ -53,18 +54,18 @@ Trial::Trial(const Communicators& comms, const Operation& operation, Place place
   }
 }
 
-int64_t Trial::operationsInLoop() const {
+int64_t Benchmark::operationsInLoop() const {
   return int64_t{options_.iterations} * options_.aggregated * std::max(options_.graphReplays, 1);
 }
 
-double Trial::time() {
+double Benchmark::time() {
   const double microseconds = timedLoop_.empty() ? run([&] { issueLoop(options_.iterations, options_.aggregated); })
                                                  : run([&] { replay(timedLoop_, options_.graphReplays); });
   const auto operations = static_cast<double>(operationsInLoop());
   return combine(worker_.team().allGather(microseconds / operations), options_.average);
 }
 
-std::optional<uint64_t> Trial::check() {
+std::optional<uint64_t> Benchmark::check() {
   if (options_.checks == 0 || (place_ == Place::inPlace && !operation_.collective->worksInPlace)) return std::nullopt;
   // Operations of one group that shared a slot would overwrite each other.
   const auto operations = static_cast<int>(std::min<size_t>(options_.aggregated, layout_.slots()));
@@ -85,7 +86,7 @@ std::optional<uint64_t> Trial::check() {
   return std::accumulate(ofWorkers.begin(), ofWorkers.end(), uint64_t{0});
 }
 
-ncclRedOp_t Trial::makeOperator(size_t i) {
+ncclRedOp_t Benchmark::makeOperator(size_t i) {
   if (operation_.op->reduction != Reduction::mulsum) return operation_.op->id;
   const Library& library = comms_.library();
   // On a little-endian machine, a narrower scalar starts at the same address.
@@ -97,8 +98,8 @@ ncclRedOp_t Trial::makeOperator(size_t i) {
 }
 
 // Issues operations on all the worker's ranks, as one group.
-void Trial::issue(size_t firstRepetition, int operations) const {
-  if (subject_ == Subject::copies) return issueCopies(firstRepetition, operations);
+void Benchmark::issue(size_t firstRepetition, int operations) const {
+  if (workload_ == Workload::copies) return issueCopies(firstRepetition, operations);
   const Library& library = comms_.library();
   const bool needsGroup = operations > 1 || worker_.ranks().size() > 1;
   if (needsGroup) library.call(library.groupStart);
@@ -120,7 +121,7 @@ void Trial::issue(size_t firstRepetition, int operations) const {
   if (needsGroup) library.call(library.groupEnd);
 }
 
-void Trial::issueCopies(size_t firstRepetition, int operations) const {
+void Benchmark::issueCopies(size_t firstRepetition, int operations) const {
   for (size_t repetition = firstRepetition; repetition < firstRepetition + operations; ++repetition) {
     for (const Rank& rank : worker_.ranks()) {
       rank.device->copy(layout_.output(rank, repetition), layout_.input(rank, repetition), operation_.bytes());
@@ -128,7 +129,7 @@ void Trial::issueCopies(size_t firstRepetition, int operations) const {
   }
 }
 
-void Trial::issueLoop(int iterations, int operations) const {
+void Benchmark::issueLoop(int iterations, int operations) const {
   const Blocking blocking = options_.blocking;
   // An operation cannot be waited for inside a group.
   const int groupSize = blocking == Blocking::waitAndBarrier || blocking == Blocking::wait ? 1 : operations;
@@ -141,7 +142,7 @@ void Trial::issueLoop(int iterations, int operations) const {
   }
 }
 
-Trial::Graphs Trial::capture(int iterations, int operations) const {
+Benchmark::Graphs Benchmark::capture(int iterations, int operations) const {
   const Watchdog watchdog(options_.timeoutSeconds, "capturing a graph");
   for (const Rank& rank : worker_.ranks()) rank.device->beginCapture();
   issueLoop(iterations, operations);
@@ -153,7 +154,7 @@ Trial::Graphs Trial::capture(int iterations, int operations) const {
 }
 
 // The only place where collectives run. Returns the microseconds from the first call until the streams are idle.
-double Trial::run(const std::function<void()>& enqueue) const {
+double Benchmark::run(const std::function<void()>& enqueue) const {
   const Watchdog watchdog(options_.timeoutSeconds, "a loop of operations");
   worker_.team().barrier();
   const auto start = std::chrono::steady_clock::now();
@@ -165,7 +166,7 @@ double Trial::run(const std::function<void()>& enqueue) const {
 }
 
 // Returns the number of wrong elements on this worker's ranks.
-uint64_t Trial::checkOnce(int operations, const std::function<void()>& enqueue) {
+uint64_t Benchmark::checkOnce(int operations, const std::function<void()>& enqueue) {
   std::vector<Pattern> patterns;
   for (int slot = 0; slot < operations; ++slot) {
     patterns.emplace_back(operation_.type->format, operation_.op->reduction, operation_.ranks, seed_++);
@@ -181,7 +182,7 @@ uint64_t Trial::checkOnce(int operations, const std::function<void()>& enqueue) 
   for (int slot = 0; slot < operations; ++slot) {
     for (const Rank& rank : worker_.ranks()) {
       const std::byte* block = layout_.output(rank, slot);
-      for (const Stretch& expected : operation_.expectedOutput(patterns[slot], rank.number)) {
+      for (const PatternRange& expected : operation_.expectedOutput(patterns[slot], rank.number)) {
         wrong += rank.device->countWrong(block, expected);
         block += operation_.blockBytes();
       }

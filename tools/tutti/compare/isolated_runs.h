@@ -10,13 +10,13 @@ namespace tutti::cli {
 
 // While it lives, Ctrl-C ends the sweep in hand and makes later ones do nothing, so that the caller can still print
 // the results so far. The destructor then ends the process by that signal. Nothing may have used CUDA before.
-class FreshRuns {
+class IsolatedRuns {
  public:
   // `total` is the number of sweeps, for the progress line.
-  FreshRuns(const CompareOptions& options, size_t total);
-  FreshRuns(const FreshRuns&) = delete;
-  FreshRuns& operator=(const FreshRuns&) = delete;
-  ~FreshRuns();
+  IsolatedRuns(const CompareOptions& options, size_t total);
+  IsolatedRuns(const IsolatedRuns&) = delete;
+  IsolatedRuns& operator=(const IsolatedRuns&) = delete;
+  ~IsolatedRuns();
 
   // Runs one collective, since NCCL may reject for one what it allows for another. `library` is kTutti or kNccl.
   // A failure becomes a refusal in the results, unless no other settings could mend it: then this fails too. An NCCL
@@ -32,7 +32,7 @@ class FreshRuns {
 
  private:
   void collect(int pipe, const std::string& library, const std::string& settings);
-  void absorb(Results news, const std::string& settings);
+  void merge(Results update, const std::string& settings);
 
   CompareOptions options_;
   size_t total_;

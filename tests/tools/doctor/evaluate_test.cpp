@@ -1,5 +1,5 @@
 // The doctor's judgement of figures that only a cluster of GPUs could give.
-#include "tutti/doctor/judge.h"
+#include "tutti/doctor/evaluate.h"
 
 #include <gtest/gtest.h>
 
@@ -12,7 +12,7 @@ namespace {
 
 // Eight GPUs on NVLink, a port of 400 Gb/s for each, and a slower one for storage.
 Node server(const std::string& name) {
-  Node node{{.name = name, .node = name, .engine = Engine::cuda, .promise = 370}, {{0, 8}}};
+  Node node{{.name = name, .node = name, .backend = Backend::cuda, .ringBandwidth = 370}, {{0, 8}}};
   node.facts.rdmaRates.assign(8, 50);
   node.facts.rdmaRates.push_back(12.5);
   return node;
@@ -28,7 +28,7 @@ Result resultOn(const std::string& names, double bandwidth, const char* transpor
 }
 
 // Such as "fail link b c", for each warning and failure.
-std::string troublesOf(const Findings& findings) {
+std::string problemsOf(const Findings& findings) {
   std::string text;
   for (const Finding& finding : findings) {
     if (finding.grade < Grade::warn) continue;
@@ -40,55 +40,55 @@ std::string troublesOf(const Findings& findings) {
 
 bool says(const Findings& findings, const char* words) { return findings.at(0).text.find(words) != std::string::npos; }
 
-TEST(Seats, EachGpuGetsOneRankHoweverTheProcessesSeeThem) {
+TEST(GroupIntoNodes, EachGpuGetsOneRankHoweverTheProcessesSeeThem) {
   const auto process = [](const char* node, std::vector<int64_t> gpus) {
-    return NodeFacts{.node = node, .engine = Engine::cuda, .gpus = std::move(gpus)};
+    return NodeFacts{.node = node, .backend = Backend::cuda, .gpus = std::move(gpus)};
   };
   const std::vector<Node> nodes =
       groupIntoNodes({process("alone", {1, 2, 3}), process("bound", {1}), process("crowd", {1, 2}),
                       process("bound", {2}), process("crowd", {1, 2}), process("crowd", {1, 2})});
-  using Seats = std::map<int, int>;
+  using RankCounts = std::map<int, int>;
   ASSERT_EQ(nodes.size(), 3);
-  EXPECT_EQ(nodes[0].ranksOf, (Seats{{0, 3}}));
-  EXPECT_EQ(nodes[1].ranksOf, (Seats{{1, 1}, {3, 1}}));
+  EXPECT_EQ(nodes[0].ranksOf, (RankCounts{{0, 3}}));
+  EXPECT_EQ(nodes[1].ranksOf, (RankCounts{{1, 1}, {3, 1}}));
   EXPECT_EQ(nodes[1].facts.gpus, (std::vector<int64_t>{1, 2}));
-  EXPECT_EQ(nodes[2].ranksOf, (Seats{{2, 1}, {4, 1}, {5, 0}}));
+  EXPECT_EQ(nodes[2].ranksOf, (RankCounts{{2, 1}, {4, 1}, {5, 0}}));
 }
 
-TEST(Judge, ANodeIsHeldToThePromiseOfItsTopology) {
-  EXPECT_EQ(troublesOf(judgeNode(resultOn("a", 350, "P2P"), {})), "");
-  EXPECT_EQ(troublesOf(judgeNode(resultOn("a", 200, "P2P"), {})), "warn node-bandwidth a");
-  EXPECT_EQ(troublesOf(judgeNode(resultOn("a", 20, "SHM"), {})), "fail node-bandwidth a");
-  EXPECT_EQ(troublesOf(judgeNode(resultOn("a", 350), {})), "warn transport a");
+TEST(Evaluate, ANodeMustReachTheRingBandwidthOfItsTopology) {
+  EXPECT_EQ(problemsOf(evaluateNode(resultOn("a", 350, "P2P"), {})), "");
+  EXPECT_EQ(problemsOf(evaluateNode(resultOn("a", 200, "P2P"), {})), "warn node-bandwidth a");
+  EXPECT_EQ(problemsOf(evaluateNode(resultOn("a", 20, "SHM"), {})), "fail node-bandwidth a");
+  EXPECT_EQ(problemsOf(evaluateNode(resultOn("a", 350), {})), "warn transport a");
 }
 
-TEST(Judge, NcclTellsTheClustersFaultFromOurs) {
+TEST(Evaluate, NcclTellsTheClustersFaultFromOurs) {
   Result result = resultOn("a", 200, "P2P");
   result.nccl = Outcome{.bandwidth = 360};
-  EXPECT_TRUE(says(judgeNode(result, {}), "probably Tutti's"));
+  EXPECT_TRUE(says(evaluateNode(result, {}), "probably Tutti's"));
   result.nccl->bandwidth = 210;
-  EXPECT_TRUE(says(judgeNode(result, {}), "in the cluster"));
+  EXPECT_TRUE(says(evaluateNode(result, {}), "in the cluster"));
   result.tutti.wrong = 3;
-  EXPECT_TRUE(says(judgeNode(result, {}), "3 elements came out wrong. NCCL does well"));
+  EXPECT_TRUE(says(evaluateNode(result, {}), "3 elements came out wrong. NCCL does well"));
   result.nccl = Outcome{.failure = "too old", .isUnsupported = true};
-  EXPECT_FALSE(says(judgeNode(result, {}), "NCCL"));
+  EXPECT_FALSE(says(evaluateNode(result, {}), "NCCL"));
 }
 
-TEST(Judge, AllRanksTellTcpSpeedFromHalfTheNics) {
-  EXPECT_EQ(troublesOf(judgeAll(resultOn("ab", 340), {})), "");
-  EXPECT_EQ(troublesOf(judgeAll(resultOn("ab", 3, "NET/Socket"), {})), "fail tcp-speed a b");
+TEST(Evaluate, AllRanksTellTcpSpeedFromHalfTheNics) {
+  EXPECT_EQ(problemsOf(evaluateAll(resultOn("ab", 340), {})), "");
+  EXPECT_EQ(problemsOf(evaluateAll(resultOn("ab", 3, "NET/Socket"), {})), "fail tcp-speed a b");
 
   Result half = resultOn("ab", 185);
-  EXPECT_EQ(troublesOf(judgeAll(half, {})), "fail bandwidth");
-  EXPECT_TRUE(says(judgeAll(half, {}), "half its rate"));
-  EXPECT_EQ(troublesOf(judgeAll(half, {.lineRate = 200})), "");
+  EXPECT_EQ(problemsOf(evaluateAll(half, {})), "fail bandwidth");
+  EXPECT_TRUE(says(evaluateAll(half, {}), "half its rate"));
+  EXPECT_EQ(problemsOf(evaluateAll(half, {.lineRate = 200})), "");
   half.tutti.nics["b"] = {"0", "1", "2", "3"};
-  EXPECT_EQ(troublesOf(judgeAll(half, {})), "fail idle-nics b");
+  EXPECT_EQ(problemsOf(evaluateAll(half, {})), "fail idle-nics b");
   half.nodes[1].facts.rdmaRates.resize(4);
-  EXPECT_TRUE(says(judgeAll(half, {}), "b sends through only 4 of 8 NICs"));
+  EXPECT_TRUE(says(evaluateAll(half, {}), "b sends through only 4 of 8 NICs"));
 }
 
-TEST(Judge, PairsTellASlowNodeFromASlowLink) {
+TEST(Evaluate, PairsTellASlowNodeFromASlowLink) {
   const std::string names = "abcde";
   std::vector<Result> results;
   for (int round = 0; round < roundsFor(5); ++round) {
@@ -97,11 +97,11 @@ TEST(Judge, PairsTellASlowNodeFromASlowLink) {
       results.push_back(resultOn(pair, pair[1] == 'e' || pair == "ac" ? 90 : 340 + a));
     }
   }
-  EXPECT_EQ(troublesOf(judgePairs(results, {})), "fail node e; fail link a c");
-  EXPECT_EQ(troublesOf(judgePairs({resultOn("ab", 40, "NET/IB")}, {})), "warn transport a b");
+  EXPECT_EQ(problemsOf(evaluatePairs(results, {})), "fail node e; fail link a c");
+  EXPECT_EQ(problemsOf(evaluatePairs({resultOn("ab", 40, "NET/IB")}, {})), "warn transport a b");
 }
 
-TEST(Judge, EveryPairMeetsOnceAndNoNodeTwiceInARound) {
+TEST(Evaluate, EveryPairMeetsOnceAndNoNodeTwiceInARound) {
   for (int count = 2; count <= 17; ++count) {
     std::multiset<std::pair<int, int>> met;
     for (int round = 0; round < roundsFor(count); ++round) {

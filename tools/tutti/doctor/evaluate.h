@@ -15,7 +15,7 @@ struct Node {
   std::map<int, int> ranksOf;  // For each of its processes, how many ranks that one starts in a probe.
 };
 
-using Party = std::vector<const Node*>;
+using NodeGroup = std::vector<const Node*>;
 
 // How the two libraries fared on some nodes.
 struct Result {
@@ -34,16 +34,16 @@ struct Variant {
   bool isForNccl = false;
 };
 
-struct Standard {
+struct Thresholds {
   double share = 0.7;              // Of what is expected, the least that passes.
   std::optional<double> lineRate;  // GB/s of a node, in place of what its ports say.
 };
 
-Findings judgeLikeness(const std::vector<Node>& nodes);
-Findings judgeNode(const Result& result, const Standard& standard);
-Findings judgeVariants(const std::vector<std::pair<Variant, Result>>& results);
-Findings judgePairs(const std::vector<Result>& results, const Standard& standard);
-Findings judgeAll(const Result& result, const Standard& standard);
+Findings evaluateLikeness(const std::vector<Node>& nodes);
+Findings evaluateNode(const Result& result, const Thresholds& thresholds);
+Findings evaluateVariants(const std::vector<std::pair<Variant, Result>>& results);
+Findings evaluatePairs(const std::vector<Result>& results, const Thresholds& thresholds);
+Findings evaluateAll(const Result& result, const Thresholds& thresholds);
 
 // The pairs of one round of a tournament among `count` nodes, in which all have met after `roundsFor(count)`.
 std::vector<std::pair<int, int>> pairsOfRound(int count, int round);

@@ -1,4 +1,4 @@
-#include "tutti/doctor/judge.h"
+#include "tutti/doctor/evaluate.h"
 
 #include <fmt/format.h>
 
@@ -11,7 +11,7 @@
 namespace tutti::doctor {
 namespace {
 
-constexpr const char* kOurRemedy =
+constexpr const char* kTuttiRemedy =
     "Report this to Tutti's developers, with the output of `tutti doctor --json`, and use NCCL here meanwhile.";
 constexpr const char* kWrongRemedy =
     "Do not trust this hardware until the cause is known. Look at ACS, the IOMMU and memory errors in step 1, and try "
@@ -21,7 +21,7 @@ std::string rateText(double bandwidth) {
   return bandwidth >= 100 ? fmt::format("{:.0f} GB/s", bandwidth) : fmt::format("{:.3g} GB/s", bandwidth);
 }
 
-std::string troubleOf(const Outcome& outcome) {
+std::string errorOf(const Outcome& outcome) {
   return outcome.failure.empty() ? counted(outcome.wrong, "element") + " came out wrong." : outcome.failure;
 }
 
@@ -29,49 +29,49 @@ std::string figuresOf(const Result& result) {
   const Outcome& ours = result.tutti;
   std::string text = fmt::format("{} at {} over {}", rateText(ours.bandwidth), cli::roundedSize(ours.bytes),
                                  fmt::join(ours.transports, ", "));
-  if (result.nccl && result.nccl->isSound()) text += fmt::format(" (NCCL: {})", rateText(result.nccl->bandwidth));
+  if (result.nccl && result.nccl->isOk()) text += fmt::format(" (NCCL: {})", rateText(result.nccl->bandwidth));
   return text;
 }
 
 // Adds what NCCL shows of a trouble of Tutti's, given the bandwidth that would have been enough.
-Finding withSecondOpinion(Finding finding, const Result& result, double enough = 0) {
+Finding withNcclComparison(Finding finding, const Result& result, double enough = 0) {
   constexpr double kNoise = 1.1;
   if (!result.nccl || result.nccl->isUnsupported) return finding;
   const Outcome& nccl = *result.nccl;
   const bool isFaster = nccl.bandwidth >= enough && nccl.bandwidth > kNoise * result.tutti.bandwidth;
-  if (nccl.isSound() && (!result.tutti.isSound() || isFaster)) {
+  if (nccl.isOk() && (!result.tutti.isOk() || isFaster)) {
     finding.text += " NCCL does well here, so the fault is probably Tutti's.";
-    finding.remedy = kOurRemedy;
+    finding.remedy = kTuttiRemedy;
   } else {
-    finding.text += " NCCL suffers too, so the cause is in the cluster or its settings.";
+    finding.text += " NCCL is affected too, so the cause is in the cluster or its settings.";
   }
   return finding;
 }
 
-Finding breakdownOf(const Result& result, const char* check, const std::string& subject, const char* remedy) {
-  const std::string text = fmt::format("{} failed: {}", subject, troubleOf(result.tutti));
-  return withSecondOpinion(
+Finding failureFinding(const Result& result, const char* check, const std::string& subject, const char* remedy) {
+  const std::string text = fmt::format("{} failed: {}", subject, errorOf(result.tutti));
+  return withNcclComparison(
       {Grade::fail, check, text, result.tutti.failure.empty() ? kWrongRemedy : remedy, result.names()}, result);
 }
 
 // What is wrong with NCCL alone.
-void judgeNccl(const Result& result, const std::string& subject, Findings& findings) {
-  if (!result.nccl || !result.tutti.isSound()) return;
+void evaluateNccl(const Result& result, const std::string& subject, Findings& findings) {
+  if (!result.nccl || !result.tutti.isOk()) return;
   const Outcome& nccl = *result.nccl;
   const char* remedy = "Jobs on NCCL will meet this too. Run one with NCCL_DEBUG=INFO to see why.";
   if (nccl.isUnsupported) {
     findings.push_back({Grade::skip, "nccl", nccl.failure, "", result.names()});
-  } else if (!nccl.isSound()) {
+  } else if (!nccl.isOk()) {
     findings.push_back({nccl.failure.empty() ? Grade::fail : Grade::warn, "nccl",
-                        fmt::format("{} works on Tutti, but failed on NCCL: {}", subject, troubleOf(nccl)),
+                        fmt::format("{} works on Tutti, but failed on NCCL: {}", subject, errorOf(nccl)),
                         nccl.failure.empty() ? kWrongRemedy : remedy, result.names()});
   } else if (nccl.uses("NET/Socket") && result.tutti.uses("NET/IB")) {
     findings.push_back({Grade::warn, "nccl", "NCCL falls back to TCP where Tutti uses RDMA.", remedy, result.names()});
   }
 }
 
-void judgeTraits(const std::vector<Node>& nodes, std::map<std::string, std::string> NodeFacts::*traits, Grade grade,
-                 const char* remedy, Findings& findings) {
+void evaluateTraits(const std::vector<Node>& nodes, std::map<std::string, std::string> NodeFacts::*traits, Grade grade,
+                    const char* remedy, Findings& findings) {
   std::set<std::string> subjects;
   for (const Node& node : nodes) {
     for (const auto& [subject, value] : node.facts.*traits) subjects.insert(subject);
@@ -97,32 +97,32 @@ void judgeTraits(const std::vector<Node>& nodes, std::map<std::string, std::stri
 }
 
 bool hasRdma(const Node& node) { return !node.facts.rdmaRates.empty(); }
-bool isOnGpus(const Result& result) { return result.nodes[0].facts.engine == Engine::cuda; }
+bool isOnGpus(const Result& result) { return result.nodes[0].facts.backend == Backend::cuda; }
 
 bool fallsBack(const Result& result) {
   return result.tutti.uses("NET/Socket") && std::ranges::any_of(result.nodes, hasRdma);
 }
 
-Finding fallBackOf(const Result& result, const char* check, const std::string& text) {
+Finding fallBackFinding(const Result& result, const char* check, const std::string& text) {
   const bool isAsked = std::ranges::any_of(result.nodes, [](const Node& node) { return node.facts.declinesRdma; });
   if (isAsked) {
     return {Grade::warn, check, text + " The variables ask for that.", "Unset NCCL_IB_DISABLE and NCCL_NET.",
             result.names()};
   }
-  const bool ncclDoesNot = result.nccl && result.nccl->isSound() && !result.nccl->uses("NET/Socket");
+  const bool ncclDoesNot = result.nccl && result.nccl->isOk() && !result.nccl->uses("NET/Socket");
   return {Grade::fail, check, text + (result.tutti.warning.empty() ? "" : " The library says: ") + result.tutti.warning,
           ncclDoesNot ? "NCCL does not fall back. If it uses a plugin, as on EFA, Tutti cannot use this network."
-                      : "Mend what step 1 says of the RDMA ports and GIDs. NCCL_NET=IB makes a fall-back an error.",
+                      : "Fix what step 1 says of the RDMA ports and GIDs. NCCL_NET=IB makes a fall-back an error.",
           result.names()};
 }
 
 // A finding for each way in which pairs are joined.
-void judgeTransports(const std::vector<Result>& results, Findings& findings) {
+void evaluateTransports(const std::vector<Result>& results, Findings& findings) {
   for (const Result& result : results) {
     const Outcome& ours = result.tutti;
-    if (!ours.isSound()) continue;
+    if (!ours.isOk()) continue;
     if (fallsBack(result)) {
-      findings.push_back(fallBackOf(result, "transport", "Data goes over TCP, although there are RDMA ports."));
+      findings.push_back(fallBackFinding(result, "transport", "Data goes over TCP, although there are RDMA ports."));
     } else if (ours.uses("NET/Socket")) {
       findings.push_back({Grade::pass, "transport", "Data goes over TCP, for lack of RDMA.", "", result.names()});
     } else if (isOnGpus(result) && ours.transports.contains("NET/IB")) {
@@ -139,18 +139,18 @@ void judgeTransports(const std::vector<Result>& results, Findings& findings) {
 }
 
 // The trouble of one pair, blamed on the link between the two, or on a node if it has that with every partner.
-Finding blame(const Result& pair, const Node* culprit, double usual, double enough) {
+Finding pairFinding(const Result& pair, const Node* badNode, double usual, double enough) {
   const NodeFacts& a = pair.nodes[0].facts;
   const NodeFacts& b = pair.nodes[1].facts;
-  const char* check = culprit != nullptr ? "node" : "link";
-  const std::string subject = culprit != nullptr ? fmt::format("Every pair with {}", culprit->facts.name)
+  const char* check = badNode != nullptr ? "node" : "link";
+  const std::string subject = badNode != nullptr ? fmt::format("Every pair with {}", badNode->facts.name)
                                                  : fmt::format("The pair of {} and {}", a.name, b.name);
   Finding finding;
-  if (pair.tutti.isSound()) {
-    finding = withSecondOpinion(
+  if (pair.tutti.isOk()) {
+    finding = withNcclComparison(
         {Grade::fail, check,
          fmt::format("{} is slow: {}, where others reach {}.", subject, figuresOf(pair), rateText(usual)),
-         culprit != nullptr
+         badNode != nullptr
              ? "Check that node's cables, switch ports, PCIe links and counters, and that nothing else runs on it."
              : "Both do well with other nodes, so check the switches, cables and routes between these two.",
          pair.names()},
@@ -158,31 +158,31 @@ Finding blame(const Result& pair, const Node* culprit, double usual, double enou
   } else {
     const std::string ends = fmt::format("{} ({} uses {} {}, and {} {} {})", subject, a.name, a.interface, a.address,
                                          b.name, b.interface, b.address);
-    finding = breakdownOf(pair, check, ends,
-                          "Set NCCL_SOCKET_IFNAME to interfaces that reach each other, and let TCP through the "
-                          "firewall on all ports. If RDMA is what fails, try ib_write_bw between the two.");
+    finding = failureFinding(pair, check, ends,
+                             "Set NCCL_SOCKET_IFNAME to interfaces that reach each other, and let TCP through the "
+                             "firewall on all ports. If RDMA is what fails, try ib_write_bw between the two.");
   }
-  if (culprit != nullptr) finding.nodes = {culprit->facts.name};
+  if (badNode != nullptr) finding.nodes = {badNode->facts.name};
   return finding;
 }
 
 // What a node's NICs can carry, one for each rank. Slower ones are taken to serve storage or management.
-struct Line {
+struct LineRate {
   double rate = 0;
   size_t nics = 0;
 };
 
-Line lineOf(const Node& node, const Standard& standard) {
+LineRate lineRateOf(const Node& node, const Thresholds& thresholds) {
   const std::vector<double>& rates = hasRdma(node) ? node.facts.rdmaRates : node.facts.tcpRates;
   const double fastest = rates.empty() ? 0 : std::ranges::max(rates);
   const size_t nics = std::min<size_t>(std::ranges::count(rates, fastest), node.ranks());
-  return {standard.lineRate.value_or(fastest * static_cast<double>(nics)), nics};
+  return {thresholds.lineRate.value_or(fastest * static_cast<double>(nics)), nics};
 }
 
 // The first node that sends through fewer NICs than it could, or than another node does.
-std::optional<Finding> findIdleNics(const Result& result, const Standard& standard, const std::string& text) {
+std::optional<Finding> findIdleNics(const Result& result, const Thresholds& thresholds, const std::string& text) {
   size_t most = 0;
-  for (const Node& node : result.nodes) most = std::max(most, lineOf(node, standard).nics);
+  for (const Node& node : result.nodes) most = std::max(most, lineRateOf(node, thresholds).nics);
   for (const auto& [name, used] : result.tutti.nics) {
     if (used.size() >= most) continue;
     return Finding{Grade::fail,
@@ -197,7 +197,7 @@ std::optional<Finding> findIdleNics(const Result& result, const Standard& standa
 }
 
 // Too little of the line rate, although no NIC stands idle.
-Finding shortfallOf(const Result& result, const std::string& text, double share) {
+Finding lowBandwidthFinding(const Result& result, const std::string& text, double share) {
   if (result.tutti.uses("NET/Socket")) {
     return {Grade::warn, "tcp-speed", text + " That is TCP's speed.",
             "See step 3 for a slow node. One TCP stream seldom fills a fast link: try NCCL_SOCKET_NTHREADS=4 and "
@@ -225,39 +225,39 @@ std::vector<std::string> Result::names() const {
   return all;
 }
 
-Findings judgeLikeness(const std::vector<Node>& nodes) {
+Findings evaluateLikeness(const std::vector<Node>& nodes) {
   if (nodes.size() < 2) return {};
   Findings findings;
-  judgeTraits(nodes, &NodeFacts::traits, Grade::warn, "Make the nodes alike: the weakest sets the pace.", findings);
-  judgeTraits(nodes, &NodeFacts::jobSettings, Grade::fail,
-              "Init fails unless all ranks agree on it. mpirun passes a variable on only with -x.", findings);
+  evaluateTraits(nodes, &NodeFacts::traits, Grade::warn, "Make the nodes alike: the weakest sets the pace.", findings);
+  evaluateTraits(nodes, &NodeFacts::jobSettings, Grade::fail,
+                 "Init fails unless all ranks agree on it. mpirun passes a variable on only with -x.", findings);
   if (findings.empty()) findings.push_back({Grade::pass, "likeness", "The nodes are alike."});
   return findings;
 }
 
-Findings judgeNode(const Result& result, const Standard& standard) {
+Findings evaluateNode(const Result& result, const Thresholds& thresholds) {
   const NodeFacts& facts = result.nodes[0].facts;
-  if (!result.tutti.isSound()) {
-    return {breakdownOf(result, "node-bandwidth", "AllReduce within the node",
-                        "Mend what step 1 found. Then try NCCL_P2P_DISABLE=1: if that helps, look at ACS and the "
-                        "IOMMU. If the node is only slow, allow longer with -T.")};
+  if (!result.tutti.isOk()) {
+    return {failureFinding(result, "node-bandwidth", "AllReduce within the node",
+                           "Fix what step 1 found. Then try NCCL_P2P_DISABLE=1: if that helps, look at ACS and the "
+                           "IOMMU. If the node is only slow, allow longer with -T.")};
   }
   Finding finding{Grade::pass, "node-bandwidth", "", "", result.names()};
   const int ranks = std::max(result.nodes[0].ranks(), 2);
-  const double enough = standard.share * facts.promise;
-  if (facts.promise == 0) {
+  const double enough = thresholds.share * facts.ringBandwidth;
+  if (facts.ringBandwidth == 0) {
     const char* where = !isOnGpus(result) ? "on the CPU" : facts.gpus.size() == 1 ? "that share the GPU" : "on GPUs";
     finding.text =
-        fmt::format("{} ranks {} reach {}. No figure is promised for that.", ranks, where, figuresOf(result));
+        fmt::format("{} ranks {} reach {}. There is no expected figure for that.", ranks, where, figuresOf(result));
   } else {
     finding.text =
-        fmt::format("{} GPUs reach {}, {:.0f}% of the {} that the topology promises.", ranks, figuresOf(result),
-                    100 * result.tutti.bandwidth / facts.promise, rateText(facts.promise));
+        fmt::format("{} GPUs reach {}, {:.0f}% of the {} that the topology allows.", ranks, figuresOf(result),
+                    100 * result.tutti.bandwidth / facts.ringBandwidth, rateText(facts.ringBandwidth));
   }
   if (result.tutti.bandwidth < enough) {
     finding.grade = result.tutti.bandwidth < enough / 2 ? Grade::fail : Grade::warn;
     finding.remedy = "See step 1 on NVLinks, PCIe links, ACS and variables, and that nothing else uses the GPUs.";
-    finding = withSecondOpinion(finding, result, enough);
+    finding = withNcclComparison(finding, result, enough);
   }
   Findings findings = {finding};
   if (result.tutti.uses("NET")) {
@@ -265,77 +265,78 @@ Findings judgeNode(const Result& result, const Standard& standard) {
                         "Unset NCCL_P2P_DISABLE and NCCL_SHM_DISABLE, and run the node's ranks in one container.",
                         result.names()});
   }
-  judgeNccl(result, "AllReduce within the node", findings);
+  evaluateNccl(result, "AllReduce within the node", findings);
   return findings;
 }
 
-Findings judgeVariants(const std::vector<std::pair<Variant, Result>>& results) {
+Findings evaluateVariants(const std::vector<std::pair<Variant, Result>>& results) {
   if (results.empty()) return {};
   Findings findings;
-  std::map<std::string, std::vector<std::string>> sound;
-  std::vector<std::string> overruled;
-  int soundOnNccl = 0;
+  std::map<std::string, std::vector<std::string>> passed;
+  std::vector<std::string> unavailable;
+  int passedOnNccl = 0;
   for (const auto& [variant, result] : results) {
     const std::string name = variant.word + "/" + variant.protocol;
-    judgeNccl(result, name, findings);
-    soundOnNccl += result.nccl && result.nccl->isSound() ? 1 : 0;
-    if (!result.tutti.isSound()) {
-      findings.push_back(breakdownOf(result, "algorithms", name,
-                                     "Avoid it with NCCL_ALGO or NCCL_PROTO, and see step 1 for the cause."));
+    evaluateNccl(result, name, findings);
+    passedOnNccl += result.nccl && result.nccl->isOk() ? 1 : 0;
+    if (!result.tutti.isOk()) {
+      findings.push_back(failureFinding(result, "algorithms", name,
+                                        "Avoid it with NCCL_ALGO or NCCL_PROTO, and see step 1 for the cause."));
     } else if (result.tutti.algorithm != variant.algorithm || result.tutti.protocol != variant.protocol) {
-      overruled.push_back(name);
+      unavailable.push_back(name);
     } else {
-      sound[variant.word].push_back(variant.protocol);
+      passed[variant.word].push_back(variant.protocol);
     }
   }
   const std::vector<std::string> names = results[0].second.names();
   std::vector<std::string> list;
-  list.reserve(sound.size());
-  for (const auto& [word, protocols] : sound) list.push_back(fmt::format("{} ({})", word, fmt::join(protocols, ", ")));
+  list.reserve(passed.size());
+  for (const auto& [word, protocols] : passed) list.push_back(fmt::format("{} ({})", word, fmt::join(protocols, ", ")));
   if (!list.empty()) {
-    const std::string ofNccl = soundOnNccl > 0 ? fmt::format(" So do {} of NCCL's.", soundOnNccl) : "";
+    const std::string ofNccl = passedOnNccl > 0 ? fmt::format(" So do {} of NCCL's.", passedOnNccl) : "";
     findings.push_back({Grade::pass, "algorithms",
                         fmt::format("These give right sums: {}.{}", fmt::join(list, ", "), ofNccl), "", names});
   }
-  if (!overruled.empty()) {
+  if (!unavailable.empty()) {
     findings.push_back({Grade::skip, "algorithms",
-                        fmt::format("Not available with these settings: {}.", fmt::join(overruled, ", ")), "", names});
+                        fmt::format("Not available with these settings: {}.", fmt::join(unavailable, ", ")), "",
+                        names});
   }
   return findings;
 }
 
-Findings judgePairs(const std::vector<Result>& results, const Standard& standard) {
+Findings evaluatePairs(const std::vector<Result>& results, const Thresholds& thresholds) {
   Findings findings;
-  judgeTransports(results, findings);
+  evaluateTransports(results, findings);
   std::vector<double> rates;
   for (const Result& pair : results) {
-    if (pair.tutti.isSound()) rates.push_back(pair.tutti.bandwidth);
-    judgeNccl(pair, "AllReduce between two nodes", findings);
+    if (pair.tutti.isOk()) rates.push_back(pair.tutti.bandwidth);
+    evaluateNccl(pair, "AllReduce between two nodes", findings);
   }
   // The upper quartile: one slow node among three spoils most of the pairs, and so the median.
   std::ranges::sort(rates);
   const double usual = rates.empty() ? 0 : rates[rates.size() * 3 / 4];
-  const double enough = standard.share * usual;
-  const auto isGood = [&](const Result& pair) { return pair.tutti.isSound() && pair.tutti.bandwidth >= enough; };
+  const double enough = thresholds.share * usual;
+  const auto isGood = [&](const Result& pair) { return pair.tutti.isOk() && pair.tutti.bandwidth >= enough; };
 
-  std::set<std::string> cleared;
+  std::set<std::string> goodNodes;
   std::map<std::string, int> pairsWith;
   for (const Result& pair : results) {
     for (const Node& node : pair.nodes) {
       ++pairsWith[node.facts.node];
-      if (isGood(pair)) cleared.insert(node.facts.node);
+      if (isGood(pair)) goodNodes.insert(node.facts.node);
     }
   }
-  const auto isCulprit = [&](const Node& node) {
-    return !cleared.empty() && !cleared.contains(node.facts.node) && pairsWith[node.facts.node] > 1;
+  const auto isBadNode = [&](const Node& node) {
+    return !goodNodes.empty() && !goodNodes.contains(node.facts.node) && pairsWith[node.facts.node] > 1;
   };
-  std::set<std::string> blamed;
+  std::set<std::string> reported;
   for (const Result& pair : results) {
     if (isGood(pair)) continue;
-    if (std::ranges::none_of(pair.nodes, isCulprit)) findings.push_back(blame(pair, nullptr, usual, enough));
+    if (std::ranges::none_of(pair.nodes, isBadNode)) findings.push_back(pairFinding(pair, nullptr, usual, enough));
     for (const Node& node : pair.nodes) {
-      if (isCulprit(node) && blamed.insert(node.facts.node).second)
-        findings.push_back(blame(pair, &node, usual, enough));
+      if (isBadNode(node) && reported.insert(node.facts.node).second)
+        findings.push_back(pairFinding(pair, &node, usual, enough));
     }
   }
   if (const auto good = static_cast<size_t>(std::ranges::count_if(results, isGood)); good == 1) {
@@ -349,36 +350,37 @@ Findings judgePairs(const std::vector<Result>& results, const Standard& standard
   return findings;
 }
 
-Findings judgeAll(const Result& result, const Standard& standard) {
-  if (!result.tutti.isSound()) {
-    return {breakdownOf(result, "bandwidth", "AllReduce on all ranks",
-                        "Mend what the steps above found. If they found nothing, raise `ulimit -n` and -T.")};
+Findings evaluateAll(const Result& result, const Thresholds& thresholds) {
+  if (!result.tutti.isOk()) {
+    return {failureFinding(result, "bandwidth", "AllReduce on all ranks",
+                           "Fix what the steps above found. If they found nothing, raise `ulimit -n` and -T.")};
   }
   Findings findings;
-  judgeNccl(result, "AllReduce on all ranks", findings);
+  evaluateNccl(result, "AllReduce on all ranks", findings);
   // A ring carries its bus bandwidth through every node's NICs and among its GPUs. The best line stands for all, so
   // that a node that has lost ports cannot lower the bar.
   double line = 0;
-  double promise = std::numeric_limits<double>::infinity();
+  double ringBandwidth = std::numeric_limits<double>::infinity();
   int ranks = 0;
   for (const Node& node : result.nodes) {
-    line = std::max(line, lineOf(node, standard).rate);
-    if (node.facts.promise > 0) promise = std::min(promise, node.facts.promise);
+    line = std::max(line, lineRateOf(node, thresholds).rate);
+    if (node.facts.ringBandwidth > 0) ringBandwidth = std::min(ringBandwidth, node.facts.ringBandwidth);
     ranks += node.ranks();
   }
-  const double expected = std::min(line, promise);
+  const double expected = std::min(line, ringBandwidth);
   const double share = expected > 0 ? result.tutti.bandwidth / expected : 1;
   const std::string text =
       fmt::format("{} ranks reach {}", ranks, figuresOf(result)) +
       (expected == 0 ? ". The line rate is unknown, and --line-rate can give it."
                      : fmt::format(", {:.0f}% of the {} of {}.", 100 * share,
-                                   line <= promise ? "line rate" : "rate within a node", rateText(expected)));
+                                   line <= ringBandwidth ? "line rate" : "rate within a node", rateText(expected)));
   Finding finding{Grade::pass, "bandwidth", text};
   if (fallsBack(result)) {
-    finding = fallBackOf(result, "tcp-speed", text + " That is TCP's speed: the RDMA ports are idle.");
-  } else if (share < standard.share) {
-    const std::optional<Finding> idle = findIdleNics(result, standard, text);
-    finding = idle ? *idle : withSecondOpinion(shortfallOf(result, text, share), result, standard.share * expected);
+    finding = fallBackFinding(result, "tcp-speed", text + " That is TCP's speed: the RDMA ports are idle.");
+  } else if (share < thresholds.share) {
+    const std::optional<Finding> idle = findIdleNics(result, thresholds, text);
+    finding = idle ? *idle
+                   : withNcclComparison(lowBandwidthFinding(result, text, share), result, thresholds.share * expected);
   }
   findings.insert(findings.begin(), finding);
   return findings;

@@ -8,16 +8,16 @@ namespace tutti::perf {
 
 // All workers call each function together. Between calls no rank is in a collective, which is what makes it safe to
 // fill buffers or build graphs then: either may wait for the whole GPU.
-class Trial {
+class Benchmark {
  public:
   // Warms up, and captures the timed loop if the options ask for a graph.
-  Trial(const Communicators& comms, const Operation& operation, Place place)
-      : Trial(comms, operation, place, comms.worker().options(), Subject::collective) {}
+  Benchmark(const Communicators& comms, const Operation& operation, Place place)
+      : Benchmark(comms, operation, place, comms.worker().options(), Workload::collective) {}
 
   // With `copies`, each rank copies the message within its own memory, and the library does nothing.
-  enum class Subject { collective, copies };
+  enum class Workload { collective, copies };
   // The loop and the alignment are those of `options`, which must ask for no more memory than the worker's.
-  Trial(const Communicators& comms, const Operation& operation, Place place, Options options, Subject subject);
+  Benchmark(const Communicators& comms, const Operation& operation, Place place, Options options, Workload workload);
 
   // How often time() replays the graph, if there is one.
   void setReplays(int replays) { options_.graphReplays = timedLoop_.empty() ? 0 : replays; }
@@ -44,7 +44,7 @@ class Trial {
   const Communicators& comms_;
   const Worker& worker_;
   Options options_;
-  Subject subject_;
+  Workload workload_;
   Operation operation_;
   Place place_;
   BufferLayout layout_;

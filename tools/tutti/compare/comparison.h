@@ -12,7 +12,7 @@ namespace tutti::cli {
 using Row = std::vector<Sample>;
 
 // How an operation is to be run.
-struct Heat {
+struct SweepPoint {
   perf::Operation operation;
   bool graph = false;
   std::string unaligned;
@@ -21,33 +21,33 @@ struct Heat {
 };
 
 // The heats of one case, which make one table.
-using Sweep = std::vector<Heat>;
+using Sweep = std::vector<SweepPoint>;
 
 std::vector<Sweep> planSweeps(const CompareOptions& options);
-size_t heatsIn(const std::vector<Sweep>& sweeps);
+size_t pointsIn(const std::vector<Sweep>& sweeps);
 
 // All workers make the same calls together.
-class Contest {
+class Comparison {
  public:
   // The libraries must outlive it.
-  Contest(const perf::Worker& worker, const std::vector<perf::Library>& libraries, const CompareOptions& options);
+  Comparison(const perf::Worker& worker, const std::vector<perf::Library>& libraries, const CompareOptions& options);
 
   // Adds communicators that are made under these variables. Only Tutti reads them again in a running process.
-  void enter(const perf::Library& library, const Variables& variables);
-  const perf::Communicators& first() const { return entrants_.front(); }
+  void addCandidate(const perf::Library& library, const Variables& variables);
+  const perf::Communicators& first() const { return candidates_.front(); }
 
-  Row measure(const Heat& heat) const;
+  Row measure(const SweepPoint& point) const;
 
  private:
-  perf::Options loopFor(const Heat& heat) const;
+  perf::Options loopFor(const SweepPoint& point) const;
   int fitInBudget(double microseconds, int most) const;
 
   const CompareOptions& options_;
-  std::list<perf::Communicators> entrants_;
+  std::list<perf::Communicators> candidates_;
   std::vector<std::string> settings_;  // Of each entrant.
 };
 
-Row measureShowingProgress(const Contest& contest, const Heat& heat, size_t done, size_t total);
+Row measureShowingProgress(const Comparison& comparison, const SweepPoint& point, size_t done, size_t total);
 
 // The ways in which Tutti could run the operation.
 std::vector<tuttiCandidate_t> candidatesFor(const perf::Communicators& comms, const perf::Operation& operation);

@@ -25,7 +25,7 @@ struct Column {
   std::string label() const;
 };
 
-struct Board {
+struct CaseTable {
   Case what;
   std::vector<Column> columns;
   std::vector<uint64_t> sizes;
@@ -34,21 +34,21 @@ struct Board {
   // The baseline's time over the column's, at each size where both have right results. Above 1, the column is faster.
   std::map<uint64_t, double> ratios(const Column& column) const;
   // Whether it is the fastest of several settings of its library in its run.
-  bool wins(const Column& column, uint64_t bytes) const;
+  bool isFastest(const Column& column, uint64_t bytes) const;
   // The titles, a row for each size, and one of geometric means if there are ratios. Columns go by their numbers.
-  std::vector<std::vector<std::string>> table() const;
+  std::vector<std::vector<std::string>> cells() const;
 };
 
-inline constexpr char kBoardKey[] =
+inline constexpr char kTableKey[] =
     "* marks a library's fastest settings. [1]/[2] is the time of [1] over that of [2], so above 1, [2] is faster.";
 
 // They point into `runs`. In a single run, Tutti's baseline is NCCL. Among several, baselines are in the first.
-std::vector<Board> boardsOf(std::span<const SavedRun> runs);
+std::vector<CaseTable> tablesOf(std::span<const SavedRun> runs);
 
 // What a reader should know of a run, as names and values.
-std::vector<std::pair<std::string, std::string>> circumstancesOf(const Results& results);
+std::vector<std::pair<std::string, std::string>> metadataOf(const Results& results);
 
-void printCircumstances(const SavedRun& run);
-void printBoards(std::span<const Board> boards);
+void printMetadata(const SavedRun& run);
+void printTables(std::span<const CaseTable> tables);
 
 }  // namespace tutti::cli

@@ -1,9 +1,9 @@
-#include "tutti/compare/contest.h"
+#include "tutti/compare/comparison.h"
 
 #include "common/provenance.h"
 #include "common/wording.h"
+#include "perf/benchmark.h"
 #include "perf/progress.h"
-#include "perf/trial.h"
 
 namespace tutti::cli {
 namespace {
@@ -11,24 +11,25 @@ namespace {
 using namespace perf;
 
 struct Runner {
-  std::unique_ptr<Trial> trial;
+  std::unique_ptr<Benchmark> benchmark;
   Sample sample;
 };
 
-Runner makeRunner(const Communicators& comms, const Heat& heat, const Options& loop, Trial::Subject subject) {
-  const Operation& operation = heat.operation;
+Runner makeRunner(const Communicators& comms, const SweepPoint& point, const Options& loop,
+                  Benchmark::Workload workload) {
+  const Operation& operation = point.operation;
   const Library& library = comms.library();
-  const bool copies = subject == Trial::Subject::copies;
-  Runner runner{std::make_unique<Trial>(comms, operation, Place::outOfPlace, loop, subject),
-                {.what = heat.asCase(), .library = copies ? kCopies : nameOf(library), .bytes = operation.bytes()}};
+  const bool copies = workload == Benchmark::Workload::copies;
+  Runner runner{std::make_unique<Benchmark>(comms, operation, Place::outOfPlace, loop, workload),
+                {.what = point.asCase(), .library = copies ? kCopies : nameOf(library), .bytes = operation.bytes()}};
   if (!library.isTutti() || copies) return runner;
-  for (const tuttiCandidate_t& way : candidatesFor(comms, operation)) {
-    if (way.chosen == 0) continue;
-    runner.sample.algorithm = way.algorithm;
-    runner.sample.protocol = way.protocol;
-    runner.sample.channels = way.channels;
+  for (const tuttiCandidate_t& candidate : candidatesFor(comms, operation)) {
+    if (candidate.chosen == 0) continue;
+    runner.sample.algorithm = candidate.algorithm;
+    runner.sample.protocol = candidate.protocol;
+    runner.sample.channels = candidate.channels;
     // The model of Pairwise is that of one transfer.
-    if (runner.sample.algorithm != "Pairwise") runner.sample.modelledMicros = way.microseconds;
+    if (runner.sample.algorithm != "Pairwise") runner.sample.modelledMicros = candidate.microseconds;
   }
   return runner;
 }
@@ -37,8 +38,8 @@ Runner makeRunner(const Communicators& comms, const Heat& heat, const Options& l
 double slowestReplay(const std::vector<Runner>& runners) {
   double slowest = 0;
   for (const Runner& runner : runners) {
-    runner.trial->setReplays(1);
-    slowest = std::max(slowest, runner.trial->time() * static_cast<double>(runner.trial->operationsInLoop()));
+    runner.benchmark->setReplays(1);
+    slowest = std::max(slowest, runner.benchmark->time() * static_cast<double>(runner.benchmark->operationsInLoop()));
   }
   return slowest;
 }
@@ -75,13 +76,13 @@ std::vector<Sweep> planSweeps(const CompareOptions& options) {
   return sweeps;
 }
 
-size_t heatsIn(const std::vector<Sweep>& sweeps) {
+size_t pointsIn(const std::vector<Sweep>& sweeps) {
   size_t total = 0;
   for (const Sweep& sweep : sweeps) total += sweep.size();
   return total;
 }
 
-Case Heat::asCase() const {
+Case SweepPoint::asCase() const {
   return {.collective = std::string(operation.collective->name),
           .type = std::string(operation.type->name),
           .op = std::string(operation.op->name),
@@ -91,12 +92,12 @@ Case Heat::asCase() const {
           .unaligned = unaligned};
 }
 
-Contest::Contest(const Worker& worker, const std::vector<Library>& libraries, const CompareOptions& options)
+Comparison::Comparison(const Worker& worker, const std::vector<Library>& libraries, const CompareOptions& options)
     : options_(options), settings_(libraries.size()) {
-  for (const Library& library : libraries) entrants_.emplace_back(worker, library);
+  for (const Library& library : libraries) candidates_.emplace_back(worker, library);
 }
 
-void Contest::enter(const Library& library, const Variables& variables) {
+void Comparison::addCandidate(const Library& library, const Variables& variables) {
   const Worker& worker = first().worker();
   Team& team = worker.team();
   // One thread of each process changes the environment, between barriers that keep the others from reading it.
@@ -107,87 +108,87 @@ void Contest::enter(const Library& library, const Variables& variables) {
     return before;
   };
   const Variables before = change(variables);
-  entrants_.emplace_back(worker, library);
+  candidates_.emplace_back(worker, library);
   settings_.push_back(textOf(variables));
   change(before);
 }
 
 // Every worker sees the same times, and so comes to the same number.
-int Contest::fitInBudget(double microseconds, int most) const {
+int Comparison::fitInBudget(double microseconds, int most) const {
   return static_cast<int>(std::clamp(options_.budgetMilliseconds.value_or(0) * 1e3 / microseconds, 1.0, 1.0 * most));
 }
 
 // The slower library sets the length of the loop for both, because a longer loop goes through more of the buffers.
-Options Contest::loopFor(const Heat& heat) const {
+Options Comparison::loopFor(const SweepPoint& point) const {
   Options loop = options_.sweep;
-  if (!heat.graph) loop.graphReplays = 0;
-  if (heat.unaligned == "pointer") loop.unalignedElements = 1;
+  if (!point.graph) loop.graphReplays = 0;
+  if (point.unaligned == "pointer") loop.unalignedElements = 1;
   if (!options_.budgetMilliseconds) return loop;
 
   Options probe = loop;
   probe.iterations = probe.warmUps = 1;
   probe.graphReplays = 0;
   double slowest = 0;
-  for (const Communicators& comms : entrants_) {
-    Trial trial(comms, heat.operation, Place::outOfPlace, probe, Trial::Subject::collective);
-    slowest = std::max(slowest, trial.time() * loop.aggregated);
+  for (const Communicators& comms : candidates_) {
+    Benchmark benchmark(comms, point.operation, Place::outOfPlace, probe, Benchmark::Workload::collective);
+    slowest = std::max(slowest, benchmark.time() * loop.aggregated);
   }
   // A lone operation waits for its launch, so this overrates a small one. Replays are fitted later, by their own time.
   loop.iterations = fitInBudget(slowest, loop.iterations);
   return loop;
 }
 
-Row Contest::measure(const Heat& heat) const {
-  Options loop = loopFor(heat);
+Row Comparison::measure(const SweepPoint& point) const {
+  Options loop = loopFor(point);
   std::vector<Runner> runners;
-  for (const Communicators& comms : entrants_) {
-    runners.push_back(makeRunner(comms, heat, loop, Trial::Subject::collective));
+  for (const Communicators& comms : candidates_) {
+    runners.push_back(makeRunner(comms, point, loop, Benchmark::Workload::collective));
     runners.back().sample.settings = settings_[runners.size() - 1];
   }
-  if (heat.graph && options_.budgetMilliseconds) {
+  if (point.graph && options_.budgetMilliseconds) {
     const int replays = fitInBudget(slowestReplay(runners), loop.graphReplays);
-    for (const Runner& runner : runners) runner.trial->setReplays(replays);
+    for (const Runner& runner : runners) runner.benchmark->setReplays(replays);
   }
   if (options_.copies) {
     // In a graph, CUDA may hand a copy to a slower engine, which would flatter the libraries.
     loop.graphReplays = loop.checks = 0;
-    runners.push_back(makeRunner(entrants_.front(), heat, loop, Trial::Subject::copies));
+    runners.push_back(makeRunner(candidates_.front(), point, loop, Benchmark::Workload::copies));
   }
 
   for (int repeat = 0; repeat < options_.repeats; ++repeat) {
     // Two take turns at going first, so that neither always inherits the other's caches and clock speed. Among more,
     // that would favour those at the ends, which alone would follow themselves.
-    const bool isBackward = repeat % 2 == 1 && entrants_.size() <= 2;
+    const bool isBackward = repeat % 2 == 1 && candidates_.size() <= 2;
     for (size_t turn = 0; turn < runners.size(); ++turn) {
       Runner& runner = runners[isBackward ? runners.size() - 1 - turn : turn];
-      runner.sample.times.push_back(runner.trial->time());
+      runner.sample.times.push_back(runner.benchmark->time());
     }
   }
   Row row;
-  for (auto& [trial, sample] : runners) {
-    sample.wrong = trial->check();
-    sample.operations = trial->operationsInLoop();
-    sample.busBandwidth = heat.operation.busBandwidth(sample.time());
+  for (auto& [benchmark, sample] : runners) {
+    sample.wrong = benchmark->check();
+    sample.operations = benchmark->operationsInLoop();
+    sample.busBandwidth = point.operation.busBandwidth(sample.time());
     row.push_back(std::move(sample));
   }
   return row;
 }
 
-Row measureShowingProgress(const Contest& contest, const Heat& heat, size_t done, size_t total) {
+Row measureShowingProgress(const Comparison& comparison, const SweepPoint& point, size_t done, size_t total) {
   std::optional<ProgressLine> progress;
-  if (contest.first().worker().team().isLeader())
-    progress.emplace(done, total, sizeText(heat.operation.bytes()) + " of " + heat.asCase().title());
-  return contest.measure(heat);
+  if (comparison.first().worker().team().isLeader())
+    progress.emplace(done, total, sizeText(point.operation.bytes()) + " of " + point.asCase().title());
+  return comparison.measure(point);
 }
 
 std::vector<tuttiCandidate_t> candidatesFor(const Communicators& comms, const Operation& operation) {
-  std::vector<tuttiCandidate_t> ways;
+  std::vector<tuttiCandidate_t> candidates;
   // The first call only counts them.
-  for (int number = 0, call = 0; call < 2; ++call, ways.resize(number)) {
+  for (int number = 0, call = 0; call < 2; ++call, candidates.resize(number)) {
     comms.library().call(comms.library().commGetCandidates, comms[0], operation.collective->function, operation.count,
-                         operation.type->id, ways.data(), &number);
+                         operation.type->id, candidates.data(), &number);
   }
-  return ways;
+  return candidates;
 }
 
 Results startResults(const CompareOptions& options, const std::vector<Library>& libraries, const Placement& placement,

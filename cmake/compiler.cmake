@@ -17,7 +17,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 
-# Most of the time goes in the system's headers, so the sanitized builds and clang-tidy take each target as one file.
+# Most compile time is spent on system headers, so the sanitized builds and clang-tidy take each target as one file.
 if(CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
@@ -30,6 +30,6 @@ if(TUTTI_SANITIZER)
   add_compile_options(-fno-sanitize=enum)
   # Asio has fences that ThreadSanitizer does not model. Our host code has none.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
-  # GCC's manual warns that sanitizers make this one fire falsely. The release build still has it.
+  # GCC's manual warns that sanitizers cause false reports of this warning. The release build still has it.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()

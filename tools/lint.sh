@@ -16,8 +16,8 @@ files '*.py' ':!tests' | xargs -0 "$venv/bin/mypy" --strict --ignore-missing-imp
 files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 files '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
 
-# clang-tidy cannot parse recent CUDA headers as device code, so .cu files are left to nvcc's warnings. The compiler's own
-# warnings are the build's business.
+# clang-tidy cannot parse recent CUDA headers as device code, so .cu files are left to nvcc's warnings. Compiler warnings
+# are turned off here, because the build reports them.
 cmake --preset lint >/dev/null
 sed -nE 's/^ *"file": "(.*\.(c|cpp|cxx))",?$/\1/p' build-lint/compile_commands.json | sort -u |
   xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy -p build-lint --config-file=.clang-tidy --quiet --extra-arg=-w \

@@ -6,10 +6,10 @@ if(TUTTI_WITH_CUDA)
   target_sources(api_tests PRIVATE bounds_test.cpp graphs_test.cpp streams_test.cpp)
 endif()
 target_link_libraries(api_tests PRIVATE test_main ${CMAKE_DL_LIBS})
-# The time goes in the library and in test_support, so optimising these files would only slow the build.
+# The time is spent in the library and in test_support, so optimising these files would only slow the build.
 target_compile_options(api_tests PRIVATE -O0)
 
-# GoogleTest deals the tests out to a few shards, which ctest can run in parallel. An entry for each test would spend
+# GoogleTest divides the tests among a few shards, which ctest can run in parallel. An entry for each test would spend
 # most of its time starting the process, above all on a GPU.
 set(shards 4)
 math(EXPR last_shard "${shards} - 1")

@@ -27,5 +27,5 @@ foreach(collective all_reduce all_gather reduce_scatter broadcast reduce alltoal
   target_compile_definitions(${collective}_perf PRIVATE TUTTI_COLLECTIVE="${collective}")
 endforeach()
 
-# A test links its own GPUs in place of these, which it can do only if they are in an object of their own.
+# A test links fake GPUs in place of these files. That works only if they are compiled to objects of their own.
 set_source_files_properties(device_cuda.cpp device_no_cuda.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

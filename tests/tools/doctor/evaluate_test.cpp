@@ -1,4 +1,4 @@
-// The doctor's judgement of figures that only a cluster of GPUs could give.
+// Tests how the doctor evaluates figures that only a cluster of GPUs could produce.
 #include "tutti/doctor/evaluate.h"
 
 #include <gtest/gtest.h>

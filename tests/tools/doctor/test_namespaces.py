@@ -24,7 +24,7 @@ class Cluster(DoctorTest):
         return self.doctors(flags, each, [machine.enter for machine in self.machines.values()], "10.0.0.1")
 
     def pace_healthy_links(self):
-        """So that the wire sets their speed, and not the load on this machine."""
+        """The links are rate-limited so that the limit, and not the CPU's load, sets their speed."""
         if not all(throttle(machine, "eth0", "64mbit") for machine in self.machines.values()):
             self.skipTest("needs the kernel's token bucket filter")
 

@@ -16,7 +16,8 @@ FailureHook failureHook;
 void setFailureHook(FailureHook hook) { failureHook = std::move(hook); }
 
 void failWith(Exit code, std::string_view message) {
-  // Threads often fail together, and the first one tells the cause.
+  // Threads often fail together, and the first failure is usually the cause. The mutex is never unlocked, so later
+  // threads block here until the process exits.
   static std::mutex firstFailure;
   firstFailure.lock();
   std::fflush(stdout);

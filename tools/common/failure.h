@@ -1,4 +1,4 @@
-// The exit codes, which are nccl-tests', and the one way in which a tool gives up.
+// The tools' exit codes, which are those of nccl-tests, and the functions by which a tool reports a failure and exits.
 #pragma once
 
 #include <fmt/core.h>
@@ -33,11 +33,12 @@ template <class... Args>
   failWith(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// The hook is given a failure before it is printed, and returns the message to print. Set it while there is one thread.
+// failWith passes each failure to the hook before printing it, and prints the message that the hook returns. The hook
+// must be set while the process has one thread.
 using FailureHook = std::function<std::string(Exit, std::string_view)>;
 void setFailureHook(FailureHook hook);
 
-// Runs the body of a program or thread, and makes a failure of any exception that escapes it.
+// Runs the body of a program or thread. An exception that escapes it ends the process through failWith.
 Exit guarded(const std::function<Exit()>& body);
 
 }  // namespace tutti::cli

@@ -15,7 +15,7 @@
 namespace tutti::cli {
 namespace {
 
-// Takes a number that is not negative off the front of `text`.
+// Parses a non-negative number at the start of `text`, and removes it from `text`.
 std::optional<double> takeNumber(std::string_view& text) {
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
@@ -88,7 +88,7 @@ std::string titleOfNccl(int versionCode) {
 }
 
 std::string printable(const std::string& text) {
-  // The JSON writer replaces what is not UTF-8.
+  // A round trip through the JSON library replaces invalid UTF-8 by U+FFFD.
   using Json = nlohmann::json;
   auto valid = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
   std::ranges::replace_if(

@@ -17,15 +17,16 @@ double combine(const std::vector<double>& times, Average average) {
   }
 }
 
-// Rank by rank within each replay, so that a full launch queue never holds back the rank that the others wait for.
+// Launches every rank's graph before the next replay of any. Otherwise one rank's launches could fill the launch queue,
+// and block the thread before it launches the graph that they wait for.
 void replay(const std::vector<std::unique_ptr<Graph>>& graphs, int times) {
   for (int i = 0; i < times; ++i) {
     for (const auto& graph : graphs) graph->launch();
   }
 }
 
-// Data that an earlier trial left in the library's own buffers must not look right in this one. Workers construct
-// the same trials in the same order, so they count alike.
+// Returns the first of a new range of seeds, so that stale data in the library's own buffers cannot pass a check. All
+// workers construct the same benchmarks in the same order, so their counters agree.
 uint64_t freshSeeds() {
   thread_local uint64_t benchmarks = 0;
   return ++benchmarks << 32;
@@ -46,7 +47,8 @@ Benchmark::Benchmark(const Communicators& comms, const Operation& operation, Pla
   for (size_t i = 0; i < worker_.ranks().size(); ++i) ops_.push_back(makeOperator(i));
 
   const bool usesGraph = options_.graphReplays > 0;
-  // A library connects ranks on first use, which is best kept out of a capture.
+  // A library may connect ranks on first use. With a graph there is at least one warm-up, to keep that out of the
+  // capture.
   run([&] { issueLoop(std::max(options_.warmUps, usesGraph ? 1 : 0), options_.aggregated); });
   if (usesGraph) {
     timedLoop_ = capture(options_.iterations, options_.aggregated);
@@ -67,7 +69,8 @@ double Benchmark::time() {
 
 std::optional<uint64_t> Benchmark::check() {
   if (options_.checks == 0 || (place_ == Place::inPlace && !operation_.collective->worksInPlace)) return std::nullopt;
-  // Operations of one group that shared a slot would overwrite each other.
+  // Each checked operation needs a slot of the buffers to itself, or the operations of a group would overwrite each
+  // other.
   const auto operations = static_cast<int>(std::min<size_t>(options_.aggregated, layout_.slots()));
 
   Graphs graphs;
@@ -76,7 +79,8 @@ std::optional<uint64_t> Benchmark::check() {
     wrong += checkOnce(operations, [&] { issueLoop(1, operations); });
     if (options_.graphReplays == 0) continue;
     if (graphs.empty()) {
-      // The replay that is checked is never the first, which would work even if state were frozen into the graph.
+      // The first replay is not the one that is checked, because it would be right even if the library had frozen
+      // per-call state into the graph.
       graphs = capture(1, operations);
       run([&] { replay(graphs, 1); });
     }
@@ -89,7 +93,7 @@ std::optional<uint64_t> Benchmark::check() {
 ncclRedOp_t Benchmark::makeOperator(size_t i) {
   if (operation_.op->reduction != Reduction::mulsum) return operation_.op->id;
   const Library& library = comms_.library();
-  // On a little-endian machine, a narrower scalar starts at the same address.
+  // The machine is little-endian, so a narrower scalar is at the same address as this uint64_t.
   uint64_t scalar = Pattern::scalarBits(operation_.type->format, worker_.ranks()[i].number);
   ncclRedOp_t op{};
   library.call(library.redOpCreatePreMulSum, &op, &scalar, operation_.type->id, ncclScalarHostImmediate, comms_[i]);
@@ -131,7 +135,7 @@ void Benchmark::issueCopies(size_t firstRepetition, int operations) const {
 
 void Benchmark::issueLoop(int iterations, int operations) const {
   const Blocking blocking = options_.blocking;
-  // An operation cannot be waited for inside a group.
+  // An operation inside a group cannot be waited for, so -z 1 and -z 2 issue each operation alone.
   const int groupSize = blocking == Blocking::waitAndBarrier || blocking == Blocking::wait ? 1 : operations;
   const size_t repetitions = static_cast<size_t>(iterations) * operations;
   for (size_t repetition = 0; repetition < repetitions; repetition += groupSize) {
@@ -153,7 +157,8 @@ Benchmark::Graphs Benchmark::capture(int iterations, int operations) const {
   return graphs;
 }
 
-// The only place where collectives run. Returns the microseconds from the first call until the streams are idle.
+// Runs `enqueue` between two barriers, and returns the microseconds from its start until the streams are idle. All
+// collectives of a benchmark execute within this function.
 double Benchmark::run(const std::function<void()>& enqueue) const {
   const Watchdog watchdog(options_.timeoutSeconds, "a loop of operations");
   worker_.team().barrier();
@@ -171,7 +176,7 @@ uint64_t Benchmark::checkOnce(int operations, const std::function<void()>& enque
   for (int slot = 0; slot < operations; ++slot) {
     patterns.emplace_back(operation_.type->format, operation_.op->reduction, operation_.ranks, seed_++);
     for (const Rank& rank : worker_.ranks()) {
-      // Poison comes first, because in place the input is part of the output.
+      // The output is poisoned before the input is filled, because in place the two overlap.
       rank.device->poison(layout_.output(rank, slot), operation_.outputBytes());
       rank.device->fill(layout_.input(rank, slot), {patterns.back(), rank.number, 0, operation_.inputCount()});
     }

@@ -1,4 +1,4 @@
-// Times and checks one operation on one library: the loop that every tool shares.
+// Times and checks one operation on one library. Every tool measures through this loop.
 #pragma once
 
 #include "perf/buffer_layout.h"
@@ -6,20 +6,20 @@
 
 namespace tutti::perf {
 
-// All workers call each function together. Between calls no rank is in a collective, which is what makes it safe to
-// fill buffers or build graphs then: either may wait for the whole GPU.
+// Every function is collective over the workers. Between calls, no rank is inside a collective of the library. That
+// makes it safe to fill buffers and to build graphs then, although either may synchronise the whole GPU.
 class Benchmark {
  public:
   // Warms up, and captures the timed loop if the options ask for a graph.
   Benchmark(const Communicators& comms, const Operation& operation, Place place)
       : Benchmark(comms, operation, place, comms.worker().options(), Workload::collective) {}
 
-  // With `copies`, each rank copies the message within its own memory, and the library does nothing.
+  // What is timed. With `copies`, each rank copies the message within its own memory, and the library is not called.
   enum class Workload { collective, copies };
-  // The loop and the alignment are those of `options`, which must ask for no more memory than the worker's.
+  // Takes the loop and the alignment from `options`, which must need no larger buffers than the worker has allocated.
   Benchmark(const Communicators& comms, const Operation& operation, Place place, Options options, Workload workload);
 
-  // How often time() replays the graph, if there is one.
+  // Sets how often time() replays the graph, if there is one.
   void setReplays(int replays) { options_.graphReplays = timedLoop_.empty() ? 0 : replays; }
   int64_t operationsInLoop() const;
 

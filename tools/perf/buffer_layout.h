@@ -1,4 +1,4 @@
-// Where in a rank's buffers each repetition of an operation has its input and its output.
+// Computes the addresses of the input and the output of each repetition of an operation, within a rank's two buffers.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +22,7 @@ class BufferLayout {
 
   size_t slots() const { return slots_; }
 
-  // In place, both lie in the receive buffer, and the smaller one is this rank's block of the larger.
+  // In place, input and output are both in the receive buffer. If one is smaller, it is this rank's block of the other.
   std::byte* input(const Rank& rank, size_t repetition) const {
     if (place_ == Place::outOfPlace) return rank.send + offset(repetition);
     const bool isSmaller = operation_.collective->joinsOutput() && !operation_.collective->splitsInput;

@@ -1,4 +1,4 @@
-// Processes that this one forks, and that never outlive it.
+// Forks child processes and waits for them. A child is killed when its parent dies.
 #pragma once
 
 #include <sys/prctl.h>
@@ -15,7 +15,7 @@
 
 namespace tutti::perf {
 
-// Those that are still running when this is destroyed are killed.
+// The destructor kills the children that are still running.
 class Children {
  public:
   // If whoever started us ignores SIGCHLD, the kernel would discard the children's exit codes.
@@ -27,6 +27,7 @@ class Children {
     for (const pid_t pid : running_) waitpid(pid, nullptr, 0);
   }
 
+  // Forks a child that runs `body` and exits with its result.
   void start(const std::function<Exit()>& body) {
     const pid_t parent = getpid();
     std::fflush(nullptr);
@@ -39,8 +40,9 @@ class Children {
     std::exit(static_cast<int>(guarded(body)));
   }
 
-  // Returns when all have succeeded or one has not, since the others would wait for that one for ever. A death by
-  // a signal is a failure of this process too, unless there is a `death` to describe it in.
+  // Waits until all children have succeeded, or until the first fails, since the others might wait for that one for
+  // ever. If a signal killed a child, the cause is stored in `*death`. If `death` is null, this process fails with that
+  // cause.
   Exit wait(std::string* death = nullptr) {
     while (!running_.empty()) {
       int status = 0;

@@ -1,4 +1,4 @@
-// An owner for handles of a C interface, each of which is given back by a call of its own.
+// A scope guard for handles of C interfaces, each of which is released by a call of its own.
 #pragma once
 
 #include <functional>

@@ -37,13 +37,14 @@ struct Call {
   int ranks;
 };
 
-// A block is `count` elements. A rank's input is one block, or one for each rank. So is its output.
+// A row of the table of collectives. A block is `count` elements. A rank's input is either one block or one block for
+// each rank, and so is its output.
 struct Collective {
   // Whose input a rank's output comes from.
   enum class Source { reduction, root, everyRank, previousRank };
 
   std::string_view name;
-  const char* function;  // As tuttiCommGetPlan names it.
+  const char* function;  // The name that tuttiCommGetPlan takes.
   Source source;
   bool splitsInput = false;  // The input has a block for each rank.
   bool onlyRootReceives = false;

@@ -15,7 +15,8 @@ Communicators::Communicators(const Worker& worker, const Library& library)
     if (worker.options().registration == Registration::windows) registerWindows(buffer);
   }
   worker.team().barrier();
-  // No rank may leave while another still has a use for it.
+  // Cleanup runs in reverse, so this barrier comes first. It keeps a rank from releasing anything while its peers are
+  // still communicating with it.
   cleanup_.add([&worker] { worker.team().barrier(); });
 }
 
@@ -47,7 +48,8 @@ void Communicators::registerBuffers(std::byte* Rank::*buffer) {
   }
 }
 
-// Making a window is collective, so it takes a group, and the handles are known only when the group has ended.
+// Registering a window is a collective call, so a thread with several ranks must make it in a group. The handles are
+// valid only after ncclGroupEnd.
 void Communicators::registerWindows(std::byte* Rank::*buffer) {
   std::vector<ncclWindow_t> windows(comms_.size());
   library_.call(library_.groupStart);
@@ -66,7 +68,8 @@ void Communicators::registerWindows(std::byte* Rank::*buffer) {
 }
 
 void Communicators::wait() const {
-  // Asking the library is rare, so that what it costs in one library or another stays out of short timings.
+  // ncclCommGetAsyncError is called rarely, so that its cost, which differs among libraries, stays out of short
+  // timings.
   constexpr unsigned kPollsBetweenChecks = 1024;
   unsigned polls = 0;
   for (const Rank& rank : worker_.ranks()) {

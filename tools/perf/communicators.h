@@ -1,11 +1,11 @@
-// One library's communicators for the ranks of a worker.
+// Creates and destroys one library's communicators, one for each rank of a worker, and waits for their operations.
 #pragma once
 
 #include "perf/worker.h"
 
 namespace tutti::perf {
 
-// All workers construct and destroy theirs together.
+// The constructor and the destructor are collective: every worker of the job must call them.
 class Communicators {
  public:
   // Also registers the worker's buffers, if the options ask for that.

@@ -1,4 +1,4 @@
-// All that the tools ask of a GPU, or of the CPU in its place.
+// The interface through which the tools use a rank's GPU, or the CPU on the host back end.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace tutti::perf {
 
-// Plain data, so that it can be sent to the process that prints.
+// Describes a device. It is trivially copyable, so that it can be sent to the process that prints.
 struct DeviceInfo {
   int number = 0;
   int multiprocessors = 0;
@@ -18,11 +18,11 @@ struct DeviceInfo {
   std::array<char, 256> name{};
 };
 
-// Recorded work, which runs on the stream that it was recorded from.
+// A captured CUDA graph, which is launched on the stream that it was captured from.
 class Graph {
  public:
   virtual ~Graph() = default;
-  // Makes it ready to launch. CUDA forbids this while the thread is still capturing another stream.
+  // Prepares the graph for launching. CUDA forbids this while the thread is still capturing another stream.
   virtual void instantiate() = 0;
   virtual void launch() = 0;
 };
@@ -30,7 +30,7 @@ class Graph {
 // One rank's device and its stream.
 class Device {
  public:
-  // All ones is a NaN in every float format.
+  // poison() writes this byte. A float with all bits set is a NaN in every format.
   static constexpr int kPoisonByte = 0xff;
 
   virtual ~Device() = default;
@@ -42,10 +42,11 @@ class Device {
   virtual cudaStream_t stream() const = 0;
   // Whether the stream has finished its work. Never blocks.
   virtual bool isIdle() const = 0;
-  // Puts a copy within the device's memory on the stream.
+  // Enqueues a device-to-device copy on the stream.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
-  // The rest return when they are done, and may wait for the whole GPU. So no rank may be in a collective meanwhile.
+  // The functions below are synchronous, and may synchronise the whole GPU. They would deadlock if another rank on that
+  // GPU were waiting in a collective.
   virtual void poison(void* memory, size_t bytes) = 0;
   virtual void fill(void* array, const PatternRange& range) = 0;
   virtual uint64_t countWrong(const void* array, const PatternRange& expected) = 0;

@@ -1,4 +1,4 @@
-// A GPU as a device, with a non-blocking stream of its own.
+// Implements Device for a GPU, with a non-blocking stream of its own.
 #include <cuda_runtime.h>
 
 #include "common/failure.h"
@@ -26,7 +26,7 @@ class CudaGraph final : public Graph {
     device_.select();
     check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "cudaGraphInstantiate");
     cleanup_.add([this] { cudaGraphExecDestroy(executable_); });
-    // Otherwise the first launch would upload it, when another rank's kernel is already waiting for this one's.
+    // Without this, the first launch would upload the graph, while another rank's kernel may already be waiting for it.
     check(cudaGraphUpload(executable_, device_.stream()), "cudaGraphUpload");
     check(cudaStreamSynchronize(device_.stream()), "uploading a graph");
   }

@@ -1,4 +1,4 @@
-// The CPU as a device: there is no stream, and all work is done when its call returns.
+// Implements Device for the host back end. There is no stream, so all work is finished when its call returns.
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -24,7 +24,7 @@ size_t memAvailable() {
   return kUnlimited;
 }
 
-// A group is bound by the limits of its ancestors too. A file that is missing or says "max" sets no limit.
+// Returns the lowest memory limit of a control group and its ancestors. A file that is missing or says "max" sets none.
 size_t limitOfGroup(const std::filesystem::path& mount, std::filesystem::path group, const char* file) {
   size_t limit = kUnlimited;
   for (;; group = group.parent_path()) {

@@ -1,4 +1,4 @@
-// Stands in for device_cuda.cpp in a build without nvcc, where there are never any GPUs.
+// Replaces device_cuda.cpp in a build without nvcc, and reports that there are no GPUs.
 #include "common/failure.h"
 #include "perf/device.h"
 

@@ -43,7 +43,7 @@ void addSize(CLI::App& app, const char* names, size_t& bytes, const char* help) 
       ->default_str(bytes >= (1 << 20) ? fmt::format("{}M", bytes >> 20) : fmt::format("{}K", bytes >> 10));
 }
 
-// Makes a flag choose rows of `table`, or all of them.
+// Adds a flag that selects rows of `table` by name, or all of them by "all".
 template <class Row>
 void addChoice(CLI::App& app, const char* names, std::vector<const Row*>& chosen, std::span<const Row> table,
                const char* initial, const char* what) {

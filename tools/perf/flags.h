@@ -1,4 +1,4 @@
-// The command-line flags, which are nccl-tests' with a few more.
+// Parses the command line of a sweep. The flags are those of nccl-tests, with a few more.
 #pragma once
 
 #include "perf/options.h"
@@ -18,18 +18,18 @@ void addSweepFlags(CLI::App& app, Options& options);
 // Returns false if the flags asked for help or the version, which has then been printed.
 bool parseFlags(CLI::App& app, int argc, char** argv);
 
-// Adds what a launcher says to the parsed flags, and fails if they contradict each other.
+// Completes the parsed options with the launcher's rank and size, and fails if the options contradict each other.
 void finishOptions(Options& options);
 
 struct PerfOptions {
   Options sweep;
-  int cycles = 1;  // Zero is for ever.
+  int cycles = 1;  // Zero repeats the sweep for ever.
   std::string jsonPath;
   std::optional<double> minBandwidth;
   std::vector<std::string> arguments;
 };
 
-// The command line of a *_perf program. Empty if there is nothing to run.
+// Parses the command line of a *_perf program. Returns nothing if it only asked for help or the version.
 std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc, char** argv);
 
 }  // namespace tutti::perf

@@ -10,7 +10,7 @@ namespace {
 Exit runThreads(std::span<Team> members, const WorkerMain& workerMain) {
   const auto work = [&](Team& team) { return guarded([&] { return workerMain(team); }); };
   std::vector<std::jthread> threads;
-  // Guarded here, because unwinding would join threads that wait for one that never started.
+  // An exception must end the process here. Unwinding would join threads that are waiting for one that never started.
   return guarded([&] {
     for (Team& team : members.subspan(1)) threads.emplace_back(work, std::ref(team));
     const Exit result = work(members.front());

@@ -20,7 +20,7 @@ std::string variable(const char* name) {
 
 bool isSet(const char* name) { return !variable(name).empty(); }
 
-// "gpu[07-09,12],cpu3" gives "gpu07", and "rack[1-2]n[3,5]" gives "rack1n3".
+// Returns the first host of a Slurm host list: "gpu07" for "gpu[07-09,12],cpu3", and "rack1n3" for "rack[1-2]n[3,5]".
 std::string firstHost(std::string_view slurmList) {
   std::string host;
   bool inBrackets = false;
@@ -38,8 +38,9 @@ std::string firstHost(std::string_view slurmList) {
   return host;
 }
 
-// A port that every rank can work out. It is below those that the kernel and torchrun hand out, and neighbouring jobs
-// are unlikely to get the same one, as they would with MASTER_PORT + 1.
+// Derives a port from the job's key, so that all ranks compute the same one. The range is below the ports that the
+// kernel and torchrun hand out. Hashing makes it unlikely that neighbouring jobs collide, as they would with
+// MASTER_PORT + 1.
 int portOfJob(const std::string& key) {
   boost::crc_32_type checksum;
   checksum.process_bytes(key.data(), key.size());
@@ -53,17 +54,18 @@ std::string torchKey() {
                      variable("TORCHELASTIC_RESTART_COUNT"));
 }
 
+// The names of the environment variables that a launcher sets.
 struct Launcher {
-  const char* marker;  // The variable that shows that it started this process.
+  const char* marker;  // If this variable is set, this launcher started the process.
   const char* rank;
   const char* size;
   Launch::Exchange exchange;
-  const char* hosts = nullptr;  // With a known address: the variable that starts with the host of rank 0.
+  const char* hosts = nullptr;  // With a known address, the variable whose first host runs rank 0.
   std::string (*key)() = nullptr;
 };
 
-// Innermost first, since srun may start mpirun's daemons, and either may start torchrun. The variables of a Slurm step
-// count and those of a job do not, because a batch script has those too.
+// The first match wins, so nested launchers are listed innermost first: srun may start mpirun's daemons, and either may
+// start torchrun. For Slurm only a step's variables count, because a plain batch script also has those of the job.
 constexpr std::array<Launcher, 6> kLaunchers{{
     {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", Launch::Exchange::knownAddress, "MASTER_ADDR", torchKey},
     {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", Launch::Exchange::pmix},

@@ -1,4 +1,5 @@
-// Who started this process, which of how many it is, and how it can find the others.
+// Detects the launcher (mpirun, srun, torchrun or the flags) that started this process. That gives the process's rank,
+// the number of processes, and the way to find rank 0.
 #pragma once
 
 #include <optional>
@@ -15,16 +16,17 @@ struct RootAddress {
   std::string text() const;
 };
 
-// As in MPI, a rank here is a process. With -t or -g it drives several ranks of the library.
+// As in MPI, a rank here is a process. With -t or -g, one process drives several ranks of the library.
 struct Launch {
-  // How the others learn where rank 0 listens.
+  // How the other processes learn the address of rank 0: they all know it already, or a launcher's key-value store
+  // passes it on.
   enum class Exchange { knownAddress, pmix, pmi };
 
   int rank = 0;
   int size = 1;
   Exchange exchange = Exchange::knownAddress;
   RootAddress root;
-  // What a process must present at a known address. The other exchanges carry a random key.
+  // With a known address, rank 0 accepts only processes that send this key. PMIx and PMI pass on a random key instead.
   std::string key;
 };
 
@@ -34,7 +36,8 @@ struct LaunchFlags {
   std::optional<std::string> rootAddress;
 };
 
-// From the flags, or else the variables of a launcher. Fails if they show other processes but no way to find them.
+// Reads the flags, or else a launcher's variables. Fails if they show that there are other processes, but give no way
+// to find them.
 Launch detectLaunch(const LaunchFlags& flags);
 
 inline constexpr std::string_view kRootAddressAdvice =

@@ -29,7 +29,7 @@ constexpr char kStoreKey[] = "tutti-perf-root";
        kRootAddressAdvice);
 }
 
-// A line is a list of name=value pairs.
+// Returns the value of `name` in a PMI-1 reply, which is a line of name=value pairs.
 std::string field(const std::string& line, std::string_view name) {
   const size_t found = line.find(fmt::format(" {}=", name));
   if (found == std::string::npos) return "";
@@ -122,7 +122,8 @@ std::string shareThroughPmix(const Launch& launch, const std::string& value) {
 
 }  // namespace
 
-// A child does the talking, so that PMIx's threads and symbols never share a process with the library under test.
+// The client runs in a child process, so that PMIx's threads and symbols never share a process with the measured
+// library.
 std::string shareThroughLauncher(const Launch& launch, const std::string& value, int timeoutSeconds) {
   std::array<int, 2> ends{};
   if (pipe(ends.data()) != 0) throw systemError("make a pipe");
@@ -138,7 +139,7 @@ std::string shareThroughLauncher(const Launch& launch, const std::string& value,
     if (write(writer.get(), shared.data(), shared.size()) < 0) throw systemError("write to a pipe");
     std::_Exit(0);
   });
-  // A child that failed has said why.
+  // A child that failed has already printed the cause.
   if (const Exit result = child.wait(); result != Exit::success) std::_Exit(static_cast<int>(result));
 
   std::array<char, PIPE_BUF> shared{};

@@ -1,11 +1,12 @@
-// Passes one word from rank 0 to the other ranks, through the key-value store of an MPI launcher.
+// Broadcasts a short string from rank 0 to the other processes, through the key-value store of an MPI launcher.
 #pragma once
 
 #include "perf/launch.h"
 
 namespace tutti::perf {
 
-// All ranks call it, before they start a thread or use CUDA, and all get the `word` of rank 0. It has no space or "=".
+// Returns rank 0's `value`, which must contain no space and no "=". Every process must call this once, before it starts
+// a thread or uses CUDA, because it forks.
 std::string shareThroughLauncher(const Launch& launch, const std::string& value, int timeoutSeconds);
 
 }  // namespace tutti::perf

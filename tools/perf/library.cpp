@@ -20,7 +20,8 @@ std::string_view fileOfSymbol(void* symbol) {
   return dladdr(symbol, &info) != 0 ? info.dli_fname : "";
 }
 
-// dlsym also searches the libraries that this one needs, which could pass off another NCCL's function as its own.
+// Looks up a function in this library's own file. dlsym also searches its dependencies, and could return a function of
+// another NCCL, so such a result is ignored.
 template <class Signature>
 void bind(void* handle, Entry<Signature>& entry) {
   void* symbol = dlsym(handle, entry.name);
@@ -50,7 +51,7 @@ std::optional<Library> Library::tryOpen(const std::string& name, std::string& wh
     whyNot = fmt::format("{} does not define ncclGetVersion, so it is not a library with NCCL's ABI", library.path_);
     return std::nullopt;
   }
-  // A preloaded library would also receive the calls that this one makes to its own functions.
+  // A preloaded NCCL would interpose on the calls that this library makes to its own exported functions.
   void* preloaded = dlsym(RTLD_DEFAULT, library.version_.name);
   if (preloaded != nullptr && fileOfSymbol(preloaded) != fileOfHandle(handle)) {
     fail(Exit::usage, "{} is preloaded and would mix with {}. Run without it in LD_PRELOAD.", fileOfSymbol(preloaded),
@@ -68,7 +69,7 @@ Library Library::open(const std::filesystem::path& file) {
 
 std::filesystem::path Library::tuttiPath() {
   const std::filesystem::path prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
-  // Beside an installed program, lib/libnccl.so.2 would be the system's NCCL, so it is no fall-back.
+  // Under an install prefix, lib/libnccl.so.2 could be the system's NCCL, so it is never used there.
   const bool isInstalled = exists(prefix / "lib/tutti") || exists(prefix / "share/doc/tutti");
   return prefix / (isInstalled ? "lib/tutti" : "lib") / "libnccl.so.2";
 }

@@ -1,4 +1,4 @@
-// A library with NCCL's ABI, loaded at run time so that two of them can live in one process.
+// Loads a library with NCCL's ABI by dlopen, so that one process can hold both Tutti and NCCL.
 #pragma once
 
 #include <filesystem>
@@ -19,14 +19,14 @@ struct Entry {
   Signature* address = nullptr;
 };
 
-// Libraries stay loaded until the process ends, as their threads and exit handlers expect. Copies share the library.
+// A library is never unloaded, because its threads and exit handlers may still run. Copies of this object share it.
 class Library {
  public:
   // A name without a slash is searched for by the dynamic loader.
   static std::optional<Library> tryOpen(const std::string& name, std::string& whyNot);
   static Library open(const std::filesystem::path& file);
 
-  // Where Tutti is, relative to the running program.
+  // The path of Tutti's library, which is found relative to the running program.
   static std::filesystem::path tuttiPath();
 
   const std::string& path() const { return path_; }
@@ -34,7 +34,7 @@ class Library {
   int versionCode() const;
   // "Tutti 0.1.0" or "NCCL 2.32.3".
   std::string title() const;
-  // A library that cannot be asked works on CUDA memory, as NCCL does.
+  // A library without tuttiGetBackend is taken to work on CUDA memory, as NCCL does.
   Backend backend() const;
 
   // Calls a function, and fails with the library's own explanation unless it succeeds.

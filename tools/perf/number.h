@@ -1,4 +1,5 @@
-// The bits of integers and floats of any width, by code that runs alike on the CPU and the GPU.
+// Encodes, loads and stores integers and floats of any width, with code that runs on both the CPU and the GPU. It
+// shares nothing with the library's own number code, which it is used to check.
 #pragma once
 
 #include <cmath>
@@ -14,12 +15,12 @@
 
 namespace tutti::perf {
 
-// An element travels in the low bits of a uint64_t.
+// Describes an element type. Its functions hold an element in the low bits of a uint64_t.
 struct NumberFormat {
   int bytes = 0;
   bool isSigned = false;
   int precision = 0;    // Bits of a float's significand, with the implied one. Zero for an integer.
-  int minExponent = 0;  // Of the least normal float.
+  int minExponent = 0;  // The exponent of the smallest normal float.
 
   TUTTI_ANYWHERE bool isFloat() const { return precision != 0; }
   TUTTI_ANYWHERE uint64_t signBit() const { return uint64_t{1} << (8 * bytes - 1); }
@@ -40,7 +41,8 @@ struct NumberFormat {
     if (bytes == 4) return bitsOf<uint32_t>(static_cast<float>(value));
     const int exponent = exponentOf(value);
     const auto significand = static_cast<uint64_t>(rint(ldexp(fabs(value), precision - 1 - exponent)));
-    // The significand's leading one, which a subnormal lacks, adds the last 1 to the exponent's field.
+    // The significand is added, not masked in. Its leading one, which a subnormal lacks, carries into the exponent's
+    // field and completes the bias.
     const uint64_t magnitude = (static_cast<uint64_t>(exponent - minExponent) << (precision - 1)) + significand;
     return value < 0 ? signBit() | magnitude : magnitude;
   }

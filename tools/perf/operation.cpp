@@ -5,7 +5,8 @@
 namespace tutti::perf {
 
 Operation Operation::sized(size_t limit) const {
-  // As in nccl-tests, blocks that lie side by side each start on a multiple of 16 bytes.
+  // As in nccl-tests, where a buffer has a block for each rank, a block's size is rounded down to a multiple of 16
+  // bytes.
   const bool hasBlocks = collective->splitsInput || collective->joinsOutput();
   Operation result = *this;
   result.count = (hasBlocks ? limit / ranks / 16 * 16 : limit) / type->format.bytes;

@@ -1,4 +1,5 @@
-// One row of a sweep: a collective with all its arguments, and what follows from them.
+// An operation is one row of a sweep: a collective with its type, operator, root and count. Its buffer sizes,
+// bandwidths and expected output follow from those.
 #pragma once
 
 #include <vector>
@@ -24,7 +25,8 @@ struct Operation {
   // The larger of a rank's two buffers.
   size_t bytes() const;
 
-  // In GB/s.
+  // Both are in GB/s. Algorithm bandwidth is bytes() over the time, and bus bandwidth applies the collective's
+  // busFactor.
   double algorithmBandwidth(double microseconds) const;
   double busBandwidth(double microseconds) const;
 

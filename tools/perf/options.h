@@ -1,4 +1,5 @@
-// What the user asked to measure, and the operations that it comes to.
+// The options of a sweep, which runs one collective over a range of message sizes. A series is the part of a sweep that
+// has one data type, one operator and one root.
 #pragma once
 
 #include <optional>
@@ -11,7 +12,7 @@
 
 namespace tutti::perf {
 
-// The numbers of these three are the values of their flags.
+// The enumerators are in the order of the numbers that -a, -z and -R take.
 enum class Average { firstWorker, mean, min, max };
 enum class Blocking { never, waitAndBarrier, wait, eachIteration };
 enum class Registration { none, buffers, windows };
@@ -56,11 +57,11 @@ struct Options {
   Blocking blocking = Blocking::never;
   Registration registration = Registration::none;
 
-  // Each combination of type, operator and root, still without a size.
+  // One operation for each series. Their counts are still zero: see Operation::sized.
   std::vector<Operation> series() const;
-  // The size that follows `bytes` in the sweep, which starts at minBytes.
+  // The size that follows `bytes` in the sweep, or nothing after the last. The first size is minBytes.
   std::optional<size_t> sizeAfter(size_t bytes) const;
-  // The collective, and the flags on which the processes of a job must agree.
+  // The collective and the sweep as a command line, which the processes of a job compare to check that they agree.
   std::string asFlags() const;
 };
 

@@ -7,11 +7,11 @@ namespace tutti::perf {
 
 Pattern::Pattern(NumberFormat format, Reduction reduction, int ranks, uint64_t seed)
     : format_(format), reduction_(reduction), ranks_(ranks), seed_(mix(seed)) {
-  // Data that is only moved may be any bits at all, and must arrive bit for bit.
+  // Without a reduction, the elements are random bits that must arrive unchanged, so they are treated as integers.
   if (reduction == Reduction::none) format_ = {.bytes = format.bytes};
   if (!format_.isFloat()) return;
 
-  // Every whole number up to this one is a float of the format.
+  // The format represents every whole number up to this one exactly.
   const uint64_t exactLimit = uint64_t{1} << format.precision;
   if (reduction == Reduction::avg) scale_ = format.nearest(1.0 / ranks);
 
@@ -20,7 +20,8 @@ Pattern::Pattern(NumberFormat format, Reduction reduction, int ranks, uint64_t s
     window_ = std::min(ranks, -format.minExponent);
     largest_ = exactLimit / 2;
   } else if (reduction == Reduction::avg && !std::has_single_bit(static_cast<unsigned>(ranks))) {
-    // 1/N fills the significand. Only a power of two scales it exactly, and only a sum of two rounds in just one way.
+    // 1/N is inexact here, so its product with a term is exact only if the term is a power of two. Only two ranks
+    // contribute, because a sum of two terms rounds the same way in either order.
     window_ = 2;
     largest_ = 4;
     powersOfTwo_ = true;

@@ -1,8 +1,9 @@
-// Pseudo-random inputs whose reduction has one right answer, in whatever order a library combines them.
+// Generates pseudo-random inputs whose reduction has exactly one right result, in whatever order a library combines
+// them.
 //
-// Integers wrap, which no order can change. Floats round, so their inputs are chosen to make every partial result
-// exact. A narrow float has too few bits for that when ranks are many. Then only a window of ranks, which starts at
-// a random rank for each element, contributes, and the others hold the operator's identity.
+// Integer arithmetic wraps, so the order never matters. Floats round, so their inputs are chosen to make every partial
+// result exact. A narrow float has too few bits for that when there are many ranks. Then only a window of consecutive
+// ranks contributes to each element, starting at a random rank, and the others hold the operator's identity.
 #pragma once
 
 #include "perf/number.h"
@@ -32,7 +33,7 @@ class Pattern {
     return format_.isFloat() ? format_.encode(reduceFloats(key)) : format_.wrap(reduceIntegers(key));
   }
 
-  // Equal bits, but for the sign of a float's zero.
+  // Whether two elements have the same bits. For floats, +0 and -0 count as equal.
   TUTTI_ANYWHERE bool same(uint64_t a, uint64_t b) const {
     return a == b || (format_.isFloat() && (a | b) == format_.signBit());
   }
@@ -49,7 +50,7 @@ class Pattern {
 
   TUTTI_ANYWHERE static uint64_t draw(uint64_t key, int rank) { return mix(key + 0x9e3779b97f4a7c15 * (rank + 1)); }
 
-  // Factors are odd, since a few even ones would make the product zero and hide all the others.
+  // The inputs of a product are odd. A few even factors would wrap the product to zero, which would hide any error.
   TUTTI_ANYWHERE uint64_t integerInput(uint64_t key, int rank) const {
     return format_.wrap(draw(key, rank) | (reduction_ == Reduction::prod ? 1 : 0));
   }
@@ -73,7 +74,8 @@ class Pattern {
                             : format_.wrap(result) / ranks_;
   }
 
-  // What a rank adds to the result. Within the window it is never the identity, so its loss or doubling shows.
+  // The term that a rank contributes to a float result. Within the window it is never the identity, so a term that is
+  // lost or counted twice changes the result.
   TUTTI_ANYWHERE double floatTerm(uint64_t key, int rank) const {
     const int windowStart = static_cast<int>(((key >> 32) * ranks_) >> 32);
     const int place = rank - windowStart + (rank < windowStart ? ranks_ : 0);
@@ -114,7 +116,7 @@ class Pattern {
   double scale_ = 1;          // For avg, 1/N in the element's format.
 };
 
-// `count` elements from index `first` on, of one rank's input or of the reduction of all inputs.
+// A range of `count` elements, starting at index `first`, of one rank's input or of the reduction of all inputs.
 struct PatternRange {
   static constexpr int kReduced = -1;
 

@@ -21,7 +21,8 @@ __global__ void countWrong(const void* array, PatternRange expected, unsigned lo
   if (mine != 0) atomicAdd(wrong, mine);
 }
 
-// Unlike <<<>>> with cudaGetLastError, this reports on the launch alone, and not on an earlier cudaStreamQuery.
+// cudaLaunchKernel returns the status of this launch alone. After <<<>>>, cudaGetLastError could also return that of an
+// earlier cudaStreamQuery.
 template <class... Args>
 cudaError_t launch(void (*kernel)(Args...), size_t count, cudaStream_t stream, Args... args) {
   const auto blocks = static_cast<unsigned>(std::min(count / kThreads + 1, kMaxBlocks));

@@ -1,4 +1,4 @@
-// Kernels that write and check a pattern where it lies, since copying gigabytes to the host would dwarf the sweep.
+// Kernels that write and check a pattern in GPU memory. Copying gigabytes to the host would take longer than the sweep.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -7,12 +7,13 @@
 
 namespace tutti::perf {
 
-// CUDA loads a kernel at its first launch, which can wait for the whole GPU. This loads them on the current device.
+// Loads the kernels on the current device. Otherwise CUDA would load them lazily at their first launch, which can
+// synchronise the whole GPU.
 cudaError_t loadPatternKernels();
 
 cudaError_t launchFill(void* array, const PatternRange& range, cudaStream_t stream);
 
-// Adds to `*wrong`, which is in device memory.
+// Adds the number of wrong elements to `*wrong`, which is in device memory.
 cudaError_t launchCountWrong(const void* array, const PatternRange& expected, unsigned long long* wrong,
                              cudaStream_t stream);
 

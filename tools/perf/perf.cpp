@@ -21,7 +21,7 @@ Measurement measure(const Communicators& comms, const Operation& operation, Plac
 
 size_t rowsOfSweep(const Options& options) {
   size_t sizes = 0;
-  // Counting through a sweep in steps of a few bytes would take long.
+  // A sweep in steps of a few bytes has too many sizes to iterate over, so their number is computed.
   if (options.stepFactor == 1)
     sizes = 1 + (options.maxBytes - options.minBytes) / std::max<size_t>(options.stepBytes, 1);
   for (std::optional bytes = options.minBytes; bytes && options.stepFactor > 1; bytes = options.sizeAfter(*bytes))

@@ -1,4 +1,4 @@
-// The whole of a *_perf program.
+// The entry point of the *_perf programs, which parses the flags, runs the sweep and prints the table.
 #pragma once
 
 namespace tutti::perf {

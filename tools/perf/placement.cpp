@@ -16,17 +16,18 @@ namespace {
 constexpr char kQueuesVariable[] = "CUDA_DEVICE_MAX_CONNECTIONS";
 constexpr char kMostQueues[] = "32";
 
-// Returns "NAME=value", with the value that holds afterwards.
+// Sets a variable unless it is set already. Returns "NAME=value", with the value that it then has.
 std::string setUnlessSet(const char* name, const std::string& value) {
   setenv(name, value.c_str(), 0);
   return fmt::format("{}={}", name, std::getenv(name));
 }
 
-// What a process has to run its ranks on.
+// What each process tells the others about its library and its devices.
 struct ProcessInfo {
   std::array<char, 64> library{};
   size_t machine = 0;
-  // Equal for processes that have the same devices. On one machine they differ if a launcher gave each its own GPUs.
+  // A hash of the machine and the visible GPUs. Processes with the same pool share their devices. Two on one machine
+  // have different pools if a launcher gave each its own GPUs.
   size_t pool = 0;
   int visibleGpus = 0;
   int firstGpu = 0;
@@ -34,7 +35,7 @@ struct ProcessInfo {
   int multiprocessors = 0;
 };
 
-// Returns the addresses of the GPUs to use.
+// Fills in the GPU fields of `info`, and returns the concatenated PCI bus ids of the GPUs to use.
 std::string findGpus(const Library& library, ProcessInfo& info) {
   std::string whyNone;
   const int gpus = countGpus(whyNone);
@@ -99,7 +100,7 @@ Placement::Placement(const Library& library, const Options& options, Peers& peer
   firstGpu_ = mine.firstGpu;
   localRanks_ = ranksOfPool[mine.pool];
   devices_ = std::min(mine.devices, localRanks_);
-  // A machine that has lost one of its GPUs must not pass by quietly doubling up.
+  // Sharing needs --share-gpus here, so that a machine with a dead GPU cannot pass by running two ranks on another.
   if (localRanks_ > devices_ && mine.visibleGpus > 1 && !options.shareGpus) {
     fail(Exit::unsupported, "{} ranks need {} GPUs, but from GPU {} on there are only {}. --share-gpus allows that.",
          localRanks_, localRanks_, firstGpu_, devices_);

@@ -1,4 +1,4 @@
-// A line at the foot of a terminal that tells how far a long job has come.
+// Shows the progress of a long run, on the last line of a terminal.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,11 +8,12 @@
 
 namespace tutti::perf {
 
-// The line is there while this lives, during which nothing else should be printed. A pipe or a file never sees it.
+// The constructor prints the line and the destructor erases it, so nothing else should be printed in between. It prints
+// only if standard error is a terminal.
 class ProgressLine {
  public:
   ProgressLine(size_t done, size_t total, std::string_view activity) {
-    // A line that wrapped could not be erased.
+    // The text is cut to fit 80 columns, because a line that has wrapped cannot be erased.
     if (isShown_) std::fputs(fmt::format("[{}/{}] {:.66}", done + 1, total, activity).c_str(), stderr);
   }
   ProgressLine(const ProgressLine&) = delete;

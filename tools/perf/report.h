@@ -1,4 +1,4 @@
-// What a *_perf program finds, and the two forms in which it tells: nccl-tests' table and its JSON file.
+// The results of a *_perf program, and the two reports that it writes of them: nccl-tests' table and its JSON file.
 #pragma once
 
 #include "perf/flags.h"
@@ -6,6 +6,7 @@
 
 namespace tutti::perf {
 
+// What a report's header describes.
 struct Setup {
   const PerfOptions& options;
   const Library& library;
@@ -42,7 +43,7 @@ struct Summary {
   bool isFastEnough() const { return averageBandwidth() >= 0.9 * minBandwidth.value_or(0); }
 };
 
-// A report writes its header when it is made.
+// A report writes most of its header in its constructor, so that a failed initialisation still leaves that behind.
 class Report {
  public:
   virtual ~Report() = default;

@@ -1,4 +1,4 @@
-// nccl-tests' JSON file. tests/tools/sample_report.json shows the format and holds it still.
+// Writes nccl-tests' JSON file. A test compares its format with tests/tools/sample_report.json.
 #include <unistd.h>
 
 #include <cstdio>
@@ -70,7 +70,8 @@ class JsonReport final : public Report {
                    {"shares_gpus", setup.placement.sharesGpus()}}},
                  {"config", configOf(setup)},
                  {"results", Json::array()}};
-    // A run that dies leaves a file that says so. Its results come last, where rows can be added.
+    // Until finish() replaces it, the file has an error saying that the run did not finish. "results" is written as the
+    // last key, so that rows can be appended.
     Json unfinished = document_;
     unfinished.erase("results");
     unfinished["errors"] = Json::array({"The run did not finish."});
@@ -120,7 +121,8 @@ class JsonReport final : public Report {
     return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
   }
 
-  // One write replaces the closing brackets and adds them again, so the file is whole whenever Ctrl-C comes.
+  // Overwrites the closing brackets with `text` and new closing brackets. That takes one write, so the file is valid
+  // JSON whenever the process is interrupted.
   void append(const std::string& text) {
     const std::string closed = text + "\n  ]\n}\n";
     if (pwrite(fileno(file_.get()), closed.data(), closed.size(), end_) != std::ssize(closed))

@@ -1,4 +1,4 @@
-// nccl-tests' table on standard output, column for column, so that scripts written for it can read ours.
+// Prints nccl-tests' table on standard output, with the same columns, so that scripts written for it can read ours.
 #include "perf/report.h"
 #include "perf/table_text.h"
 

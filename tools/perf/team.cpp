@@ -10,7 +10,7 @@
 
 namespace tutti::perf {
 
-// The start of a shared mapping. The values of an exchange follow it.
+// The header of the mapping that the local workers share. The values of an all-gather follow it.
 struct Team::SharedState {
   std::atomic<uint64_t> arrivals{0};
 
@@ -30,14 +30,14 @@ std::vector<Team> Team::make(int locals, Peers& peers) {
   return members;
 }
 
-// It yields and never sleeps: workers start their clocks as they leave, and waking up takes longer than a small
-// collective does.
+// The barrier spins and yields, but never sleeps. Workers start their clocks as they leave it, and waking a thread
+// takes longer than a small collective does.
 void Team::localBarrier() {
   const uint64_t everyone = (state_->arrivals.fetch_add(1) / locals_ + 1) * locals_;
   while (state_->arrivals.load() < everyone) std::this_thread::yield();
 }
 
-// Replaces the values of the local workers on the board, of `bytes` each, by those of all workers.
+// Replaces the local workers' values in shared memory, of `bytes` each, by those of all workers of the job.
 void Team::exchangeWithPeers(size_t bytes) {
   if (peers_->size() == 1) return;
   if (local_ == 0) peers_->concatenate({state_->values(), locals_ * bytes}).copy(state_->values(), std::string::npos);

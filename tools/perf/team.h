@@ -1,4 +1,8 @@
-// How the workers of a job meet without the library that they are measuring.
+// Barrier and all-gather among the workers of a job, without the library that they are measuring.
+//
+// A worker is a thread that drives one or more ranks, and the team is all workers of the job. The peers are the
+// processes that a launcher started. The local workers of one peer, which are its threads and forked processes,
+// exchange values through shared memory. The first of them then exchanges those with the other peers, over TCP.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +14,11 @@
 
 namespace tutti::perf {
 
-// One worker's handle on its team. Every worker must make the same calls in the same order.
-// Threads and forked processes meet in shared memory. The first of them then speaks for all to the launched peers.
+// One worker's handle on the team. Every worker must make the same calls in the same order.
 class Team {
  public:
-  // The handles of the `locals` workers that each peer has. They keep working in processes that are forked afterwards.
+  // Returns a handle for each of the `locals` local workers. The handles stay valid in processes that are forked
+  // afterwards.
   static std::vector<Team> make(int locals, Peers& peers);
 
   int index() const { return peers_->rank() * locals_ + local_; }
@@ -23,7 +27,7 @@ class Team {
 
   void barrier();
 
-  // Every worker's value, in the order of the workers. Also a barrier.
+  // Returns every worker's value, in the order of the workers. It also acts as a barrier.
   template <class Value>
   std::vector<Value> allGather(const Value& mine) {
     static_assert(std::is_trivially_copyable_v<Value> && sizeof(Value) <= kMaxValueBytes);

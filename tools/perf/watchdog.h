@@ -10,7 +10,7 @@
 
 namespace tutti::perf {
 
-// It needs a thread, because a call that blocks inside the library cannot look at a clock.
+// The deadline is kept by a thread of its own, because the guarded thread may be blocked inside the library.
 class Watchdog {
  public:
   // Zero seconds is no limit.

@@ -7,7 +7,7 @@ namespace {
 
 size_t bufferBytesFor(const Options& options) {
   const size_t bytes = options.maxBytes + options.unalignedElements * sizeof(uint64_t);
-  // Windows are whole pages, and even a sweep of nothing needs an address.
+  // The size is rounded up to whole pages, as windows require. It is at least one page, so that -e 0 still has buffers.
   constexpr size_t kPage = NCCL_WIN_REQUIRED_ALIGNMENT;
   return std::max(kPage, (bytes + kPage - 1) / kPage * kPage);
 }
@@ -21,7 +21,7 @@ Worker::Worker(Team& team, const Options& options, const Placement& placement, c
     ranks_.push_back({number, placement.makeDevice(number)});
     requireMemory(ranks_.back(), placement);
   }
-  // Free memory must be measured by all before any takes its part.
+  // Every worker must have measured the free memory before any worker allocates.
   team.barrier();
   for (Rank& rank : ranks_) {
     rank.send = allocate(*rank.device, allocator);
@@ -50,7 +50,7 @@ std::byte* Worker::allocate(Device& device, const Library& allocator) {
     device.select();
     allocator.call(allocator.memFree, memory);
   });
-  // Touching it now keeps page faults out of the timings.
+  // Writing the buffer now keeps page faults out of the timings.
   device.poison(memory, bufferBytes_);
   return static_cast<std::byte*>(memory);
 }

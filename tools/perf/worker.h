@@ -1,4 +1,4 @@
-// One thread's share of a job: its ranks, each with a device, a stream and two buffers.
+// A worker is one thread of a job. It drives one or more ranks, each with a device, a stream and two buffers.
 #pragma once
 
 #include "perf/cleanup.h"
@@ -20,7 +20,7 @@ struct RankInfo {
   DeviceInfo device;
 };
 
-// All workers of a job are constructed together.
+// The constructor is collective: every worker of the job must call it.
 class Worker {
  public:
   // The buffers come from `allocator`, and hold the largest size of the sweep.

@@ -158,7 +158,8 @@ Exit status(int pid) {
   return Exit::success;
 }
 
-// The words of the command in `tutti run [--] COMMAND...`, or null. They bypass the parser, to arrive untouched.
+// Returns the command in `tutti run [--] COMMAND...`, or null for any other command line. The command bypasses the flag
+// parser, so that its arguments reach it unchanged.
 char** commandToRun(int argc, char** argv) {
   if (argc < 2 || std::string_view(argv[1]) != "run") return nullptr;
   const std::string_view first = argc > 2 ? argv[2] : "";
@@ -194,7 +195,7 @@ Exit dispatch(int argc, char** argv) {
   int pid = 0;
   const CLI::App& statusCommand = addStatus(app, pid);
   app.add_subcommand("run", "Start a program with Tutti in NCCL's place: tutti run -- COMMAND [ARGUMENT...]");
-  // Only now, because a subcommand inherits the footer that there is when it is added.
+  // The examples are added last, because a subcommand inherits the footer that is set when it is added.
   app.footer(std::string(kHelpFooter) + kExitCodes);
   if (!parseFlags(app, argc, argv)) return Exit::success;
   if (doctorCommand.parsed()) return doctor::run(doctorOptions);

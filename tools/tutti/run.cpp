@@ -23,7 +23,8 @@ void prepend(const char* variable, const std::string& entry) {
 void run(char** command) {
   if (command[0] == nullptr) fail(Exit::usage, "run needs a command: tutti run -- COMMAND [ARGUMENT...]");
 
-  // The loader only warns of a library that it cannot preload, and the program would go on with real NCCL.
+  // The path is checked here, because the loader only warns of a library that it cannot preload. The program would then
+  // run on real NCCL.
   const std::filesystem::path library = perf::Library::tuttiPath();
   if (access(library.c_str(), R_OK) != 0) {
     fail(Exit::usage, "cannot read Tutti's library {}: {}", library.string(), std::strerror(errno));
@@ -34,7 +35,8 @@ void run(char** command) {
          "Move Tutti to a folder without them.",
          library.string());
   }
-  // Preloading beats a program's RPATH. The search path serves programs that look for the library by its name.
+  // LD_PRELOAD takes precedence over a program's RPATH. LD_LIBRARY_PATH serves programs that dlopen the library by
+  // name.
   prepend("LD_PRELOAD", library);
   prepend("LD_LIBRARY_PATH", library.parent_path());
 

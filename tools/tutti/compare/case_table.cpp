@@ -12,7 +12,8 @@
 namespace tutti::cli {
 namespace {
 
-// An old log may not tell its collective, nor a cut one its ranks. It then joins the first case that fits.
+// Whether `partial` equals `known` in every field that it has. An old nccl-tests log may lack its collective, and a
+// truncated one its number of ranks. Their samples join the first table that fits.
 bool fitsCase(Case partial, const Case& known) {
   if (partial.collective.empty()) partial.collective = known.collective;
   if (partial.ranks == 0) partial.ranks = known.ranks;
@@ -39,7 +40,8 @@ Column& columnFor(CaseTable& table, const SavedRun& run, const std::string& libr
                                {&run, library, settings});
 }
 
-// Where the first run has nothing like a column, its only column serves: NCCL's log may be the baseline of Tutti's.
+// Finds a column's baseline. If the first run has no column of the same library and settings, but has only one column,
+// that one is used. So a log of NCCL can be the baseline of a log of Tutti.
 std::optional<size_t> baselineOf(const CaseTable& table, const Column& column, std::span<const SavedRun> runs) {
   const bool isAlone = runs.size() == 1;
   if (isAlone ? column.library != kTutti : column.run == runs.data() || column.library == kCopies) return std::nullopt;

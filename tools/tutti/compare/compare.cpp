@@ -12,14 +12,15 @@ namespace {
 
 using namespace perf;
 
-// The libraries, Tutti first, and where they run.
+// The libraries to measure, with Tutti first, and the placement of their ranks.
 struct LoadedLibraries {
   std::vector<Library> libraries;
   Placement placement;
   std::string sharingSettings;
 };
 
-// What the leader prints and saves. The files are saved after every row, so that Ctrl-C, a hang or a crash loses none.
+// Prints and saves the results, on the worker that drives rank 0. The files are saved after every row, so that Ctrl-C,
+// a hang or a crash loses no row.
 class Recorder {
  public:
   Recorder(const CompareOptions& options, const LoadedLibraries& loaded, const std::vector<RankInfo>& ranks)
@@ -45,14 +46,16 @@ class Recorder {
       printSummary(rows_);
       aligned_ = rows_;
     } else {
-      // An odd count is a little short of its size.
+      // The unaligned count is one element short, so its row is compared with the first aligned row that is at least as
+      // large.
       const auto isLargeEnough = [&](const Row& row) { return row[0].bytes >= rows_[0][0].bytes; };
       printLossToAlignment(rows_[0], *std::ranges::find_if(aligned_, isLargeEnough));
     }
     rows_.clear();
   }
 
-  // With two libraries in a process, the first would pay for what the driver sets up once, so neither figure is kept.
+  // Init time and GPU memory are recorded only for a library that runs alone. Of two libraries in a process, the first
+  // would be charged for the driver's one-time setup.
   void finish(double initSeconds, std::optional<double> gpuBytesPerRank) {
     if (options_.onRow) return;
     if (results_.libraries.size() == 1) {
@@ -71,7 +74,7 @@ class Recorder {
   std::vector<Row> aligned_;
 };
 
-// Only the leader has a scribe. Returns whether every result was right.
+// Returns whether every result was right. `recorder` is null on all workers but the one that drives rank 0.
 bool runSweeps(const Comparison& comparison, const std::vector<Sweep>& sweeps, Recorder* recorder) {
   size_t done = 0;
   bool allRight = true;
@@ -90,12 +93,14 @@ Exit work(Team& team, const CompareOptions& options, const LoadedLibraries& load
   const std::vector<Sweep> sweeps = planSweeps(options);
   Options widest = options.sweep;
   if (options.unalignedBytes) widest.unalignedElements = 1;
-  // The peer allocates, because NCCL makes windows only of its own kind of memory.
+  // The last library, which is NCCL if it runs, allocates the buffers. NCCL registers only its own allocations as
+  // windows.
   const Worker worker(team, widest, loaded.placement, loaded.libraries.back());
   const std::vector<RankInfo> ranks = worker.describeAllRanks();
   const auto recorder = team.isLeader() ? std::make_unique<Recorder>(options, loaded, ranks) : nullptr;
 
-  // The CUDA context, the streams and the buffers are there by now, so the library is not charged for them.
+  // The CUDA context, the streams and the buffers already exist, so their memory and time are not charged to the
+  // library.
   const Rank& first = worker.ranks().front();
   const auto freeBefore = static_cast<double>(first.device->freeBytes());
   team.barrier();
@@ -124,7 +129,8 @@ Library openNccl(const std::string& chosen) {
   return *nccl;
 }
 
-// The peer is loaded first. Once Tutti is loaded, the name libnccl.so.2 finds Tutti, and it may have read its settings.
+// NCCL is loaded before Tutti. Afterwards the name libnccl.so.2 would resolve to Tutti, and Tutti might already have
+// read the variables that are set here for a shared GPU.
 WorkerMain setUpProcess(const CompareOptions& options, Peers& peers) {
   const Library first = options.only == kTutti ? Library::open(Library::tuttiPath()) : openNccl(options.sweep.library);
   LoadedLibraries loaded{{first}, Placement(first, options.sweep, peers)};

@@ -21,10 +21,10 @@ std::span<const Sample> librariesOf(const Row& row) {
   return {row.data(), row.size() - (row.back().library == kCopies ? 1 : 0)};
 }
 
-// Above 1, Tutti is the faster.
+// NCCL's time over Tutti's. Above 1, Tutti is faster.
 double ratioOf(const Row& row) { return row[1].time() / row[0].time(); }
 
-// The least and the greatest ratio within one repeat.
+// Computes the ratio for each repeat, and returns their range.
 std::string spreadOf(const Row& row) {
   std::vector<double> ratios(row[0].times.size());
   std::transform(row[1].times.begin(), row[1].times.end(), row[0].times.begin(), ratios.begin(), std::divides());

@@ -10,6 +10,7 @@ namespace {
 
 using namespace perf;
 
+// One candidate's benchmark of the current operation, and the sample that collects its times.
 struct Runner {
   std::unique_ptr<Benchmark> benchmark;
   Sample sample;
@@ -28,7 +29,7 @@ Runner makeRunner(const Communicators& comms, const SweepPoint& point, const Opt
     runner.sample.algorithm = candidate.algorithm;
     runner.sample.protocol = candidate.protocol;
     runner.sample.channels = candidate.channels;
-    // The model of Pairwise is that of one transfer.
+    // The cost model gives Pairwise the time of a single transfer, which cannot be compared with the measured time.
     if (runner.sample.algorithm != "Pairwise") runner.sample.modelledMicros = candidate.microseconds;
   }
   return runner;
@@ -113,12 +114,14 @@ void Comparison::addCandidate(const Library& library, const Variables& variables
   change(before);
 }
 
-// Every worker sees the same times, and so comes to the same number.
+// Returns how many repetitions of `microseconds` each fit in the budget, from 1 to `most`. All workers have the same
+// measured time, so they all get the same number.
 int Comparison::fitInBudget(double microseconds, int most) const {
   return static_cast<int>(std::clamp(options_.budgetMilliseconds.value_or(0) * 1e3 / microseconds, 1.0, 1.0 * most));
 }
 
-// The slower library sets the length of the loop for both, because a longer loop goes through more of the buffers.
+// Chooses the options of the timed loop. The slowest candidate sets its length for all, because a longer loop touches
+// more of the buffers, and so has a different hit rate in the cache.
 Options Comparison::loopFor(const SweepPoint& point) const {
   Options loop = options_.sweep;
   if (!point.graph) loop.graphReplays = 0;
@@ -133,7 +136,8 @@ Options Comparison::loopFor(const SweepPoint& point) const {
     Benchmark benchmark(comms, point.operation, Place::outOfPlace, probe, Benchmark::Workload::collective);
     slowest = std::max(slowest, benchmark.time() * loop.aggregated);
   }
-  // A lone operation waits for its launch, so this overrates a small one. Replays are fitted later, by their own time.
+  // A single operation includes the launch latency, so this overestimates the time of a small one. measure() fits the
+  // number of graph replays separately, from the time of a replay.
   loop.iterations = fitInBudget(slowest, loop.iterations);
   return loop;
 }
@@ -156,8 +160,8 @@ Row Comparison::measure(const SweepPoint& point) const {
   }
 
   for (int repeat = 0; repeat < options_.repeats; ++repeat) {
-    // Two take turns at going first, so that neither always inherits the other's caches and clock speed. Among more,
-    // that would favour those at the ends, which alone would follow themselves.
+    // Two candidates alternate in going first, so that neither always inherits the other's caches and clock speed. More
+    // candidates keep one order: reversing it would favour the first and the last, which would run twice in a row.
     const bool isBackward = repeat % 2 == 1 && candidates_.size() <= 2;
     for (size_t turn = 0; turn < runners.size(); ++turn) {
       Runner& runner = runners[isBackward ? runners.size() - 1 - turn : turn];
@@ -183,7 +187,7 @@ Row measureShowingProgress(const Comparison& comparison, const SweepPoint& point
 
 std::vector<tuttiCandidate_t> candidatesFor(const Communicators& comms, const Operation& operation) {
   std::vector<tuttiCandidate_t> candidates;
-  // The first call only counts them.
+  // The first call only counts the candidates, and the second fills them in.
   for (int number = 0, call = 0; call < 2; ++call, candidates.resize(number)) {
     comms.library().call(comms.library().commGetCandidates, comms[0], operation.collective->function, operation.count,
                          operation.type->id, candidates.data(), &number);

@@ -1,4 +1,5 @@
-// Measures one operation on each library, by turns and with equal loops.
+// Measures one operation on several candidates, which take turns and run equal loops. A candidate is a library with its
+// communicators: Tutti and NCCL in `tutti compare`, or Tutti under each forced algorithm in `tutti tune`.
 #pragma once
 
 #include <list>
@@ -8,10 +9,11 @@
 
 namespace tutti::cli {
 
-// One line of the table: a sample of each library, Tutti's first, and then one of the copies if they are wanted.
+// One row of a table: a sample of each candidate, with Tutti's first, and then a sample of the plain copies if
+// requested.
 using Row = std::vector<Sample>;
 
-// How an operation is to be run.
+// One operation of a sweep, and how to run it. `unaligned` is as in Case.
 struct SweepPoint {
   perf::Operation operation;
   bool graph = false;
@@ -20,19 +22,20 @@ struct SweepPoint {
   Case asCase() const;
 };
 
-// The heats of one case, which make one table.
+// The points of one case, in order of size. They make one table.
 using Sweep = std::vector<SweepPoint>;
 
 std::vector<Sweep> planSweeps(const CompareOptions& options);
 size_t pointsIn(const std::vector<Sweep>& sweeps);
 
-// All workers make the same calls together.
+// Every function is collective: all workers make the same calls in the same order.
 class Comparison {
  public:
-  // The libraries must outlive it.
+  // Makes a candidate of each library. The libraries must outlive this object.
   Comparison(const perf::Worker& worker, const std::vector<perf::Library>& libraries, const CompareOptions& options);
 
-  // Adds communicators that are made under these variables. Only Tutti reads them again in a running process.
+  // Adds a candidate whose communicators are created under these variables. This works only for Tutti, which reads its
+  // variables anew for each communicator.
   void addCandidate(const perf::Library& library, const Variables& variables);
   const perf::Communicators& first() const { return candidates_.front(); }
 
@@ -44,15 +47,15 @@ class Comparison {
 
   const CompareOptions& options_;
   std::list<perf::Communicators> candidates_;
-  std::vector<std::string> settings_;  // Of each entrant.
+  std::vector<std::string> settings_;  // The variables of each candidate, as text.
 };
 
 Row measureShowingProgress(const Comparison& comparison, const SweepPoint& point, size_t done, size_t total);
 
-// The ways in which Tutti could run the operation.
+// The algorithms and protocols with which Tutti could run the operation.
 std::vector<tuttiCandidate_t> candidatesFor(const perf::Communicators& comms, const perf::Operation& operation);
 
-// The circumstances of a run, with no samples yet.
+// Returns results that have the metadata of this run, and no samples yet.
 Results startResults(const CompareOptions& options, const std::vector<perf::Library>& libraries,
                      const perf::Placement& placement, const std::vector<perf::RankInfo>& ranks);
 

@@ -32,7 +32,7 @@ void addCollectives(CLI::App& command, CompareOptions& options, bool onlyTunable
       ->default_str(std::string(collectives().front().name));
 }
 
-// What `compare` and `tune` share.
+// Adds the flags that `compare` and `tune` share, and sets their default sweep.
 void addComparisonFlags(CLI::App& command, CompareOptions& options) {
   Options& sweep = options.sweep;
   sweep.minBytes = 1 << 10;
@@ -104,7 +104,7 @@ void finishCompareOptions(const CLI::App& command, std::vector<std::string> argu
   Options& sweep = options.sweep;
   // A step in bytes overrides the default factor, but not one that the user gave.
   if (command.count("-i") > 0 && command.count("-f") == 0) sweep.stepFactor = 1;
-  // -r is checked only for a collective that has a root.
+  // finishOptions checks -r only for a collective that has a root, so it is given such a collective if there is one.
   const auto rooted = std::ranges::find_if(options.collectives, &Collective::hasRoot);
   sweep.collective = rooted != options.collectives.end() ? *rooted : options.collectives.front();
   finishOptions(sweep);

@@ -24,7 +24,7 @@ using namespace perf;
 
 std::atomic<bool> wasInterrupted = false;
 
-// The child sends a document of results for each row, with only the new samples, and a NUL after it.
+// Runs in the child. After each row it writes a JSON document with only the new samples to the pipe, followed by a NUL.
 Exit sweepInChild(CompareOptions options, const Variables& variables, int pipe, int errors) {
   std::signal(SIGINT, SIG_DFL);
   dup2(errors, STDERR_FILENO);
@@ -42,7 +42,7 @@ std::string textWrittenTo(const FileDescriptor& file) {
   return text;
 }
 
-// What `fail` printed, which is the last thing that a process does.
+// Finds the message that failWith printed in the standard error of a child.
 std::string causeOfFailure(std::string_view errors, Exit code) {
   const std::string prefix = fmt::format("{}: ", program_invocation_short_name);
   std::string cause = fmt::format("it ended with exit code {}.", static_cast<int>(code));
@@ -109,7 +109,8 @@ void IsolatedRuns::run(const char* library, const Variables& variables, const Co
   exits_.push_back(code);
 }
 
-// It wakes now and then, since a signal that comes just before a wait does not end that wait.
+// Reads the child's results until it closes the pipe or Ctrl-C arrives. The poll has a timeout, because a signal that
+// arrives just before it would not interrupt it.
 void IsolatedRuns::collect(int pipe, const std::string& library, const std::string& settings) {
   constexpr int kPollMilliseconds = 200;
   std::optional<ProgressLine> progress;
@@ -139,7 +140,8 @@ void IsolatedRuns::merge(Results update, const std::string& settings) {
   const LibraryRecord& library = update.libraries.at(0);
   if (std::ranges::count(results_.libraries, library.name, &LibraryRecord::name) == 0)
     results_.libraries.push_back({library.name, library.title, library.path});
-  // What the child set for a shared GPU is recorded too, but not what is being varied.
+  // The variables that the child set for a shared GPU are recorded for the whole run. The varied ones are not, since
+  // each sample has its own.
   for (const std::string& variable : update.environment) {
     const bool isVaried = (" " + settings).find(" " + variable) != std::string::npos;
     if (!isVaried && std::ranges::count(results_.environment, variable) == 0) results_.environment.push_back(variable);

@@ -1,4 +1,5 @@
-// Sweeps that each get new processes, because NCCL reads its variables only once, and may die of a bad value.
+// Runs each sweep in newly forked processes, and collects their results. NCCL needs that to be measured under several
+// settings, because it reads its variables only once in a process, and may crash on a bad value.
 #pragma once
 
 #include <csignal>
@@ -8,8 +9,9 @@
 
 namespace tutti::cli {
 
-// While it lives, Ctrl-C ends the sweep in hand and makes later ones do nothing, so that the caller can still print
-// the results so far. The destructor then ends the process by that signal. Nothing may have used CUDA before.
+// While this object exists, Ctrl-C ends the current sweep and makes later ones do nothing, so that the caller can still
+// print the results so far. The destructor then raises the signal again. Nothing may have used CUDA before, because
+// CUDA does not survive a fork.
 class IsolatedRuns {
  public:
   // `total` is the number of sweeps, for the progress line.
@@ -18,15 +20,17 @@ class IsolatedRuns {
   IsolatedRuns& operator=(const IsolatedRuns&) = delete;
   ~IsolatedRuns();
 
-  // Runs one collective, since NCCL may reject for one what it allows for another. `library` is kTutti or kNccl.
-  // A failure becomes a refusal in the results, unless no other settings could mend it: then this fails too. An NCCL
-  // that cannot run here is skipped, unless the user asked for it.
+  // Runs the sweeps of one collective, since NCCL may reject a setting for one collective and accept it for another.
+  // `library` is kTutti or kNccl.
+  //
+  // A failed sweep is recorded as a Refusal. If the failure does not depend on the settings, such as bad usage, this
+  // process fails too. An NCCL that cannot run on this machine is skipped, unless the user asked for it.
   void run(const char* library, const Variables& variables, const perf::Collective& collective);
 
-  // Saves the results for the last time. It is a success if any sweep was, and none had wrong results.
+  // Saves the final results. Returns success if at least one sweep succeeded and none had wrong results.
   Exit finish();
 
-  // Only rank 0 has them.
+  // Only the process of rank 0 has samples.
   const Results& results() const { return results_; }
   bool isLeader() const { return options_.sweep.launch.rank == 0; }
 

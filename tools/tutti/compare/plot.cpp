@@ -53,7 +53,7 @@ std::vector<Curve> curvesOf(const CaseTable& table, Quantity quantity) {
     const Column& column = table.columns[index];
     Curve curve{column.label(), index};
     if (quantity == Quantity::ratio) curve.points = table.ratios(column);
-    // In one run every ratio is Tutti's, so the settings say it all.
+    // In a single run every ratio is Tutti's, so the settings alone identify the curve.
     if (quantity == Quantity::ratio && column.run->name.empty() && !column.settings.empty())
       curve.label = column.settings;
     for (const auto& [bytes, sample] : column.samples) {
@@ -65,7 +65,8 @@ std::vector<Curve> curvesOf(const CaseTable& table, Quantity quantity) {
   return curves;
 }
 
-// Sizes and times are on logarithmic scales. The others start at zero.
+// The axes that all panels of a plot share. Sizes and times have logarithmic scales. Bandwidths and ratios have linear
+// scales that start at zero.
 class Axes {
  public:
   Axes(std::span<const Panel> panels, Quantity quantity) : quantity_(quantity) {
@@ -122,7 +123,7 @@ class Axes {
       area.text({-6, y(tick) - 0.5}, fmt::format("{:g}", tick), "end");
     }
     const int doublings = static_cast<int>(std::log2(largest_ / smallest_));
-    // An even stride meets the sizes of a sweep in steps of 4.
+    // The stride is even, so that the grid lines fall on the sizes of a sweep with a factor of 4.
     const int stride = doublings <= 5 ? 1 : (doublings + 11) / 12 * 2;
     for (int shift = 0; shift <= doublings; shift += stride) {
       const uint64_t bytes = smallest_ << shift;

@@ -26,7 +26,8 @@ Results resultsOfAnyFormat(std::string_view text) {
   return hasOurTitles ? resultsOfCsv(start) : resultsOfLog(text);
 }
 
-// A size that comes again, as with -N, is another repeat. Sizes too small to hold an element are dropped.
+// Merges samples of the same case, library, settings and size, as -N produces, into one with several repeats. It drops
+// sizes too small to hold an element, and throws if a figure is implausible or no sample is left.
 void mergeRepeats(Results& results) {
   std::vector<Sample> kept;
   std::map<std::tuple<std::string, int, std::string, std::string, uint64_t>, size_t> known;
@@ -65,7 +66,7 @@ Results loadResults(const std::string& path) {
   }
 }
 
-// Returns how many times were compared, and adds what is at fault in the column.
+// Appends the column's regressions against its baseline, and returns how many times were compared.
 size_t findRegressions(const CaseTable& table, const Column& column, double percent,
                        std::vector<std::string>& regressions) {
   const auto regression = [&](uint64_t bytes, const std::string& what) {

@@ -1,4 +1,7 @@
-// Measured times, whichever program took them, and the files in which `tutti compare` keeps them.
+// The measured results of a run, whichever program made it, with the readers and writers of their file formats.
+//
+// A case is what was measured, apart from the size: the collective, the type, the ranks and so on. A sample is the
+// times of one library in one case at one size.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +14,12 @@ namespace tutti::cli {
 
 inline constexpr char kTutti[] = "Tutti";
 inline constexpr char kNccl[] = "NCCL";
-// Stands for a library in the samples of the plain copies.
+// Samples of plain memory copies (--copies) have this as their library.
 inline constexpr char kCopies[] = "Copies";
 
-// What was measured, less the size. Times are comparable if their cases are equal.
+// Times at the same size can be compared if their cases are equal.
 struct Case {
-  std::string collective;  // Empty if an old log does not tell.
+  std::string collective;  // Empty if an old nccl-tests log does not name it.
   std::string type;
   std::string op = "none";
   int root = -1;
@@ -30,23 +33,23 @@ struct Case {
   std::string title() const;
 };
 
-// One library at one size.
+// The measurement of one library in one case at one size.
 struct Sample {
   Case what;
   std::string library;
   std::string settings;  // Those that --vary or `tutti tune` chose, as "NAME=value NAME=value".
   uint64_t bytes = 0;
-  std::vector<double> times;  // Microseconds an operation, for each repeat. Never empty, and all positive.
+  std::vector<double> times;  // Microseconds per operation in each repeat. Never empty, and all positive.
   double busBandwidth = 0;    // GB/s
   std::optional<uint64_t> wrong;
-  std::string algorithm;  // These two are known only of Tutti.
+  std::string algorithm;  // The algorithm and the protocol are known only for Tutti.
   std::string protocol;
-  int64_t operations = 0;  // In one timed loop.
-  int channels = 0;        // These two also only of Tutti.
+  int64_t operations = 0;  // The number of operations in one timed loop.
+  int channels = 0;        // The channels and the modelled time are known only for Tutti.
   std::optional<double> modelledMicros;
 
   bool isRight() const { return wrong.value_or(0) == 0; }
-  // The median.
+  // The median of `times`.
   double time() const;
 };
 
@@ -54,12 +57,12 @@ struct LibraryRecord {
   std::string name;
   std::string title;
   std::string path;
-  // Only of a library that had its processes to itself.
+  // These are measured only for a library that ran alone in its processes.
   std::optional<double> initSeconds;
   std::optional<double> gpuBytesPerRank;
 };
 
-// Settings under which a library did not complete the sweep.
+// A sweep that a library did not complete, with the settings and the cause.
 struct Refusal {
   std::string library;
   std::string settings;
@@ -78,20 +81,22 @@ struct Results {
   bool finished = false;
 };
 
-// From what nccl-tests' files tell: a version code, a title such as "Tutti 0.1.0", and the path of a *_perf program.
+// These interpret what nccl-tests' files record: a version code, a title such as "Tutti 0.1.0", and the path of a
+// *_perf program.
 LibraryRecord ncclOfVersion(int code);
 LibraryRecord libraryTitled(const std::string& title, const std::string& path);
 std::string collectiveOfProgram(std::string_view path);
 
 double geometricMean(const std::vector<double>& values);
 
-// tests/tools/sample_compare.json and sample_compare.csv show the formats and hold them still.
+// Tests compare the written formats with tests/tools/sample_compare.json and sample_compare.csv.
 inline constexpr char kResultsFormat[] = "tutti-compare";
 inline constexpr int kResultsVersion = 1;
 std::string resultsAsJson(const Results& results);
 std::string resultsAsCsv(const Results& results);
 
-// These throw if the text is malformed. The JSON may also be nccl-tests', and the log is its standard output.
+// The readers throw if the text is malformed. resultsOfJson also reads nccl-tests' JSON, and resultsOfLog reads the
+// standard output of nccl-tests.
 Results resultsOfJson(const std::string& text);
 Results resultsOfCsv(std::string_view text);
 Results resultsOfLog(std::string_view text);

@@ -1,4 +1,4 @@
-// Results in CSV.
+// Reads and writes results as CSV, with one record for each sample.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -10,7 +10,8 @@
 namespace tutti::cli {
 namespace {
 
-// A spreadsheet would take text that starts with one of "=+-@" for a formula.
+// Quotes a field if needed. Text that starts with one of "=+-@" gets an apostrophe, or a spreadsheet would run it as a
+// formula.
 std::string csvField(std::string_view text) {
   std::string field = text.find_first_of("=+-@\t\r") == 0 ? "'" : "";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);

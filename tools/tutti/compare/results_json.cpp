@@ -1,4 +1,4 @@
-// Results in JSON: ours both ways, and nccl-tests' for reading.
+// Reads and writes results in Tutti's JSON format, and reads nccl-tests' JSON.
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
@@ -59,7 +59,7 @@ Json listOf(const std::vector<Item>& items) {
   return list;
 }
 
-// Objects are looked up by key here, and the plain type does that in logarithmic time.
+// Reading uses the unordered type, because it finds a key in logarithmic time, and ordered_json in linear time.
 using Parsed = nlohmann::json;
 
 template <class Value>
@@ -115,7 +115,7 @@ void readOurs(const Parsed& document, Results& results) {
   for (const Parsed& each : listAt(document, "samples")) results.samples.push_back(sampleOf(each));
 }
 
-// What all the rows of an nccl-tests file share.
+// Returns the fields of a case that all rows of an nccl-tests file share, and adds the file's devices to `results`.
 Case caseOfNcclTests(const Parsed& config, Results& results) {
   Case what{.collective = config.value("collective", "")};
   if (what.collective.empty() && !results.arguments.empty())

@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kNotFound = std::string_view::npos;
 constexpr char kDigits[] = "0123456789";
 
-// What follows `key` in the line, if that has it.
+// Returns the text after `key`, or nothing if the line does not contain `key`.
 std::optional<std::string_view> textAfter(std::string_view line, std::string_view key) {
   const size_t at = line.find(key);
   return at == kNotFound ? std::nullopt : std::optional(trim(line.substr(at + key.size())));
@@ -64,7 +64,8 @@ class LogReader {
   }
 
  private:
-  // A message starts with a time or with "host:pid:thread [device]".
+  // Returns the part of the line before any NCCL_DEBUG message. Such a message starts with a timestamp or with
+  // "host:pid:thread [device]".
   std::string_view withoutLogMessage(std::string_view line) {
     const size_t mark = line.find("NCCL ");
     if (mark == kNotFound || line.starts_with('#')) return line;
@@ -74,7 +75,8 @@ class LogReader {
       hosts_.insert(head);
       return {};
     }
-    // A host's name may start with digits, so only a known one can be told from the number before it.
+    // The message follows a number with no space between them. A host name may start with digits, so the boundary is
+    // certain only for a host that has appeared before.
     size_t length = 0;
     for (const std::string_view host : hosts_) length = std::max(length, head.ends_with(host) ? host.size() : 0);
     if (length > 0) return head.substr(0, head.size() - length);
@@ -97,7 +99,8 @@ class LogReader {
       what_.graph = numberAfter(line, "graph:") > 0;
       what_.unaligned = numberAfter(line, "unalign:") > 0 ? "pointer" : "";
       results_.devices.clear();
-      // Tests that the log does not name may be of different collectives, so they must not count as repeats.
+      // Unnamed tests in one log may be of different collectives. Each gets its own settings, so that they are not
+      // merged as repeats.
       if (what_.collective.empty() && results_.finished) settings_ = fmt::format("test {}", ++unnamedTests_);
     } else if (words[0] == "Rank") {
       const auto on = std::ranges::find(words, "on");
@@ -107,14 +110,15 @@ class LogReader {
       titles_ = words;
     } else if (line.find("Out of bounds values") != kNotFound) {
       results_.finished = true;
-      // An old log counts wrong elements only here.
+      // An old log reports wrong elements only in this summary line, so they are attributed to the last sample.
       const bool hasWrongSample = !std::ranges::all_of(results_.samples, &Sample::isRight);
       if (words.back() == "FAILED" && !hasWrongSample && !results_.samples.empty())
         results_.samples.back().wrong = std::max(numberAfter(line, ":"), 1);
     }
   }
 
-  // The word under a title. Those of the measurements come a second time, for in place.
+  // Returns the current row's value in the column with this title. The titles of the measurements appear twice, and
+  // `second` selects the in-place ones.
   std::string_view field(std::string_view title, bool second = false) const {
     auto found = std::ranges::find(titles_, title);
     if (second && found != titles_.end()) found = std::find(found + 1, titles_.end(), title);
@@ -130,7 +134,7 @@ class LogReader {
       what_.inPlace = inPlace;
       const std::optional<double> time = numberIn<double>(field("time", inPlace));
       const std::optional<double> bandwidth = numberIn<double>(field("busbw", inPlace));
-      // A time too short for two decimals cannot be compared.
+      // A time that was printed as 0.00 cannot be used in a ratio.
       if (!time || !bandwidth || *time == 0) continue;
       // A large count is printed with an exponent.
       const double wrong = numberIn<double>(field("#wrong", inPlace)).value_or(-1);
@@ -151,7 +155,7 @@ class LogReader {
   Case what_;
   std::string settings_;
   int unnamedTests_ = 1;
-  // These point into the log.
+  // These are views into the text of the log.
   std::set<std::string_view> hosts_;
   std::vector<std::string_view> titles_ =
       split("size count type redop root time algbw busbw #wrong time algbw busbw #wrong", ' ');

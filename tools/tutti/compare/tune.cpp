@@ -37,7 +37,7 @@ void printTuneMethod(const CompareOptions& options) {
   printLine("# The ratio is the time of the library's own choice over that of the best one that can be forced.");
 }
 
-// The tuning file, which keeps what it had of other jobs, collectives and sizes.
+// Adds measurements to the tuning file, and keeps its entries for other jobs, collectives and sizes.
 class TuningWriter {
  public:
   TuningWriter(const std::string& path, const std::set<std::string>& devices, std::string job) : job_(std::move(job)) {
@@ -51,7 +51,8 @@ class TuningWriter {
     tuning_.devices.insert(devices.begin(), devices.end());
   }
 
-  // A way that gives wrong results is left out, and so is never chosen at that size.
+  // Records the times at one size. A candidate with wrong results is left out, so that the planner never chooses it
+  // there.
   void add(const Operation& operation, const Row& row) {
     const auto collective = collectiveNamed(operation.collective->function).value_or(tutti::Collective::allReduce);
     auto& times = tuning_.jobs[job_][collective][operation.blockBytes()];
@@ -74,7 +75,7 @@ class TuningWriter {
   Tuning tuning_;
 };
 
-// Returns the job, and adds the device models of all ranks.
+// Returns the description by which the tuning file identifies this job, and adds all ranks' device models to `devices`.
 std::string describeJob(const Communicators& comms, std::set<std::string>& devices) {
   tuttiDescription_t description{};
   for (size_t i = 0; i < comms.worker().ranks().size(); ++i) {
@@ -144,7 +145,8 @@ Exit tuneTutti(const TuneOptions& options) {
   });
 }
 
-// The first is NCCL's own choice. Those that the hardware lacks will be refused.
+// The settings under which NCCL is timed. The first is empty, for NCCL's own choice. NCCL refuses any that the hardware
+// does not support.
 std::vector<Variables> candidatesOfNccl(std::string_view collective) {
   std::vector<Variables> candidates(1);
   for (const char* protocol : {"LL", "LL128", "Simple"}) {
@@ -157,7 +159,7 @@ std::vector<Variables> candidatesOfNccl(std::string_view collective) {
   return candidates;
 }
 
-// It asks in a process of its own, since this one must not touch CUDA before it forks.
+// Asks the library for its back end in a child process, because this process must not use CUDA before it forks.
 Backend backendOfNccl(const std::string& path) {
   Children child;
   child.start([&] { return Library::open(path).backend() == Backend::host ? Exit::unsupported : Exit::success; });

@@ -1,4 +1,5 @@
-// `tutti tune`: times each algorithm and protocol beside the library's own choice, and keeps what it finds.
+// `tutti tune`: times each algorithm and protocol beside the library's own choice. For Tutti it writes a tuning file,
+// and for NCCL it prints the best settings.
 #pragma once
 
 #include "tutti/compare/options.h"
@@ -11,7 +12,8 @@ struct TuneOptions {
   CompareOptions measuring;  // Its sweep's `library` is the NCCL to tune; empty for Tutti.
   std::string output = "tutti-tuning.json";
   bool showsAll = false;
-  bool choosesGraph = false;  // Without -G, GPUs get a graph, which keeps the launches from hiding the differences.
+  // Set if -G was not given. GPUs then use a graph, so that launch overhead does not hide the differences.
+  bool choosesGraph = false;
 };
 
 Exit tune(const TuneOptions& options);

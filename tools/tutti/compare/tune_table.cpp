@@ -23,7 +23,7 @@ const Sample* bestForcedIn(const Row& row) {
   return best;
 }
 
-// NCCL does not tell what it chose, so there the values of the settings stand in.
+// Names a sample's algorithm and protocol. NCCL does not report them, so the values of the forcing variables are used.
 std::string algoProtoOf(const Sample& sample) {
   if (!sample.algorithm.empty()) return sample.algorithm + " " + sample.protocol;
   std::string text = sample.settings.empty() ? "unknown" : sample.settings;
@@ -63,7 +63,8 @@ void TuneTable::add(const Row& row) {
 
 void TuneTable::finish() const {
   std::vector<std::pair<double, uint64_t>> ratios;
-  std::vector<std::pair<const Sample*, uint64_t>> spans;  // The first winner, and the last size that it wins.
+  // Each span of sizes with the same best settings, as its first sample and its last size.
+  std::vector<std::pair<const Sample*, uint64_t>> spans;
   for (const Row& row : rows_) {
     const Sample* best = bestForcedIn(row);
     if (best == nullptr) continue;
@@ -83,7 +84,7 @@ void TuneTable::finish() const {
   printBestForAllSizes();
 }
 
-// A variable holds for the whole of a program, whatever its sizes.
+// Prints the settings with the best geometric mean, since an environment variable applies to every size of a program.
 void TuneTable::printBestForAllSizes() const {
   std::map<std::string, std::vector<double>> times;
   for (const Row& row : rows_) {

@@ -1,4 +1,5 @@
-// The table that `tutti tune` prints. In its rows, the sample without settings is the library's own choice.
+// Prints the table of `tutti tune`. In each row, the sample without settings is the library's own choice, and the
+// others were forced by NCCL_ALGO and NCCL_PROTO.
 #pragma once
 
 #include "tutti/compare/comparison.h"
@@ -10,7 +11,7 @@ class TuneTable {
   TuneTable(const Case& what, bool showsAll);
 
   void add(const Row& row);
-  // Tells how far the library's own choice fell short, and which settings are best at which sizes.
+  // Prints the largest loss of the library's own choice, and which settings are best at which sizes.
   void finish() const;
 
  private:

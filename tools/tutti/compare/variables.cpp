@@ -13,14 +13,14 @@ namespace {
 
 constexpr size_t kMostCombinations = 1000;
 
-// NCCL takes 4M for 4.
+// Expands a suffix such as that of 4M, because NCCL would ignore it and read 4.
 std::string asPlainNumber(const std::string& value) {
   const bool hasUnit = value.find_first_of("kKmMgG") != std::string::npos;
   const std::optional<int64_t> number = hasUnit ? parseInteger(value) : std::nullopt;
   return number ? std::to_string(*number) : value;
 }
 
-// The commas separate them, unless after a backslash.
+// Splits a list into its distinct values. A comma after a backslash is part of a value.
 std::vector<std::string> valuesOf(std::string_view text) {
   std::vector<std::string> pieces(1);
   for (const char letter : text) {

@@ -1,4 +1,4 @@
-// Environment variables under which a library is measured.
+// Lists of environment variables under which a library is measured, and the parsing of --vary.
 #pragma once
 
 #include <string>
@@ -15,10 +15,10 @@ struct Variable {
 
 using Variables = std::vector<Variable>;
 
-// "NAME=value NAME=value".
+// Formats the list as "NAME=value NAME=value".
 std::string textOf(const Variables& variables);
 
-// Changes this process's environment, which no other thread may be reading. Returns what it held before.
+// Sets the variables and returns their previous values. No other thread may be reading the environment.
 Variables setVariables(const Variables& variables);
 
 // Every combination of the values in arguments of the form NAME=value,value. The last one changes fastest.

@@ -9,7 +9,8 @@
 namespace tutti::cli {
 namespace {
 
-// NCCL ignores Tutti's own variables, and a winner among equal runs would be noise.
+// Drops the TUTTI_ variables, which NCCL ignores, and then the duplicates. The fastest of several identical runs would
+// only show noise.
 std::vector<Variables> variationsForNccl(std::vector<Variables> all) {
   std::vector<Variables> distinct;
   for (Variables& each : all) {

@@ -15,7 +15,7 @@
 namespace tutti::doctor {
 namespace {
 
-// Keeps a port from everyone but a listener that also allows the reuse of its address.
+// Reserves a free TCP port by binding it without listening. A listener that also sets SO_REUSEADDR can still take it.
 class ReservedPort {
  public:
   ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
@@ -37,7 +37,7 @@ class ReservedPort {
   int number_ = 0;
 };
 
-// What a process offers in case it comes first in a party.
+// The ports and the key that each process reserves. A probe uses those of the first process of its group.
 struct RendezvousInfo {
   int port;
   int commIdPort;
@@ -48,7 +48,8 @@ bool includes(const NodeGroup& group, int process) {
   return std::ranges::any_of(group, [&](const Node* node) { return node->ranksOf.contains(process); });
 }
 
-// A rank for each GPU, which the processes that see it take in turn. On the host, a rank for each process.
+// Assigns one rank to each GPU, round-robin among the processes that see it. On the host back end, each process gets
+// one rank.
 void assignRanks(Node& node, const std::vector<NodeFacts>& allFacts) {
   std::map<std::vector<int64_t>, std::vector<int>> pools;
   for (auto& [process, ranks] : node.ranksOf) {
@@ -92,7 +93,8 @@ Cluster::Cluster(perf::Peers& peers, const Options& options) : peers_(peers), op
   mine_.isCluster = std::ranges::count(allFacts_, mine_.machine, &NodeFacts::machine) < peers.size();
 }
 
-// An exchange takes equal lengths, and has a limit.
+// All-gathers strings of any length. Peers::concatenate needs equal lengths and has a size limit, so the strings are
+// padded and sent in pieces.
 std::vector<std::string> Cluster::gather(const std::string& mine) {
   const std::vector<size_t> sizes = peers_.allGather(mine.size());
   const size_t longest = std::ranges::max(sizes);
@@ -118,7 +120,8 @@ void Cluster::shareFacts() {
 }
 
 Findings Cluster::examine(int step) {
-  // Processes of one node may differ in their variables, limits and GPUs. After step 1, the first speaks for all.
+  // Every process runs step 1, because processes of one node may differ in their variables, limits and GPUs. Later
+  // steps run only in the first process of each node.
   const Node& node = *std::ranges::find_if(nodes_, [&](const Node& each) { return each.facts.node == mine_.node; });
   const bool isFirst = node.ranksOf.begin()->first == peers_.rank();
   mine_.findings.clear();
@@ -164,7 +167,7 @@ std::vector<Outcome> Cluster::probe(const std::vector<NodeGroup>& groups, bool o
                               {"NCCL_DEBUG_SUBSYS", "INIT"},
                               {"NCCL_DEBUG_FILE", ""},
                               {"TUTTI_INIT_TIMEOUT", std::to_string(options_.timeoutSeconds)}});
-    // The user's names the first rank of the whole job, which need not be in this party.
+    // The user's NCCL_COMM_ID names rank 0 of the whole job, which need not be in this group, so it is replaced.
     if (mine_.hasCommId)
       request.variables["NCCL_COMM_ID"] = perf::RootAddress{first.address, rendezvous.commIdPort}.text();
     share = runLocalRanks(group, request);
@@ -180,7 +183,7 @@ std::vector<Outcome> Cluster::probe(const std::vector<NodeGroup>& groups, bool o
   return outcomes;
 }
 
-// Starts this process's ranks of the party, each in a process of its own as in a real job, and waits for them.
+// Starts this process's ranks of the group, each in a subprocess of its own as in a real job, and waits for them.
 Outcome Cluster::runLocalRanks(const NodeGroup& group, ProbeRequest request) const {
   int own = 0;
   request.processes = 0;
@@ -193,14 +196,16 @@ Outcome Cluster::runLocalRanks(const NodeGroup& group, ProbeRequest request) con
       request.processes += ranks;
     }
   }
-  // A lone rank has no link to test, so it gets a twin. Two processes would take turns on a GPU, and crawl.
+  // A single rank has no link to test, so a second is added. On a GPU both are in one process, because two processes
+  // would be time-sliced and very slow.
   if (request.processes == 1 && mine_.backend == Backend::cuda) {
     request.ranksPerProcess = 2;
   } else if (request.processes == 1) {
     request.processes = 2;
     own *= 2;
   }
-  // The ranks watch the clock themselves, and say where they were. This is for when they cannot.
+  // The ranks have their own timeouts, which say what they were waiting for. This longer one catches a rank that is
+  // stuck.
   const int seconds = 2 * options_.timeoutSeconds + kRendezvousSeconds;
   std::list<Subprocess> subprocesses;
   for (int i = 0; i < own; ++i, ++request.process) subprocesses.emplace_back(kProbeTask, encode(request), seconds);

@@ -1,4 +1,4 @@
-// The doctor's processes, grouped into nodes, and the probes that they start together.
+// Groups the doctor's processes into nodes, runs examinations and probes on them, and shares the results among all.
 #pragma once
 
 #include "perf/peers.h"
@@ -7,7 +7,7 @@
 
 namespace tutti::doctor {
 
-// From the charts of all processes, in their order.
+// Groups processes by node, and decides how many ranks each starts in a probe. `allFacts` is indexed by process.
 std::vector<Node> groupIntoNodes(const std::vector<NodeFacts>& allFacts);
 
 // Every process makes the same calls in the same order, and gets the same answers.
@@ -17,10 +17,10 @@ class Cluster {
 
   const std::vector<Node>& nodes() const { return nodes_; }
 
-  // Makes that step's examinations on every node.
+  // Runs the examinations of one step on every node, and returns all their findings.
   Findings examine(int step);
 
-  // Runs one probe on each party at the same time. No node may be in two.
+  // Runs one probe on each group, all at the same time. No node may be in two groups.
   std::vector<Outcome> probe(const std::vector<NodeGroup>& groups, bool onNccl, bool isTimed,
                              const std::map<std::string, std::string>& variables = {});
 
@@ -32,7 +32,7 @@ class Cluster {
   perf::Peers& peers_;
   const Options& options_;
   NodeFacts mine_;
-  std::vector<NodeFacts> allFacts_;  // By process.
+  std::vector<NodeFacts> allFacts_;  // Indexed by process.
   std::vector<Node> nodes_;
 };
 

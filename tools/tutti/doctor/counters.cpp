@@ -17,7 +17,8 @@ namespace {
 
 using Counters = std::map<std::string, uint64_t>;
 
-// Errors come from a bad cable, and losses from a fabric that drops packets. Congestion is flow control at work.
+// Errors point to a bad cable, and losses to a fabric that drops packets. Congestion counters show that flow control is
+// active, which is no fault in itself.
 enum class CounterKind : uint8_t { error, loss, congestion };
 
 // The first six are InfiniBand's own, and the rest those of the mlx5 driver.
@@ -45,7 +46,8 @@ CounterKind kindOf(std::string_view key) {
   return key.find("storm") != std::string_view::npos ? CounterKind::loss : CounterKind::congestion;
 }
 
-// What `ethtool -S` prints. The kernel writes as many as the driver has by then, so there is room to spare.
+// Reads the counters that `ethtool -S` prints. The kernel ignores the size of the buffers, and the driver's number of
+// counters may grow between the calls, so the buffers are oversized.
 Counters driverStatistics(const std::string& interface) {
   const FileDescriptor handle(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   const auto ask = [&](void* command) {
@@ -84,7 +86,7 @@ Counters readCounters(const std::string& sysfs) {
       counters[fmt::format("{}:{} {}", port.nic.name, port.nic.port, counterName(file))] =
           topo::leadingNumber<uint64_t>(text);
     }
-    // Pause frames are the Ethernet driver's to count, as rx_pause_ctrl_phy, tx_prio3_pause and so on.
+    // The Ethernet driver counts pause frames, under names such as rx_pause_ctrl_phy and tx_prio3_pause.
     for (const std::string& interface : topo::namesIn(card / "device/net")) {
       for (const auto& [name, value] : driverStatistics(interface)) {
         const auto has = [&name = name](const char* word) { return name.find(word) != std::string::npos; };
@@ -96,7 +98,7 @@ Counters readCounters(const std::string& sysfs) {
   return counters;
 }
 
-// Those of one kind that are not zero.
+// Lists the non-zero counters of one kind.
 std::string listOf(const Counters& counters, CounterKind kind) {
   constexpr size_t kMostListed = 12;
   std::vector<std::string> items;
@@ -110,7 +112,8 @@ std::string listOf(const Counters& counters, CounterKind kind) {
   return fmt::to_string(fmt::join(items, ", "));
 }
 
-// Errors and losses that the probes caused are a step worse than those of the past, which may have been mended.
+// Adds findings for the counters. Errors and losses during the probes (`areFresh`) are graded one level worse than
+// older ones, whose cause may have been fixed.
 void evaluateCounters(NodeFacts& facts, const char* check, const Counters& counters, bool areFresh) {
   const char* when = areFresh ? "during the probes" : "since the counters were reset";
   const std::string errors = listOf(counters, CounterKind::error);

@@ -26,7 +26,7 @@ std::vector<Variant> allVariants() {
   return variants;
 }
 
-// Every process takes the same walk. Only the first prints.
+// Runs the four steps. Every process runs the same steps and builds the same report, but only the first prints it.
 class Doctor {
  public:
   Doctor(perf::Peers& peers, const Options& options)
@@ -37,7 +37,7 @@ class Doctor {
 
   const Report& run() {
     runStep(1, "the environment", &Doctor::checkEnvironment);
-    // The promise serves step 4 too.
+    // Step 4 also needs each node's ring bandwidth, which the examination of step 2 computes.
     if (wants(2) || wants(4)) ofTopology_ = cluster_.examine(2);
     runStep(2, "within each node", &Doctor::checkNodes);
     runStep(3, "pairs of nodes", &Doctor::checkPairs);
@@ -47,7 +47,7 @@ class Doctor {
   }
 
  private:
-  // The other steps rest on the first.
+  // Step 1 always runs, because the other steps need the facts that it gathers.
   bool wants(int step) const { return step == 1 || std::ranges::count(options_.steps, step) > 0; }
 
   void runStep(int step, const char* title, void (Doctor::*check)()) {
@@ -57,7 +57,8 @@ class Doctor {
     report_.endStep(cluster_.nodes().size());
   }
 
-  // Runs Tutti, and then NCCL on the parties that have it.
+  // Probes each group with Tutti, and then with NCCL if all its nodes have it. With a variant, the probe forces that
+  // algorithm and protocol, and only checks the results.
   std::vector<Result> probe(const std::vector<NodeGroup>& groups, const Variant* variant = nullptr) {
     std::map<std::string, std::string> variables;
     if (variant != nullptr) variables = {{"NCCL_ALGO", variant->word}, {"NCCL_PROTO", variant->protocol}};
@@ -97,7 +98,8 @@ class Doctor {
     }
     if (groups.empty()) return report_.add({{Grade::skip, "node-bandwidth", "Tutti runs on no node."}});
     const std::vector<Result> results = probe(groups);
-    // What does not even run would only fail again under each algorithm, perhaps after a long wait.
+    // Nodes on which AllReduce failed are not tried with each algorithm. They would only fail again, perhaps after a
+    // long timeout.
     NodeGroup running;
     for (size_t i = 0; i < results.size(); ++i) {
       const Result& result = results[i];
@@ -117,7 +119,7 @@ class Doctor {
       const auto progress = showProgress(done++, variants.size(), variant.word + " with " + variant.protocol);
       std::vector<NodeGroup> groups;
       for (const Node* node : nodes) {
-        // PCIe may tear LL128's lines, so neither library chooses it there.
+        // LL128 needs 128-byte stores to arrive whole, which PCIe does not guarantee, so neither library uses it there.
         const bool isUnsafe = variant.protocol == "LL128" && node->facts.backend == Backend::cuda &&
                               node->facts.gpus.size() > 1 && !node->facts.isNvlinked;
         if (!isUnsafe) groups.push_back({node});

@@ -1,7 +1,9 @@
-// `tutti doctor`: the acceptance of a cluster in four steps, alone or under a launcher.
+// `tutti doctor`: checks a machine or a cluster in four steps: the environment, each node, pairs of nodes, and all
+// ranks.
 //
-// The doctor's own processes touch no driver and no library under test. They only start errands, which do, and tell
-// each other what came of them. So a hang or a crash is one more finding.
+// It has two kinds of test. An examination (examine.h) inspects one machine, and a probe (probe.h) runs AllReduce on a
+// group of nodes. Both run in subprocesses, and the doctor's own processes never load a driver or a measured library.
+// So a hang or a crash becomes a finding (finding.h), and the other tests go on.
 #pragma once
 
 #include "common/failure.h"
@@ -11,7 +13,7 @@ namespace tutti::doctor {
 
 perf::Exit run(const Options& options);
 
-// If the command line is that of an errand, does the errand.
+// If the command line is that of one of the doctor's subprocesses, runs its task and returns true.
 bool runSubprocess(int argc, char** argv);
 
 }  // namespace tutti::doctor

@@ -33,7 +33,8 @@ std::string figuresOf(const Result& result) {
   return text;
 }
 
-// Adds what NCCL shows of a trouble of Tutti's, given the bandwidth that would have been enough.
+// Adds to a finding about Tutti whether NCCL has the same problem, which tells a fault of Tutti from one of the
+// cluster. `enough` is the bandwidth that would have passed.
 Finding withNcclComparison(Finding finding, const Result& result, double enough = 0) {
   constexpr double kNoise = 1.1;
   if (!result.nccl || result.nccl->isUnsupported) return finding;
@@ -54,7 +55,7 @@ Finding failureFinding(const Result& result, const char* check, const std::strin
       {Grade::fail, check, text, result.tutti.failure.empty() ? kWrongRemedy : remedy, result.names()}, result);
 }
 
-// What is wrong with NCCL alone.
+// Adds a finding for a problem that NCCL has and Tutti does not.
 void evaluateNccl(const Result& result, const std::string& subject, Findings& findings) {
   if (!result.nccl || !result.tutti.isOk()) return;
   const Outcome& nccl = *result.nccl;
@@ -81,7 +82,7 @@ void evaluateTraits(const std::vector<Node>& nodes, std::map<std::string, std::s
     for (const Node& node : nodes) {
       const auto own = (node.facts.*traits).find(subject);
       const bool isUnknown = own == (node.facts.*traits).end();
-      if (isUnknown && grade == Grade::fail) continue;  // Its examination broke off, which is a finding already.
+      if (isUnknown && grade == Grade::fail) continue;  // Its examination failed, which is already a finding.
       holders[isUnknown || own->second.empty() ? "none" : own->second].push_back(node.facts.name);
     }
     if (holders.size() < 2) continue;
@@ -116,7 +117,7 @@ Finding fallBackFinding(const Result& result, const char* check, const std::stri
           result.names()};
 }
 
-// A finding for each way in which pairs are joined.
+// Adds a finding for each pair's transport: TCP, RDMA or GPUDirect RDMA.
 void evaluateTransports(const std::vector<Result>& results, Findings& findings) {
   for (const Result& result : results) {
     const Outcome& ours = result.tutti;
@@ -138,7 +139,8 @@ void evaluateTransports(const std::vector<Result>& results, Findings& findings) 
   }
 }
 
-// The trouble of one pair, blamed on the link between the two, or on a node if it has that with every partner.
+// Describes a pair that is slow or fails. The finding is about `badNode`, which has the problem with every partner. If
+// that is null, it is about the link between the two nodes.
 Finding pairFinding(const Result& pair, const Node* badNode, double usual, double enough) {
   const NodeFacts& a = pair.nodes[0].facts;
   const NodeFacts& b = pair.nodes[1].facts;
@@ -166,7 +168,8 @@ Finding pairFinding(const Result& pair, const Node* badNode, double usual, doubl
   return finding;
 }
 
-// What a node's NICs can carry, one for each rank. Slower ones are taken to serve storage or management.
+// The total GB/s and the number of a node's fastest NICs, counting at most one for each rank. Slower NICs are assumed
+// to serve storage or management.
 struct LineRate {
   double rate = 0;
   size_t nics = 0;
@@ -179,7 +182,7 @@ LineRate lineRateOf(const Node& node, const Thresholds& thresholds) {
   return {thresholds.lineRate.value_or(fastest * static_cast<double>(nics)), nics};
 }
 
-// The first node that sends through fewer NICs than it could, or than another node does.
+// Returns a finding about the first node that sends through fewer NICs than the best-equipped node has.
 std::optional<Finding> findIdleNics(const Result& result, const Thresholds& thresholds, const std::string& text) {
   size_t most = 0;
   for (const Node& node : result.nodes) most = std::max(most, lineRateOf(node, thresholds).nics);
@@ -196,7 +199,7 @@ std::optional<Finding> findIdleNics(const Result& result, const Thresholds& thre
   return std::nullopt;
 }
 
-// Too little of the line rate, although no NIC stands idle.
+// Describes a job that reaches too little of the line rate, although it uses every NIC.
 Finding lowBandwidthFinding(const Result& result, const std::string& text, double share) {
   if (result.tutti.uses("NET/Socket")) {
     return {Grade::warn, "tcp-speed", text + " That is TCP's speed.",
@@ -313,7 +316,8 @@ Findings evaluatePairs(const std::vector<Result>& results, const Thresholds& thr
     if (pair.tutti.isOk()) rates.push_back(pair.tutti.bandwidth);
     evaluateNccl(pair, "AllReduce between two nodes", findings);
   }
-  // The upper quartile: one slow node among three spoils most of the pairs, and so the median.
+  // Pairs are compared with the upper quartile. One slow node among three slows most pairs, so it would lower the
+  // median.
   std::ranges::sort(rates);
   const double usual = rates.empty() ? 0 : rates[rates.size() * 3 / 4];
   const double enough = thresholds.share * usual;
@@ -357,8 +361,8 @@ Findings evaluateAll(const Result& result, const Thresholds& thresholds) {
   }
   Findings findings;
   evaluateNccl(result, "AllReduce on all ranks", findings);
-  // A ring carries its bus bandwidth through every node's NICs and among its GPUs. The best line stands for all, so
-  // that a node that has lost ports cannot lower the bar.
+  // A ring's bus bandwidth passes through every node's NICs and between its GPUs, so the lower of those two rates is
+  // expected. The line rate is that of the best node, so that a node with dead ports cannot lower the expectation.
   double line = 0;
   double ringBandwidth = std::numeric_limits<double>::infinity();
   int ranks = 0;
@@ -386,7 +390,8 @@ Findings evaluateAll(const Result& result, const Thresholds& thresholds) {
   return findings;
 }
 
-// The last seat stays while the others go round it. With an odd count it is empty, and its partner rests.
+// This is the circle method: the last node keeps its place while the others rotate. With an odd count that place is
+// empty, and the node paired with it sits the round out.
 std::vector<std::pair<int, int>> pairsOfRound(int count, int round) {
   const int circle = roundsFor(count);
   std::vector<std::pair<int, int>> pairs;

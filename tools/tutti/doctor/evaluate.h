@@ -1,4 +1,5 @@
-// Turns charts and the outcomes of probes into findings. Nothing here touches a machine.
+// Turns the facts about nodes and the outcomes of probes into findings. These functions are pure, so tests can give
+// them the figures of any cluster.
 #pragma once
 
 #include <optional>
@@ -11,13 +12,14 @@ namespace tutti::doctor {
 struct Node {
   int ranks() const;
 
-  NodeFacts facts;             // Its first process's, with the GPUs of all.
-  std::map<int, int> ranksOf;  // For each of its processes, how many ranks that one starts in a probe.
+  NodeFacts facts;             // The facts of its first process, with the GPUs of all its processes.
+  std::map<int, int> ranksOf;  // Maps each of its processes to the number of ranks that it starts in a probe.
 };
 
+// The nodes that run one probe together.
 using NodeGroup = std::vector<const Node*>;
 
-// How the two libraries fared on some nodes.
+// The outcomes of one probe on a group of nodes, with Tutti and perhaps with NCCL.
 struct Result {
   std::vector<std::string> names() const;
 
@@ -26,7 +28,7 @@ struct Result {
   std::optional<Outcome> nccl;
 };
 
-// One algorithm under one protocol. `isForNccl` is for those that NCCL has too.
+// One algorithm under one protocol. `isForNccl` is set if NCCL has that algorithm too.
 struct Variant {
   std::string word;  // For NCCL_ALGO.
   std::string algorithm;
@@ -35,17 +37,20 @@ struct Variant {
 };
 
 struct Thresholds {
-  double share = 0.7;              // Of what is expected, the least that passes.
-  std::optional<double> lineRate;  // GB/s of a node, in place of what its ports say.
+  double share = 0.7;              // The fraction of an expected bandwidth that passes.
+  std::optional<double> lineRate;  // GB/s of all a node's NICs, in place of what their ports report.
 };
 
+// In order, these evaluate: whether the nodes are alike (step 1), a node's bandwidth and its algorithms (step 2), the
+// pairs of nodes (step 3), and all ranks together (step 4).
 Findings evaluateLikeness(const std::vector<Node>& nodes);
 Findings evaluateNode(const Result& result, const Thresholds& thresholds);
 Findings evaluateVariants(const std::vector<std::pair<Variant, Result>>& results);
 Findings evaluatePairs(const std::vector<Result>& results, const Thresholds& thresholds);
 Findings evaluateAll(const Result& result, const Thresholds& thresholds);
 
-// The pairs of one round of a tournament among `count` nodes, in which all have met after `roundsFor(count)`.
+// Returns the disjoint pairs of one round of a round-robin schedule among `count` nodes. Every pair occurs once in
+// `roundsFor(count)` rounds.
 std::vector<std::pair<int, int>> pairsOfRound(int count, int round);
 inline int roundsFor(int count) { return count - 1 + count % 2; }
 

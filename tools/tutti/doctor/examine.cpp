@@ -1,4 +1,4 @@
-// How an examination is run, and those of the two libraries and the topology.
+// Runs an examination in a subprocess, and implements those of Tutti, of NCCL and of the topology.
 #include "tutti/doctor/examine.h"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// The examinations of one machine. Each runs in a process of its own, and may read what earlier ones put on the chart.
+// An examination inspects one aspect of a machine, such as its GPUs or its limits, and adds findings and facts to a
+// NodeFacts. Each runs in a subprocess, and may use the facts that earlier ones added.
 #pragma once
 
 #include <array>
@@ -17,16 +18,16 @@ void examineVariables(NodeFacts& facts);
 void examineInterface(NodeFacts& facts);
 void examineTutti(NodeFacts& facts);
 void examineNccl(NodeFacts& facts);
-// Works out the promise for the chart's GPUs.
+// Computes the ring bandwidth that the topology allows among `facts.gpus`.
 void examineTopology(NodeFacts& facts);
-// Tells how the counters have grown since examineCounters.
+// Reports how the RDMA counters have grown since examineCounters.
 void examineGrowth(NodeFacts& facts);
 
 struct Examination {
-  std::string_view check;  // Its name among the errands, and the check of the finding if it breaks down.
+  std::string_view check;  // The name of its subprocess's task, and of the finding if that subprocess fails.
   void (*run)(NodeFacts&);
   int step;
-  const char* remedy;  // For a breakdown.
+  const char* remedy;  // The remedy if the subprocess hangs or fails.
 };
 
 inline constexpr const char* kDriverRemedy =
@@ -48,7 +49,8 @@ inline constexpr auto kExaminations = std::to_array<Examination>({
     {"congestion", examineGrowth, 4, kCardRemedy},
 });
 
-// The doctor's side: has an errand make the examination. If that hangs or fails, the chart gains a finding instead.
+// Runs the examination in a subprocess, and updates `facts`. If the subprocess hangs or fails, it adds a finding about
+// that.
 void examine(const Examination& examination, NodeFacts& facts, int seconds);
 
 }  // namespace tutti::doctor

@@ -1,4 +1,4 @@
-// Looks at what a job inherits: its limits, its variables and its bootstrap interface.
+// Examines what a job inherits: its resource limits, its environment variables and its bootstrap interface.
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -15,10 +15,10 @@
 namespace tutti::doctor {
 namespace {
 
-// Variables that do what they say, which is seldom wanted after the debugging for which they were set.
+// A setting that slows a job down. Such settings are often left over from debugging.
 struct SlowSetting {
   const char* variable;
-  const char* value;  // Null for any.
+  const char* value;  // Null matches any value.
   const char* effect;
 };
 

@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A GPU or card and the functions above it. They alternate: a link's lower end, then the port at its upper end. The
-// last is a root port, and the other ports belong to switches.
+// The PCI functions from a GPU or an RDMA card up to the CPU. They come in pairs: the lower end of a link, and then the
+// port at its upper end. The last is a root port, and the other ports belong to switches.
 struct PciPath {
   bool isGpu;
   std::vector<fs::path> functions;
@@ -55,7 +55,7 @@ void checkLinks(NodeFacts& facts, const std::vector<PciPath>& paths) {
       const double speed = topo::parseLinkSpeed(topo::readText(end / "current_link_speed"));
       const topo::PcieLink best = topo::Sysfs(facts.sysfs).uplinkOf(topo::parseBusId(id).value_or(0));
       const bool isGpu = level == 0 && path.isGpu;
-      // An idle GPU slows its link to save power, so only its width tells.
+      // An idle GPU lowers its link's speed to save power, so for a GPU only the width is checked.
       if (width >= best.width && (isGpu || speed == 0 || speed >= best.gigatransfers)) continue;
       facts.add(Grade::warn, "pcie",
                 fmt::format("The link of {} {} runs at {} GT/s x{}, but both ends can do {} GT/s x{}.",
@@ -71,13 +71,14 @@ void checkLinks(NodeFacts& facts, const std::vector<PciPath>& paths) {
   facts.add(Grade::pass, "pcie", fmt::format("None of {} is degraded.", counted(seen.size(), "link")));
 }
 
-// Whether a port sends traffic between devices up to the CPU. Only root may read far enough to tell.
+// Whether ACS on this port redirects peer-to-peer traffic to the CPU. Returns nothing if the extended configuration
+// space cannot be read, which needs root.
 std::optional<bool> redirects(const fs::path& port) {
   std::array<char, PCI_CFG_SPACE_EXP_SIZE> config{};
   std::ifstream file(port / "config", std::ios::binary);
   if (file.read(config.data(), config.size()).gcount() < PCI_CFG_SPACE_SIZE) return std::nullopt;
   size_t at = PCI_CFG_SPACE_SIZE;
-  // The capabilities are a list, which a broken device may close into a loop.
+  // The capabilities form a linked list. The number of hops is bounded, because a broken device may report a cycle.
   for (size_t hops = 0; at >= PCI_CFG_SPACE_SIZE && at + 8 <= config.size() && hops < config.size() / 4; ++hops) {
     uint32_t header = 0;
     std::memcpy(&header, &config[at], sizeof header);
@@ -124,7 +125,7 @@ void checkIommu(NodeFacts& facts, const std::vector<PciPath>& paths) {
 void examinePcie(NodeFacts& facts) {
   const std::vector<PciPath> paths = findPciPaths(facts);
   checkLinks(facts, paths);
-  // These concern traffic between a GPU and another device.
+  // ACS and the IOMMU matter only for traffic between a GPU and another device.
   if (paths.size() < 2 || !paths[0].isGpu) return;
   checkAcs(facts, paths);
   checkIommu(facts, paths);

@@ -1,4 +1,4 @@
-// Looks at the RDMA ports twice: as the kernel lists them, and as the IB transport would choose and address them.
+// Examines the RDMA ports, both as the kernel lists them and as the IB transport would choose and address them.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -29,7 +29,7 @@ void checkStates(NodeFacts& facts, const Ports& ports, bool areChosenByName) {
   for (const auto& [name, port] : ports) {
     if (port.idle) idle.push_back(name);
   }
-  // The transport warns of an idle port that was asked for by name.
+  // ib::findNics has logged a warning if NCCL_IB_HCA names a port that is not active.
   if (const std::string warning = lastWarning(); !warning.empty()) {
     facts.add(Grade::warn, "rdma-ports", warning, remedy);
   } else if (!idle.empty() && !areChosenByName) {

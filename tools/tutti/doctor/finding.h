@@ -1,4 +1,4 @@
-// One thing that the doctor has found, with its grade and its remedy.
+// A finding is the result of one check of the doctor, with a grade and, if something is wrong, a remedy.
 #pragma once
 
 #include <cstdint>

@@ -8,7 +8,8 @@ namespace tutti::doctor {
 inline constexpr std::string_view kDisplayClass = "0x03";
 inline constexpr std::string_view kSwitchClass = "0x0680";
 
-// The folders of those whose class code begins with `kind`. A container sees all that its host has.
+// Returns the sysfs folders of the NVIDIA devices whose class code begins with `kind`. In a container, this finds all
+// devices of the host.
 inline std::vector<std::filesystem::path> nvidiaDevices(const std::filesystem::path& sysfs, std::string_view kind) {
   std::vector<std::filesystem::path> found;
   for (const std::string& name : topo::namesIn(sysfs / "bus/pci/devices")) {

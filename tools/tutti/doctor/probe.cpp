@@ -12,14 +12,15 @@
 namespace tutti::doctor {
 namespace {
 
-// Less than a line of any protocol, a ragged end, and more than a FIFO holds.
+// The sizes that are checked: less than one line of any protocol, a size that ends in a partial line, and more than a
+// FIFO holds.
 constexpr std::array<size_t, 3> kCheckedSizes = {4, 40'004, (2 << 20) + 4};
 constexpr size_t kFirstTimedSize = 256 << 10;
 constexpr double kLoopMicroseconds = 100e3;
 constexpr int kMostIterations = 20;
 constexpr int kRepeats = 3;
 
-// A launcher may have bound the doctor to one core, which would be shared by all the ranks that it starts.
+// Clears the CPU affinity. A launcher may have bound the doctor to one core, which all its ranks would then share.
 void unbind() {
   cpu_set_t all;
   std::memset(&all, 0xff, sizeof all);
@@ -34,11 +35,12 @@ perf::Options optionsFor(const ProbeRequest& request) {
   options.shape = {.processes = request.processes, .ranksPerThread = request.ranksPerProcess};
   options.iterations = 1;
   options.average = perf::Average::max;
-  options.timeoutSeconds = request.timeoutSeconds + 2;  // The library's own deadline comes first, and tells more.
+  // The library's own timeout must expire first, because its message is more specific.
+  options.timeoutSeconds = request.timeoutSeconds + 2;
   return options;
 }
 
-// A small or busy device gets a smaller message. The two buffers of each rank take at most half of what is free.
+// Returns the largest message to time, so that all ranks' buffers take at most half of each device's free memory.
 size_t fitInMemory(const ProbeRequest& request, const perf::Placement& placement, perf::Peers& peers) {
   const int rank = request.process * request.ranksPerProcess;
   const size_t room = placement.makeDevice(rank)->freeBytes() / placement.ranksOnDeviceOf(rank) / 4;
@@ -46,7 +48,8 @@ size_t fitInMemory(const ProbeRequest& request, const perf::Placement& placement
                   std::bit_floor(std::max(std::ranges::min(peers.allGather(room)), kFirstTimedSize)));
 }
 
-// The message grows only while it is quick, so that a slow link takes about as long to measure as a fast one.
+// Measures the bus bandwidth. The message size grows only while an operation stays short, so that a slow link takes
+// about as long to measure as a fast one.
 void measure(const perf::Communicators& comms, const perf::Operation& series, size_t mostBytes, Outcome& outcome) {
   size_t bytes = std::min(kFirstTimedSize, mostBytes);
   const auto timeOnce = [&] { return perf::Benchmark(comms, series.sized(bytes), perf::Place::outOfPlace).time(); };
@@ -58,7 +61,7 @@ void measure(const perf::Communicators& comms, const perf::Operation& series, si
   loop.iterations = static_cast<int>(std::clamp(kLoopMicroseconds / once, 1.0, 1.0 * kMostIterations));
   const perf::Operation operation = series.sized(bytes);
   perf::Benchmark benchmark(comms, operation, perf::Place::outOfPlace, loop, perf::Benchmark::Workload::collective);
-  // The question is what the links can do, so the best time counts.
+  // The best of the repeats counts, because the aim is to measure what the links can carry.
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
     outcome.bandwidth = std::max(outcome.bandwidth, operation.busBandwidth(benchmark.time()));
   }
@@ -86,7 +89,7 @@ Outcome runBenchmarks(const perf::Communicators& comms, size_t mostBytes) {
   return outcome;
 }
 
-// What follows `mark` in `line`, or nothing.
+// Returns the text after `mark`, or an empty view if `line` does not contain it.
 std::string_view after(std::string_view line, std::string_view mark) {
   const size_t at = line.find(mark);
   return at == std::string_view::npos ? "" : line.substr(at + mark.size());

@@ -1,4 +1,5 @@
-// A probe is a short job of AllReduce on one library, in processes of its own.
+// A probe is a short AllReduce job on one library, whose processes are subprocesses of the doctor. It checks the
+// results and may measure the bandwidth.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace tutti::doctor {
 inline constexpr const char* kProbeTask = "probe";
 inline constexpr int kRendezvousSeconds = 15;
 
-// What one of those processes is told.
+// The request that the doctor sends to one process of a probe.
 struct ProbeRequest {
   std::string library;
   std::map<std::string, std::string> variables;
@@ -27,6 +28,7 @@ struct ProbeRequest {
   int timeoutSeconds = 0;
 };
 
+// What a probe found, in one of its processes or merged over all.
 struct Outcome {
   bool isOk() const { return failure.empty() && wrong == 0; }
   bool uses(std::string_view transport) const;
@@ -38,21 +40,21 @@ struct Outcome {
   void addDiagnostics(const Subprocess::Completion& completion, const std::string& node);
 
   std::string failure;
-  bool isUnsupported = false;  // The failure says that the library cannot run like this, and shows no fault.
-  bool isCrash = false;        // It is a rank's crash, of which the other ranks' failures are only echoes.
+  bool isUnsupported = false;  // The library does not support this setup, which is no fault.
+  bool isCrash = false;        // The failure is a rank's crash or hang, which explains the other ranks' failures.
   uint64_t wrong = 0;
   double bandwidth = 0;  // Bus bandwidth in GB/s, at `bytes`.
   size_t bytes = 0;
-  std::string algorithm;  // Only Tutti tells these two.
+  std::string algorithm;  // Only Tutti reports its algorithm and protocol.
   std::string protocol;
 
-  // From the library's log.
+  // The fields below are parsed from the library's log.
   std::set<std::string> transports;                   // Such as P2P, SHM, NET/Socket and NET/IB/GDRDMA.
-  std::map<std::string, std::set<std::string>> nics;  // By node, those that it sends through.
-  std::string warning;                                // The first.
+  std::map<std::string, std::set<std::string>> nics;  // The NICs through which each node sends.
+  std::string warning;                                // The first warning in the log.
 };
 
-// The process's side. Only process 0 gives figures.
+// Runs one process of a probe. Only process 0 returns measurements.
 Outcome runProbe(const ProbeRequest& request);
 
 }  // namespace tutti::doctor

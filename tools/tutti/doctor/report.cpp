@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kIndent = 24;
 constexpr size_t kColumns = 120;
 
-// Texts quote variables and logs, whose control characters must not steer the terminal.
+// Prints `text` wrapped, beside the label in `line`. Control characters become spaces, because findings quote variables
+// and logs.
 void printWrapped(std::string line, std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, ' ');

@@ -19,9 +19,9 @@ using namespace std::chrono_literals;
 
 constexpr int kReplyDescriptor = 3;
 constexpr size_t kMostBytesRead = 64 << 20;
-constexpr std::string_view kFailureMark = "tutti: ";  // As perf::failWith begins its line.
+constexpr std::string_view kFailureMark = "tutti: ";  // failWith begins its message with this.
 
-// Unlike a pipe, it needs nobody at the other end.
+// A file in memory is used in place of a pipe, because a write to it never blocks for lack of a reader.
 FileDescriptor makeMemoryFile() {
   FileDescriptor file(memfd_create("tutti-doctor", MFD_CLOEXEC));
   if (!file) throw systemError("make a file in memory");
@@ -77,7 +77,7 @@ Subprocess::Subprocess(const std::string& task, std::string_view request, int se
   if (error != 0) throw systemError("start " + program, error);
 }
 
-// A process that is stuck in a driver does not die, and is left behind.
+// The wait is bounded, because a process that is stuck in a driver survives SIGKILL. Such a process is left behind.
 Subprocess::~Subprocess() {
   if (pid_ == 0) return;
   kill(pid_, SIGKILL);

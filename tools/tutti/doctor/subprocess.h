@@ -1,4 +1,7 @@
-// Work that may hang or crash, done by a fresh copy of this program so that the doctor outlives it.
+// Runs a task that may hang or crash in a new process of this same program, so that the doctor survives it.
+//
+// The subprocess reads its request from standard input, and writes its reply to descriptor 3. Those, its standard
+// output and its standard error are all files in memory.
 #pragma once
 
 #include <chrono>
@@ -9,7 +12,7 @@
 
 namespace tutti::doctor {
 
-// The copy is started as `tutti doctor-subprocess TASK`.
+// The subprocess is started as `tutti doctor-subprocess TASK`.
 inline constexpr std::string_view kSubprocessWord = "doctor-subprocess";
 
 class Subprocess {
@@ -18,7 +21,7 @@ class Subprocess {
     std::string reply;
     std::string failure;                    // Empty if it succeeded.
     bool isCrash = false;                   // It failed without giving a reason: it crashed, or its time ran out.
-    perf::Exit code = perf::Exit::success;  // That which came with a reason.
+    perf::Exit code = perf::Exit::success;  // Its exit code, if it failed and gave a reason.
     std::string log;                        // Its standard output.
   };
 
@@ -27,7 +30,7 @@ class Subprocess {
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();
 
-  // Waits for the copy until its time is up.
+  // Waits until the subprocess exits or its deadline passes.
   Completion finish();
 
  private:
@@ -43,7 +46,7 @@ class Subprocess {
   pid_t pid_ = 0;
 };
 
-// The copy's side: reads the question, and writes the answer that `work` gives.
+// Runs in the subprocess: reads the request, passes it to `work`, and writes the reply that `work` returns.
 void serveSubprocess(const std::function<std::string(std::string_view)>& work);
 
 }  // namespace tutti::doctor

@@ -21,7 +21,7 @@ namespace {
 
 using namespace topo;
 
-// The variables count here as they would in a job.
+// Reads the environment as a communicator would, so that the report shows what a job would get.
 TopologyOptions topologyOptionsFor(const TopoOptions& options) {
   const Settings settings = Settings::fromEnvironment();
   TopologyOptions topology = TopologyOptions::from(settings);
@@ -35,7 +35,7 @@ TopologyOptions topologyOptionsFor(const TopoOptions& options) {
   return topology;
 }
 
-// The search numbers only the NICs that are in use, and the report lists them all.
+// Renumbers the NICs of a graph's channels. The search counts only the NICs in use, but the report lists idle ones too.
 void countIdleNics(Graph& graph, const Node& node) {
   std::vector<int> used;
   for (int nic = 0; nic < std::ssize(node.nics); ++nic) {
@@ -52,7 +52,7 @@ TopoReport buildReport(const TopoOptions& options) {
   const TopologyOptions topology = topologyOptionsFor(options);
   Node node = options.file.empty() ? loadMachine(topology) : readTopologyFile(options.file);
   std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
-  // A file's unknown devices stay, since it may have no others.
+  // Only this machine's tree is pruned. A file may give no device classes, and pruning would then leave nothing.
   if (options.file.empty()) node.dropUnusedBranches();
   const Node usable = usablePart(node);
 

@@ -1,4 +1,4 @@
-// `tutti topo`: a node's devices, the paths between them, and the channels that a job would get.
+// `tutti topo`: shows a node's devices, the paths between them, and the channels that a job would get.
 #pragma once
 
 #include <string>

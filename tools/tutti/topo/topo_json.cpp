@@ -1,4 +1,4 @@
-// The report for programs. docs/topology.md lists its fields.
+// Writes the topology report as JSON. docs/topology.md lists its fields.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 

@@ -19,7 +19,7 @@ std::string joined(std::vector<std::string> parts) {
   return printable(fmt::format("{}", fmt::join(parts, ", ")));
 }
 
-// Such as "0-15,32-47".
+// Formats sorted numbers as ranges, such as "0-15,32-47".
 std::string rangesOf(const std::vector<int>& numbers) {
   std::string text;
   for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
@@ -64,7 +64,7 @@ TopoItem nicItem(const Node& node, int index) {
       nic.pci == kNone ? 0 : node.pci[nic.pci].uplink.bandwidth()};
 }
 
-// The items below a switch, or with kNone those right below the NUMA node.
+// Returns the items below the PCIe switch `parent`. If that is kNone, it returns those directly below the NUMA node.
 std::vector<TopoItem> itemsBelow(const Node& node, int cpu, int parent) {
   std::vector<TopoItem> items;
   for (int pci = 0; pci < std::ssize(node.pci); ++pci) {

@@ -1,4 +1,4 @@
-// What `tutti topo` found, and its three ways of showing that.
+// The result of `tutti topo`, and the views of it that the text, the JSON and the drawing share.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ namespace tutti::cli {
 struct TopoReport {
   std::string source;
   int nodes = 1;
-  topo::Node node;  // With its idle NICs.
+  topo::Node node;  // It includes the NICs that no channel may use.
   topo::Paths paths;
   topo::Graphs graphs;
   double searchMilliseconds = 0;
@@ -25,14 +25,15 @@ struct TopoItem {
   Kind kind;
   std::string name;
   std::string detail;
-  double uplink = 0;  // GB/s to its parent, or 0 if that is not PCIe.
+  double uplink = 0;  // GB/s of the PCIe link to its parent, or 0 if there is none.
   int gpu = topo::kNone;
   std::vector<TopoItem> children;
 };
 
+// Returns the tree of devices, with a root for each NUMA node.
 std::vector<TopoItem> treeOf(const topo::Node& node);
 
-// A channel as the devices that it passes, each with the type of the route that leads to it.
+// A device that a channel passes through, with the type of the path by which the channel arrives there.
 struct ChannelHop {
   TopoItem::Kind kind;
   std::string name;

@@ -1,4 +1,4 @@
-// The report as a drawing: the PCIe tree, the NVLinks under its GPUs, and then a row for each channel.
+// Draws the topology report: the PCIe tree, the NVLinks under its GPUs, and then a row for each channel.
 #include <algorithm>
 #include <map>
 
@@ -75,7 +75,8 @@ class Drawing {
     return rectangle;
   }
 
-  // Leaves take the places of the bottom row in turn, and a parent sits over the middle of its children.
+  // Draws a subtree and returns the position of its root. Leaves fill the bottom row from left to right, and a parent
+  // is centred over its children.
   Point place(const TopoItem& item, double y, double leafY) {
     std::vector<Point> children;
     children.reserve(item.children.size());
@@ -109,7 +110,7 @@ class Drawing {
     y_ += kBoxHeight / 2;
   }
 
-  // A bar for the NVSwitches, and an arc for each pair with links of its own.
+  // Draws one bar for all NVSwitches, and an arc for each pair of GPUs that NVLinks join directly.
   void drawNvlinks() {
     const double top = y_;
     std::map<double, double> switched;
@@ -174,7 +175,7 @@ class Drawing {
   std::vector<Point> gpus_;
   double nextLeaf_ = kMargin + kBoxWidth / 2 - kLeafPitch;
   double y_ = 0;        // The bottom of what has been drawn.
-  double right_ = 300;  // Likewise its right edge.
+  double right_ = 300;  // The right edge of what has been drawn.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The report for a terminal: a tree, a matrix of paths, and the channels.
+// Writes the topology report for a terminal: the tree of devices, the matrix of paths, and the channels.
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -113,7 +113,9 @@ class Report(ToolTest):
         wrong, cut = self.file(LOG.replace("26.21       0", "26.21       3")), self.file(LOG[: LOG.index("40.00")])
         self.assertIn("1048576 B: wrong results", self.fails(7, "", "tutti report --threshold 10", base, wrong))
         self.assertIn("was cut short", self.fails(7, "", "tutti report --threshold 10", base, cut))
-        self.fails(6, "nothing to compare", "tutti report --threshold 10", base, self.file(LOG.replace("float", "half")))
+        self.fails(
+            6, "nothing to compare", "tutti report --threshold 10", base, self.file(LOG.replace("float", "half"))
+        )
 
     def test_the_page_has_the_curves_needs_no_other_file_and_keeps_text_as_text(self):
         page, table, picture = (self.folder / name for name in ("page.html", "table.csv", "plot.svg"))

@@ -1,4 +1,4 @@
-#include "perf/provenance.h"
+#include "common/provenance.h"
 
 #include <unistd.h>
 

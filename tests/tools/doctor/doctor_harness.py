@@ -108,7 +108,9 @@ class DoctorTest(ToolTest):
         report = json.loads(outputs[0][0])
         grades = {finding["grade"] for finding in report["findings"]}
         self.assertEqual(report["result"], next(grade for grade in ("fail", "warn", "pass") if grade in grades))
-        self.assertEqual({process.returncode for process in processes}, {CHECK_FAILED if "fail" in grades else 0}, outputs)
+        self.assertEqual(
+            {process.returncode for process in processes}, {CHECK_FAILED if "fail" in grades else 0}, outputs
+        )
         for finding in report["findings"]:
             self.assertTrue(finding["remedy"] or finding["grade"] in ("pass", "skip"), finding)
         return report

@@ -66,8 +66,8 @@ class SeveralNodes(DoctorTest):
         report = self.doctors(
             ["--steps", "3,4", "--expect", "1"], nodes("abac", NCCL_COMM_ID=f"127.0.0.1:{free_port()}")
         )
-        parties = [(each["step"], *each["nodes"]) for each in report["measurements"]]
-        self.assertEqual(sorted(parties), [(3, "a", "b"), (3, "a", "c"), (3, "b", "c"), (4, "a", "b", "c")])
+        groups = [(each["step"], *each["nodes"]) for each in report["measurements"]]
+        self.assertEqual(sorted(groups), [(3, "a", "b"), (3, "a", "c"), (3, "b", "c"), (4, "a", "b", "c")])
         whole = report["measurements"][-1]["tutti"]
         self.assertEqual(whole["transports"], ["NET/Socket", "SHM"])
         self.assertEqual(whole["nics"], {"a": ["lo"], "b": ["lo"], "c": ["lo"]})

@@ -59,7 +59,7 @@ Finding failureFinding(const Result& result, const char* check, const std::strin
 void evaluateNccl(const Result& result, const std::string& subject, Findings& findings) {
   if (!result.nccl || !result.tutti.isOk()) return;
   const Outcome& nccl = *result.nccl;
-  const char* remedy = "Jobs on NCCL will meet this too. Run one with NCCL_DEBUG=INFO to see why.";
+  const char* remedy = "Jobs on NCCL will have this problem too. Run one with NCCL_DEBUG=INFO to see why.";
   if (nccl.isUnsupported) {
     findings.push_back({Grade::skip, "nccl", nccl.failure, "", result.names()});
   } else if (!nccl.isOk()) {

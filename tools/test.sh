@@ -24,7 +24,8 @@ need_packages "${build_packages[@]}" "${test_packages[@]}"
 
 # Succeeds if Clang can link a program with libFuzzer.
 has_libfuzzer() {
-  clang++ -fsanitize=fuzzer,address -x c++ -o /dev/null - <<<'extern "C" int LLVMFuzzerTestOneInput() { return 0; }'
+  mkdir -p build-fuzz
+  clang++ -fsanitize=fuzzer,address -x c++ -o build-fuzz/probe - <<<'extern "C" int LLVMFuzzerTestOneInput() { return 0; }'
 }
 
 skipped=""

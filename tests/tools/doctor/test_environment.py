@@ -53,7 +53,7 @@ class Server(DoctorTest):
             "counters": "No error",
         }.items():
             self.assert_finds(report, "pass", check, pattern)
-        self.assert_finds(report, "warn", "tutti", "GPUs are not put to the test")
+        self.assert_finds(report, "warn", "tutti", "GPUs are not tested")
 
     def test_faults_that_the_driver_reports(self):
         for fault, grade, check, pattern in (

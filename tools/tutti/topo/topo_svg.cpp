@@ -1,4 +1,6 @@
 // Draws the topology report: the PCIe tree, the NVLinks under its GPUs, and then a row for each channel.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 

@@ -3,11 +3,14 @@
 # shellcheck disable=SC2034  # The scripts that source this use the lists.
 
 build_packages=(g++ cmake ninja-build pkg-config libboost-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-  libibverbs-dev libhwloc-dev libpugixml-dev)
+  libibverbs-dev libhwloc-dev libpugixml-dev libpmix-dev)
 test_packages=(libgtest-dev librapidcheck-dev python3 dpkg-dev file iproute2 openmpi-bin libopenmpi-dev mpich
   qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin)
-# Ubuntu's is a snap, which cannot read the tests' files. Without a browser, the test of the HTML page skips.
-if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium); fi
+# The test of the HTML page skips without a browser. Ubuntu's Chromium is a snap, which cannot read the tests' files.
+if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then
+  test_packages+=(chromium chromium-driver python3-selenium)
+fi
+fuzz_packages=(clang libclang-rt-dev)
 lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 
 # As root, installs those of the given packages that are missing. Otherwise lists them and fails, unless

@@ -6,7 +6,7 @@
 #include <exception>
 #include <mutex>
 
-namespace tutti::perf {
+namespace tutti::cli {
 namespace {
 
 FailureHook failureHook;
@@ -16,7 +16,8 @@ FailureHook failureHook;
 void setFailureHook(FailureHook hook) { failureHook = std::move(hook); }
 
 void failWith(Exit code, std::string_view message) {
-  // Threads often fail together, and the first one tells the cause.
+  // Threads often fail together, and the first failure is usually the cause. The mutex is never unlocked, so later
+  // threads block here until the process exits.
   static std::mutex firstFailure;
   firstFailure.lock();
   std::fflush(stdout);
@@ -33,4 +34,4 @@ Exit guarded(const std::function<Exit()>& body) {
   }
 }
 
-}  // namespace tutti::perf
+}  // namespace tutti::cli

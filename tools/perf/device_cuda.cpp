@@ -1,4 +1,4 @@
-// A GPU as a device, with a non-blocking stream of its own.
+// Implements Device for a GPU, with a non-blocking stream of its own.
 #include <cuda_runtime.h>
 
 #include "common/failure.h"
@@ -26,7 +26,7 @@ class CudaGraph final : public Graph {
     device_.select();
     check(cudaGraphInstantiateWithFlags(&executable_, graph_, 0), "cudaGraphInstantiate");
     cleanup_.add([this] { cudaGraphExecDestroy(executable_); });
-    // Otherwise the first launch would upload it, when another rank's kernel is already waiting for this one's.
+    // Without this, the first launch would upload the graph, while another rank's kernel may already be waiting for it.
     check(cudaGraphUpload(executable_, device_.stream()), "cudaGraphUpload");
     check(cudaStreamSynchronize(device_.stream()), "uploading a graph");
   }
@@ -85,13 +85,13 @@ class CudaDevice final : public Device {
     check(cudaStreamSynchronize(stream_), "poisoning a buffer");
   }
 
-  void fill(void* array, const Stretch& stretch) override {
+  void fill(void* array, const PatternRange& range) override {
     select();
-    check(launchFill(array, stretch, stream_), "launching the kernel that fills a buffer");
+    check(launchFill(array, range, stream_), "launching the kernel that fills a buffer");
     check(cudaStreamSynchronize(stream_), "filling a buffer");
   }
 
-  uint64_t countWrong(const void* array, const Stretch& expected) override {
+  uint64_t countWrong(const void* array, const PatternRange& expected) override {
     select();
     unsigned long long wrong = 0;
     check(cudaMemsetAsync(wrong_, 0, sizeof wrong, stream_), "cudaMemsetAsync");

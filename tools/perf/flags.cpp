@@ -3,7 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
-#include "perf/version.h"
+#include "common/wording.h"
+#include "perf/library.h"
 
 namespace tutti::perf {
 namespace {
@@ -37,12 +38,12 @@ void addNumber(CLI::App& app, const char* names, Value& value, int least, int mo
 void addSize(CLI::App& app, const char* names, size_t& bytes, const char* help) {
   const std::string_view flag(names, 2);
   app.add_option_function<std::string>(
-         names, [&bytes, flag](const std::string& text) { bytes = parseSize(text, flag); }, help)
+         names, [&bytes, flag](const std::string& text) { bytes = cli::parseSize(text, flag); }, help)
       ->type_name("SIZE")
       ->default_str(bytes >= (1 << 20) ? fmt::format("{}M", bytes >> 20) : fmt::format("{}K", bytes >> 10));
 }
 
-// Makes a flag choose rows of `table`, or all of them.
+// Adds a flag that selects rows of `table` by name, or all of them by "all".
 template <class Row>
 void addChoice(CLI::App& app, const char* names, std::vector<const Row*>& chosen, std::span<const Row> table,
                const char* initial, const char* what) {
@@ -100,6 +101,13 @@ void adoptLaunch(Options& options) {
   options.shape.processes = launched;
 }
 
+// What --version prints: Tutti's version on the first line, then what was built and where the library is.
+std::string describeBuild() {
+  const std::filesystem::path library = Library::tuttiPath();
+  return fmt::format("Tutti {}\nInterface: NCCL {}.{}.{}\nBack ends: {}\nLibrary:   {}{}", TUTTI_VERSION, NCCL_MAJOR,
+                     NCCL_MINOR, NCCL_PATCH, TUTTI_BACKENDS, library.string(), exists(library) ? "" : " (missing)");
+}
+
 }  // namespace
 
 void addLaunchFlags(CLI::App& app, LaunchFlags& launch) {
@@ -132,7 +140,7 @@ bool parseFlags(CLI::App& app, int argc, char** argv) {
   }
 }
 
-void settle(Options& options) {
+void finishOptions(Options& options) {
   adoptLaunch(options);
   if (options.minBytes > options.maxBytes) {
     fail(Exit::badSizes, "the first size (-b, {} bytes) is above the last (-e, {} bytes).", options.minBytes,
@@ -164,11 +172,11 @@ std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc
       ->type_name("PATH");
   if (!parseFlags(app, argc, argv)) return std::nullopt;
 
-  settle(options.sweep);
+  finishOptions(options.sweep);
   if (app.count("-J") > 0 && !options.jsonPath.ends_with(".json")) {
     fail(Exit::usage, "-J '{}' must end in .json, the only format there is.", options.jsonPath);
   }
-  options.minBandwidth = numberFromEnvironment("NCCL_TESTS_MIN_BW");
+  options.minBandwidth = cli::numberFromEnvironment("NCCL_TESTS_MIN_BW");
   return options;
 }
 

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <boost/crc.hpp>
-#include <charconv>
 #include <cstdlib>
 
 #include "common/failure.h"
+#include "common/wording.h"
 
 namespace tutti::perf {
 namespace {
@@ -20,13 +20,7 @@ std::string variable(const char* name) {
 
 bool isSet(const char* name) { return !variable(name).empty(); }
 
-std::optional<int> wholeNumber(std::string_view text) {
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
-// "gpu[07-09,12],cpu3" gives "gpu07", and "rack[1-2]n[3,5]" gives "rack1n3".
+// Returns the first host of a Slurm host list: "gpu07" for "gpu[07-09,12],cpu3", and "rack1n3" for "rack[1-2]n[3,5]".
 std::string firstHost(std::string_view slurmList) {
   std::string host;
   bool inBrackets = false;
@@ -44,8 +38,9 @@ std::string firstHost(std::string_view slurmList) {
   return host;
 }
 
-// A port that every rank can work out. It is below those that the kernel and torchrun hand out, and neighbouring jobs
-// are unlikely to get the same one, as they would with MASTER_PORT + 1.
+// Derives a port from the job's key, so that all ranks compute the same one. The range is below the ports that the
+// kernel and torchrun hand out. Hashing makes it unlikely that neighbouring jobs collide, as they would with
+// MASTER_PORT + 1.
 int portOfJob(const std::string& key) {
   boost::crc_32_type checksum;
   checksum.process_bytes(key.data(), key.size());
@@ -59,17 +54,18 @@ std::string torchKey() {
                      variable("TORCHELASTIC_RESTART_COUNT"));
 }
 
+// The names of the environment variables that a launcher sets.
 struct Launcher {
-  const char* sign;  // The variable that shows that it started this process.
+  const char* marker;  // If this variable is set, this launcher started the process.
   const char* rank;
   const char* size;
   Launch::Exchange exchange;
-  const char* hosts = nullptr;  // With a known address: the variable that starts with the host of rank 0.
+  const char* hosts = nullptr;  // With a known address, the variable whose first host runs rank 0.
   std::string (*key)() = nullptr;
 };
 
-// Innermost first, since srun may start mpirun's daemons, and either may start torchrun. The variables of a Slurm step
-// count and those of a job do not, because a batch script has those too.
+// The first match wins, so nested launchers are listed innermost first: srun may start mpirun's daemons, and either may
+// start torchrun. For Slurm only a step's variables count, because a plain batch script also has those of the job.
 constexpr std::array<Launcher, 6> kLaunchers{{
     {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", Launch::Exchange::knownAddress, "MASTER_ADDR", torchKey},
     {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", Launch::Exchange::pmix},
@@ -81,9 +77,9 @@ constexpr std::array<Launcher, 6> kLaunchers{{
 }};
 
 Launch fromLauncher(const Launcher& launcher, bool hasRootAddress) {
-  const int size = wholeNumber(variable(launcher.size)).value_or(0);
+  const int size = cli::numberIn<int>(variable(launcher.size)).value_or(0);
   if (size == 1) return {};
-  const int rank = wholeNumber(variable(launcher.rank)).value_or(-1);
+  const int rank = cli::numberIn<int>(variable(launcher.rank)).value_or(-1);
   if (rank < 0 || rank >= size) {
     fail(Exit::usage,
          "{}='{}' and {}='{}' are not a rank and a number of ranks. Set both, or give --rank and --nranks. {}",
@@ -103,14 +99,14 @@ Launch fromLauncher(const Launcher& launcher, bool hasRootAddress) {
 
 Launch fromEnvironment(bool hasRootAddress) {
   for (const Launcher& launcher : kLaunchers) {
-    if (isSet(launcher.sign)) return fromLauncher(launcher, hasRootAddress);
+    if (isSet(launcher.marker)) return fromLauncher(launcher, hasRootAddress);
   }
-  for (const char* sign : {"PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
-    if (!isSet(sign)) continue;
+  for (const char* marker : {"PMIX_RANK", "PMI_RANK", "PMI_ID"}) {
+    if (!isSet(marker)) continue;
     fail(Exit::unsupported,
          "{} shows a launcher, but not how many ranks it started. Give --rank, --nranks and "
          "--root-address HOST:PORT. {}",
-         sign, kAloneAdvice);
+         marker, kAloneAdvice);
   }
   if (hasRootAddress) fail(Exit::usage, "without a launcher, --root-address needs --rank and --nranks.");
   return {};
@@ -137,7 +133,7 @@ std::optional<RootAddress> RootAddress::parse(const std::string& text) {
   } else if (host.find(':') != std::string::npos) {
     return std::nullopt;
   }
-  const int port = wholeNumber(std::string_view(text).substr(colon + 1)).value_or(0);
+  const int port = cli::numberIn<int>(std::string_view(text).substr(colon + 1)).value_or(0);
   if (host.empty() || port < 1 || port > kLastPort) return std::nullopt;
   return RootAddress{host, port};
 }

@@ -5,7 +5,8 @@
 namespace tutti::perf {
 
 Operation Operation::sized(size_t limit) const {
-  // As in nccl-tests, blocks that lie side by side each start on a multiple of 16 bytes.
+  // As in nccl-tests, where a buffer has a block for each rank, a block's size is rounded down to a multiple of 16
+  // bytes.
   const bool hasBlocks = collective->splitsInput || collective->joinsOutput();
   Operation result = *this;
   result.count = (hasBlocks ? limit / ranks / 16 * 16 : limit) / type->format.bytes;
@@ -22,13 +23,13 @@ double Operation::busBandwidth(double microseconds) const {
   return algorithmBandwidth(microseconds) * collective->busFactor(ranks);
 }
 
-std::vector<Stretch> Operation::expectedOutput(const Pattern& pattern, int rank) const {
-  std::vector<Stretch> blocks;
+std::vector<PatternRange> Operation::expectedOutput(const Pattern& pattern, int rank) const {
+  std::vector<PatternRange> blocks;
   if (collective->onlyRootReceives && rank != root) return blocks;
   const uint64_t first = collective->splitsInput ? rank * count : 0;
   const auto from = [&](int source) { blocks.push_back({pattern, source, first, count}); };
   switch (collective->source) {
-    case Collective::Source::reduction: from(Stretch::kReduced); break;
+    case Collective::Source::reduction: from(PatternRange::kReduced); break;
     case Collective::Source::root: from(root); break;
     case Collective::Source::previousRank: from((rank + ranks - 1) % ranks); break;
     case Collective::Source::everyRank:

@@ -1,11 +1,11 @@
-// nccl-tests' JSON file. tests/tools/sample_report.json shows the format and holds it still.
+// Writes nccl-tests' JSON file. A test compares its format with tests/tools/sample_report.json.
 #include <unistd.h>
 
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 #include "perf/report.h"
 
 namespace tutti::perf {
@@ -59,9 +59,9 @@ class JsonReport final : public Report {
   explicit JsonReport(const Setup& setup) : iterations_(setup.options.sweep.iterations) {
     create(setup.options.jsonPath);
     document_ = {{"version", kFormatVersion},
-                 {"start_time", timeNow()},
+                 {"start_time", cli::timeNow()},
                  {"args", setup.options.arguments},
-                 {"env", recordedEnvironment()},
+                 {"env", cli::recordedEnvironment()},
                  {"nccl_version", setup.library.versionCode()},
                  {"library",
                   {{"name", setup.library.title()},
@@ -70,7 +70,8 @@ class JsonReport final : public Report {
                    {"shares_gpus", setup.placement.sharesGpus()}}},
                  {"config", configOf(setup)},
                  {"results", Json::array()}};
-    // A run that dies leaves a file that says so. Its results come last, where rows can be added.
+    // Until finish() replaces it, the file has an error saying that the run did not finish. "results" is written as the
+    // last key, so that rows can be appended.
     Json unfinished = document_;
     unfinished.erase("results");
     unfinished["errors"] = Json::array({"The run did not finish."});
@@ -96,7 +97,7 @@ class JsonReport final : public Report {
     document_["out_of_bounds"] = {{"count", summary.wrong}, {"okay", summary.wrong == 0}};
     document_["average_bus_bandwidth"] = {{"bandwidth", summary.averageBandwidth()}, {"okay", summary.isFastEnough()}};
     document_["errors"] = Json::array();
-    document_["end_time"] = timeNow();
+    document_["end_time"] = cli::timeNow();
     replaceFile(path_, textOf(document_));
   }
 
@@ -120,7 +121,8 @@ class JsonReport final : public Report {
     return document.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
   }
 
-  // One write replaces the closing brackets and adds them again, so the file is whole whenever Ctrl-C comes.
+  // Overwrites the closing brackets with `text` and new closing brackets. That takes one write, so the file is valid
+  // JSON whenever the process is interrupted.
   void append(const std::string& text) {
     const std::string closed = text + "\n  ]\n}\n";
     if (pwrite(fileno(file_.get()), closed.data(), closed.size(), end_) != std::ssize(closed))

@@ -1,4 +1,4 @@
-// nccl-tests' table on standard output, column for column, so that scripts written for it can read ours.
+// Prints nccl-tests' table on standard output, with the same columns, so that scripts written for it can read ours.
 #include "perf/report.h"
 #include "perf/table_text.h"
 
@@ -40,6 +40,10 @@ class TableReport final : public Report {
     printLine("#\n# Tutti's perf tools, in nccl-tests' format, measuring {} at {}", setup.library.title(),
               setup.library.path());
     printRanks(setup.placement, setup.sharingSettings, setup.ranks);
+  }
+
+  void start(const std::string& customSizes) override {
+    if (!customSizes.empty()) printLine("#\n# A custom schedule runs at {}", customSizes);
     printTitles();
   }
 
@@ -50,9 +54,9 @@ class TableReport final : public Report {
   }
 
   void finish(const Summary& summary) override {
-    const char* speedVerdict = summary.isFastEnough() ? " OK" : " FAILED";
+    const char* speedStatus = summary.isFastEnough() ? " OK" : " FAILED";
     printLine("# Out of bounds values : {} {}", summary.wrong, summary.wrong == 0 ? "OK" : "FAILED");
-    printLine("# Avg bus bandwidth    : {:g}{}", summary.averageBandwidth(), summary.minBandwidth ? speedVerdict : "");
+    printLine("# Avg bus bandwidth    : {:g}{}", summary.averageBandwidth(), summary.minBandwidth ? speedStatus : "");
     printLine("#\n# Collective test concluded: {}_perf", name_);
   }
 

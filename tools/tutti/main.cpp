@@ -2,11 +2,14 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
+#include "common/wording.h"
 #include "health/registry.h"
 #include "perf/flags.h"
 #include "tutti/compare/compare.h"
+#include "tutti/compare/flags.h"
 #include "tutti/compare/report.h"
 #include "tutti/compare/tune.h"
+#include "tutti/compare/vary.h"
 #include "tutti/doctor/doctor.h"
 #include "tutti/env.h"
 #include "tutti/explain/explain.h"
@@ -89,7 +92,8 @@ CLI::App& addTopo(CLI::App& app, TopoOptions& options) {
 }
 
 CLI::App& addExplain(CLI::App& app, ExplainOptions& options) {
-  CLI::App& command = *app.add_subcommand("explain", "Show how a call would run, and why no other way is chosen");
+  CLI::App& command =
+      *app.add_subcommand("explain", "Show how a call would run, and why the alternatives are not chosen");
   command.add_option("collective", options.collective, "As the *_perf programs name it")
       ->type_name("NAME")
       ->capture_default_str();
@@ -129,7 +133,7 @@ CLI::App& addDoctor(CLI::App& app, doctor::Options& options) {
   addNumber("--expect", options.leastPercent, 100, "The percentage of an expected bandwidth that passes");
   command.add_option("--line-rate", options.lineGigabits, "Gb/s of all a node's NICs, in place of what they say")
       ->check(CLI::Range(0.001, 1e6).description(""));
-  addNumber("--rounds", options.rounds, 1'000'000, "The most partners that a node meets in step 3");
+  addNumber("--rounds", options.rounds, 1'000'000, "The most partners that a node is paired with in step 3");
   addNumber("-T,--timeout", options.timeoutSeconds, 86'400, "Seconds that a check, an init or a timed loop may take");
   command.add_option("--sysfs", options.sysfs, "Where sysfs is mounted")
       ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
@@ -140,7 +144,7 @@ CLI::App& addDoctor(CLI::App& app, doctor::Options& options) {
 }
 
 CLI::App& addStatus(CLI::App& app, int& pid) {
-  CLI::App& command = *app.add_subcommand("status", "Ask a running job where each of its ranks stands");
+  CLI::App& command = *app.add_subcommand("status", "Ask a running job for the status of each of its ranks");
   command.add_option("pid", pid, "Any process of the job on this machine")->required()->check(CLI::PositiveNumber);
   return command;
 }
@@ -154,7 +158,8 @@ Exit status(int pid) {
   return Exit::success;
 }
 
-// The words of the command in `tutti run [--] COMMAND...`, or null. They bypass the parser, to arrive untouched.
+// Returns the command in `tutti run [--] COMMAND...`, or null for any other command line. The command bypasses the flag
+// parser, so that its arguments reach it unchanged.
 char** commandToRun(int argc, char** argv) {
   if (argc < 2 || std::string_view(argv[1]) != "run") return nullptr;
   const std::string_view first = argc > 2 ? argv[2] : "";
@@ -190,7 +195,7 @@ Exit dispatch(int argc, char** argv) {
   int pid = 0;
   const CLI::App& statusCommand = addStatus(app, pid);
   app.add_subcommand("run", "Start a program with Tutti in NCCL's place: tutti run -- COMMAND [ARGUMENT...]");
-  // Only now, because a subcommand inherits the footer that there is when it is added.
+  // The examples are added last, because a subcommand inherits the footer that is set when it is added.
   app.footer(std::string(kHelpFooter) + kExitCodes);
   if (!parseFlags(app, argc, argv)) return Exit::success;
   if (doctorCommand.parsed()) return doctor::run(doctorOptions);
@@ -202,12 +207,12 @@ Exit dispatch(int argc, char** argv) {
   if (topoCommand.parsed()) return showTopology(topoOptions);
   if (reportCommand.parsed()) return report(reportOptions);
   if (tuneCommand.parsed()) {
-    settleTune(tuneCommand, {argv, argv + argc}, tuneOptions);
+    finishTuneOptions(tuneCommand, {argv, argv + argc}, tuneOptions);
     return tune(tuneOptions);
   }
   if (!compareCommand.parsed()) fail(Exit::usage, "give a subcommand.\n\n{}", app.help());
 
-  settleCompare(compareCommand, {argv, argv + argc}, options);
+  finishCompareOptions(compareCommand, {argv, argv + argc}, options);
   return options.variations.empty() ? compare(options) : vary(options);
 }
 
@@ -215,5 +220,5 @@ Exit dispatch(int argc, char** argv) {
 }  // namespace tutti::cli
 
 int main(int argc, char** argv) {
-  return static_cast<int>(tutti::perf::guarded([&] { return tutti::cli::dispatch(argc, argv); }));
+  return static_cast<int>(tutti::cli::guarded([&] { return tutti::cli::dispatch(argc, argv); }));
 }

@@ -1,7 +1,9 @@
-// Results as a page.
+#include "tutti/compare/report_page.h"
+
 #include <fmt/core.h>
 
-#include "tutti/compare/report.h"
+#include "common/wording.h"
+#include "tutti/compare/plot.h"
 
 namespace tutti::cli {
 namespace {
@@ -31,21 +33,31 @@ tr:nth-child(even) { background: #f5f5f5 }
 <h1>Tutti benchmark report</h1>
 )";
 
-std::string circumstancesHtml(const SavedRun& run) {
-  std::string html = run.name.empty() ? "<dl>\n" : fmt::format("<h3>{}</h3>\n<dl>\n", asMarkupText(run.name));
-  for (const auto& [name, value] : circumstancesOf(run.results))
-    html += fmt::format("<dt>{}</dt><dd>{}</dd>\n", name, asMarkupText(value));
+// Escapes text, so that a name from a result file cannot become markup.
+std::string escapeHtml(const std::string& text) {
+  std::string safe;
+  for (const char letter : printable(text)) {
+    const bool isSpecial = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
+    safe += isSpecial ? fmt::format("&#{};", int{letter}) : std::string(1, letter);
+  }
+  return safe;
+}
+
+std::string metadataHtml(const SavedRun& run) {
+  std::string html = run.name.empty() ? "<dl>\n" : fmt::format("<h3>{}</h3>\n<dl>\n", escapeHtml(run.name));
+  for (const auto& [name, value] : metadataOf(run.results))
+    html += fmt::format("<dt>{}</dt><dd>{}</dd>\n", name, escapeHtml(value));
   return html + "</dl>\n";
 }
 
-std::string tableHtml(const Board& board) {
+std::string tableHtml(const CaseTable& table) {
   std::string html = "<figure><table>\n";
   const char* tag = "th";
-  for (const std::vector<std::string>& row : board.table()) {
+  for (const std::vector<std::string>& row : table.cells()) {
     html += "<tr>";
     for (const std::string& cell : row) {
       const char* kind = cell.ends_with('*') ? " class=\"wins\"" : cell.starts_with("WRONG") ? " class=\"wrong\"" : "";
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag, kind, asMarkupText(cell));
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag, kind, escapeHtml(cell));
     }
     html += "</tr>\n";
     tag = "td";
@@ -53,24 +65,24 @@ std::string tableHtml(const Board& board) {
   return html + "</table></figure>\n";
 }
 
-std::string boardHtml(const Board& board) {
-  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", asMarkupText(board.title()));
-  for (size_t index = 0; index < board.columns.size(); ++index)
-    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, asMarkupText(board.columns[index].label()));
+std::string caseHtml(const CaseTable& table) {
+  std::string html = fmt::format("<h2>{}</h2>\n<ul>\n", escapeHtml(table.title()));
+  for (size_t index = 0; index < table.columns.size(); ++index)
+    html += fmt::format("<li>{} [{}] {}</li>\n", swatch(index), index + 1, escapeHtml(table.columns[index].label()));
   html += "</ul>\n<figure>\n";
   for (const Quantity quantity : {Quantity::time, Quantity::bandwidth, Quantity::ratio})
-    html += plotPanel(board, quantity);
-  return html + "</figure>\n" + tableHtml(board);
+    html += plotPanel(table, quantity);
+  return html + "</figure>\n" + tableHtml(table);
 }
 
 }  // namespace
 
 std::string reportPage(std::span<const SavedRun> runs) {
   std::string html = kReportHead;
-  for (const SavedRun& run : runs) html += circumstancesHtml(run);
+  for (const SavedRun& run : runs) html += metadataHtml(run);
   html += fmt::format("<p>Each time is that of one operation: the median, where there were repeats. {}</p>\n",
-                      asMarkupText(kBoardKey));
-  for (const Board& board : boardsOf(runs)) html += boardHtml(board);
+                      escapeHtml(kTableKey));
+  for (const CaseTable& table : tablesOf(runs)) html += caseHtml(table);
   return html + "</html>\n";
 }
 

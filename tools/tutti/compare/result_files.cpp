@@ -8,14 +8,12 @@
 
 #include "base/files.h"
 #include "common/failure.h"
-#include "tutti/compare/report.h"
+#include "tutti/compare/report_page.h"
 
 namespace tutti::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using perf::Exit;
-using perf::fail;
 
 fs::path resolved(const std::string& path) { return fs::weakly_canonical(fs::absolute(path)); }
 

@@ -8,18 +8,19 @@
 #include <set>
 
 #include "base/text.h"
+#include "common/wording.h"
 #include "tutti/compare/results.h"
 
 namespace tutti::cli {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 constexpr char kDigits[] = "0123456789";
 
-// What follows `key` in the line, if that has it.
+// Returns the text after `key`, or nothing if the line does not contain `key`.
 std::optional<std::string_view> textAfter(std::string_view line, std::string_view key) {
   const size_t at = line.find(key);
-  return at == kNowhere ? std::nullopt : std::optional(trim(line.substr(at + key.size())));
+  return at == kNotFound ? std::nullopt : std::optional(trim(line.substr(at + key.size())));
 }
 
 int numberAfter(std::string_view line, std::string_view key) {
@@ -29,16 +30,16 @@ int numberAfter(std::string_view line, std::string_view key) {
 
 // Drops the label of `mpirun --tag-output` or of `srun --label`.
 std::string_view withoutRankLabel(std::string_view line) {
-  if (const size_t at = line.find("<stdout>:"); line.starts_with('[') && at != kNowhere) return line.substr(at + 9);
+  if (const size_t at = line.find("<stdout>:"); line.starts_with('[') && at != kNotFound) return line.substr(at + 9);
   const size_t first = line.find_first_not_of(' ');
   const size_t end = line.find_first_not_of(kDigits, first);
-  return end != kNowhere && end > first && line.substr(end).starts_with(": ") ? line.substr(end + 2) : line;
+  return end != kNotFound && end > first && line.substr(end).starts_with(": ") ? line.substr(end + 2) : line;
 }
 
 class LogReader {
  public:
   void read(std::string_view line) {
-    if (line.find("+tutti") != kNowhere && library_.name != kTutti) library_ = {kTutti, kTutti};
+    if (line.find("+tutti") != kNotFound && library_.name != kTutti) library_ = {kTutti, kTutti};
     line = withoutLogMessage(withoutRankLabel(line));
     if (trim(line).starts_with('#')) return readComment(trim(line));
     const std::vector<std::string_view> words = split(line, ' ');
@@ -63,17 +64,19 @@ class LogReader {
   }
 
  private:
-  // A message starts with a time or with "host:pid:thread [device]".
+  // Returns the part of the line before any NCCL_DEBUG message. Such a message starts with a timestamp or with
+  // "host:pid:thread [device]".
   std::string_view withoutLogMessage(std::string_view line) {
     const size_t mark = line.find("NCCL ");
-    if (mark == kNowhere || line.starts_with('#')) return line;
+    if (mark == kNotFound || line.starts_with('#')) return line;
     const std::string_view head = line.substr(0, std::min(mark, line.find_first_of(":[")));
     if (line[head.size()] != ':') return head;
     if (!head.starts_with(' ')) {
       hosts_.insert(head);
       return {};
     }
-    // A host's name may start with digits, so only a known one can be told from the number before it.
+    // The message follows a number with no space between them. A host name may start with digits, so the boundary is
+    // certain only for a host that has appeared before.
     size_t length = 0;
     for (const std::string_view host : hosts_) length = std::max(length, head.ends_with(host) ? host.size() : 0);
     if (length > 0) return head.substr(0, head.size() - length);
@@ -96,7 +99,8 @@ class LogReader {
       what_.graph = numberAfter(line, "graph:") > 0;
       what_.unaligned = numberAfter(line, "unalign:") > 0 ? "pointer" : "";
       results_.devices.clear();
-      // Tests that the log does not name may be of different collectives, so they must not count as repeats.
+      // Unnamed tests in one log may be of different collectives. Each gets its own settings, so that they are not
+      // merged as repeats.
       if (what_.collective.empty() && results_.finished) settings_ = fmt::format("test {}", ++unnamedTests_);
     } else if (words[0] == "Rank") {
       const auto on = std::ranges::find(words, "on");
@@ -104,16 +108,17 @@ class LogReader {
       results_.devices.emplace_back(textAfter(line, "] ").value_or("A GPU"));
     } else if (words[0] == "size") {
       titles_ = words;
-    } else if (line.find("Out of bounds values") != kNowhere) {
+    } else if (line.find("Out of bounds values") != kNotFound) {
       results_.finished = true;
-      // An old log counts wrong elements only here.
-      const bool isBlamed = !std::ranges::all_of(results_.samples, &Sample::isRight);
-      if (words.back() == "FAILED" && !isBlamed && !results_.samples.empty())
+      // An old log reports wrong elements only in this summary line, so they are attributed to the last sample.
+      const bool hasWrongSample = !std::ranges::all_of(results_.samples, &Sample::isRight);
+      if (words.back() == "FAILED" && !hasWrongSample && !results_.samples.empty())
         results_.samples.back().wrong = std::max(numberAfter(line, ":"), 1);
     }
   }
 
-  // The word under a title. Those of the measurements come a second time, for in place.
+  // Returns the current row's value in the column with this title. The titles of the measurements appear twice, and
+  // `second` selects the in-place ones.
   std::string_view field(std::string_view title, bool second = false) const {
     auto found = std::ranges::find(titles_, title);
     if (second && found != titles_.end()) found = std::find(found + 1, titles_.end(), title);
@@ -129,7 +134,7 @@ class LogReader {
       what_.inPlace = inPlace;
       const std::optional<double> time = numberIn<double>(field("time", inPlace));
       const std::optional<double> bandwidth = numberIn<double>(field("busbw", inPlace));
-      // A time too short for two decimals cannot be compared.
+      // A time that was printed as 0.00 cannot be used in a ratio.
       if (!time || !bandwidth || *time == 0) continue;
       // A large count is printed with an exponent.
       const double wrong = numberIn<double>(field("#wrong", inPlace)).value_or(-1);
@@ -150,7 +155,7 @@ class LogReader {
   Case what_;
   std::string settings_;
   int unnamedTests_ = 1;
-  // These point into the log.
+  // These are views into the text of the log.
   std::set<std::string_view> hosts_;
   std::vector<std::string_view> titles_ =
       split("size count type redop root time algbw busbw #wrong time algbw busbw #wrong", ' ');

@@ -10,9 +10,10 @@
 #include "perf/job.h"
 #include "perf/table_text.h"
 #include "plan/tuning.h"
-#include "tutti/compare/board.h"
+#include "tutti/compare/case_table.h"
+#include "tutti/compare/compare.h"
 #include "tutti/compare/compare_table.h"
-#include "tutti/compare/fresh_runs.h"
+#include "tutti/compare/isolated_runs.h"
 #include "tutti/compare/tune_table.h"
 
 namespace tutti::cli {
@@ -27,7 +28,7 @@ Variables forcing(std::string_view algorithm, const char* protocol) {
 
 CompareOptions measuringOn(const Backend backend, const TuneOptions& options) {
   CompareOptions measuring = options.measuring;
-  if (options.choosesGraph && backend == Backend::cuda) measuring.sweep.graphReplays = kUsualReplays;
+  if (options.choosesGraph && backend == Backend::cuda) measuring.sweep.graphReplays = kDefaultReplays;
   return measuring;
 }
 
@@ -36,7 +37,7 @@ void printTuneMethod(const CompareOptions& options) {
   printLine("# The ratio is the time of the library's own choice over that of the best one that can be forced.");
 }
 
-// The tuning file, which keeps what it had of other jobs, collectives and sizes.
+// Adds measurements to the tuning file, and keeps its entries for other jobs, collectives and sizes.
 class TuningWriter {
  public:
   TuningWriter(const std::string& path, const std::set<std::string>& devices, std::string job) : job_(std::move(job)) {
@@ -50,7 +51,8 @@ class TuningWriter {
     tuning_.devices.insert(devices.begin(), devices.end());
   }
 
-  // A way that gives wrong results is left out, and so is never chosen at that size.
+  // Records the times at one size. A candidate with wrong results is left out, so that the planner never chooses it
+  // there.
   void add(const Operation& operation, const Row& row) {
     const auto collective = collectiveNamed(operation.collective->function).value_or(tutti::Collective::allReduce);
     auto& times = tuning_.jobs[job_][collective][operation.blockBytes()];
@@ -73,7 +75,7 @@ class TuningWriter {
   Tuning tuning_;
 };
 
-// Returns the job, and adds the device models of all ranks.
+// Returns the description by which the tuning file identifies this job, and adds all ranks' device models to `devices`.
 std::string describeJob(const Communicators& comms, std::set<std::string>& devices) {
   tuttiDescription_t description{};
   for (size_t i = 0; i < comms.worker().ranks().size(); ++i) {
@@ -101,25 +103,25 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
   size_t done = 0;
   bool allRight = true;
   for (const Sweep& sweep : sweeps) {
-    Contest contest(worker, libraries, measuring);
+    Comparison comparison(worker, libraries, measuring);
     std::set<std::string> devices;
-    const std::string job = describeJob(contest.first(), devices);
+    const std::string job = describeJob(comparison.first(), devices);
     if (team.isLeader() && !writer) writer.emplace(options.output, devices, job);
-    for (const tuttiCandidate_t& each : candidatesFor(contest.first(), sweep[0].operation))
-      contest.enter(library, forcing(each.algorithm, each.protocol));
+    for (const tuttiCandidate_t& each : candidatesFor(comparison.first(), sweep[0].operation))
+      comparison.addCandidate(library, forcing(each.algorithm, each.protocol));
 
-    std::optional<TuneTable> table;
-    if (team.isLeader()) table.emplace(sweep[0].asCase(), options.showsAll);
-    for (const Heat& heat : sweep) {
-      const Row row = measureShowingProgress(contest, heat, done++, heatsIn(sweeps));
+    std::optional<TuneTable> printer;
+    if (team.isLeader()) printer.emplace(sweep[0].asCase(), options.showsAll);
+    for (const SweepPoint& point : sweep) {
+      const Row row = measureShowingProgress(comparison, point, done++, pointsIn(sweeps));
       allRight = allRight && std::ranges::all_of(row, &Sample::isRight);
-      if (!table || !writer) continue;
+      if (!printer || !writer) continue;
       results.samples.insert(results.samples.end(), row.begin(), row.end());
       measuring.files.save(results);
-      writer->add(heat.operation, row);
-      table->add(row);
+      writer->add(point.operation, row);
+      printer->add(row);
     }
-    if (table) table->finish();
+    if (printer) printer->finish();
   }
   if (writer) {
     results.finished = true;
@@ -143,7 +145,8 @@ Exit tuneTutti(const TuneOptions& options) {
   });
 }
 
-// The first is NCCL's own choice. Those that the hardware lacks will be refused.
+// The settings under which NCCL is timed. The first is empty, for NCCL's own choice. NCCL refuses any that the hardware
+// does not support.
 std::vector<Variables> candidatesOfNccl(std::string_view collective) {
   std::vector<Variables> candidates(1);
   for (const char* protocol : {"LL", "LL128", "Simple"}) {
@@ -156,7 +159,7 @@ std::vector<Variables> candidatesOfNccl(std::string_view collective) {
   return candidates;
 }
 
-// It asks in a process of its own, since this one must not touch CUDA before it forks.
+// Asks the library for its back end in a child process, because this process must not use CUDA before it forks.
 Backend backendOfNccl(const std::string& path) {
   Children child;
   child.start([&] { return Library::open(path).backend() == Backend::host ? Exit::unsupported : Exit::success; });
@@ -169,7 +172,7 @@ Exit tuneNccl(const TuneOptions& options) {
   const CompareOptions measuring = measuringOn(backendOfNccl(options.measuring.sweep.library), options);
   size_t total = 0;
   for (const perf::Collective* collective : measuring.collectives) total += candidatesOfNccl(collective->name).size();
-  FreshRuns runs(measuring, total);
+  IsolatedRuns runs(measuring, total);
   for (const perf::Collective* collective : measuring.collectives) {
     for (const Variables& each : candidatesOfNccl(collective->name)) runs.run(kNccl, each, *collective);
   }
@@ -177,18 +180,18 @@ Exit tuneNccl(const TuneOptions& options) {
   if (!runs.isLeader()) return code;
 
   const std::vector<SavedRun> saved = {{"", runs.results()}};
-  printCircumstances(saved[0]);
+  printMetadata(saved[0]);
   printTuneMethod(measuring);
-  for (const Board& board : boardsOf(saved)) {
-    TuneTable table(board.what, options.showsAll);
-    for (const uint64_t bytes : board.sizes) {
+  for (const CaseTable& table : tablesOf(saved)) {
+    TuneTable printer(table.what, options.showsAll);
+    for (const uint64_t bytes : table.sizes) {
       Row row;
-      for (const Column& column : board.columns) {
+      for (const Column& column : table.columns) {
         if (const Sample* sample = column.at(bytes)) row.push_back(*sample);
       }
-      table.add(row);
+      printer.add(row);
     }
-    table.finish();
+    printer.finish();
   }
   printLine("#\n# Unless NCCL chooses LL128 by itself on this hardware, do not force it: it may corrupt data rarely.");
   return code;

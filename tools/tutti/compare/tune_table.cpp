@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "common/wording.h"
 #include "perf/table_text.h"
 
 namespace tutti::cli {
@@ -22,8 +23,8 @@ const Sample* bestForcedIn(const Row& row) {
   return best;
 }
 
-// NCCL does not tell what it chose, so there the values of the settings stand in.
-std::string wayOf(const Sample& sample) {
+// Names a sample's algorithm and protocol. NCCL does not report them, so the values of the forcing variables are used.
+std::string algoProtoOf(const Sample& sample) {
   if (!sample.algorithm.empty()) return sample.algorithm + " " + sample.protocol;
   std::string text = sample.settings.empty() ? "unknown" : sample.settings;
   for (const std::string_view name : {"NCCL_ALGO=", "NCCL_PROTO="}) {
@@ -32,8 +33,8 @@ std::string wayOf(const Sample& sample) {
   return text;
 }
 
-std::string wayAndTime(const Sample* sample) {
-  return sample != nullptr ? fmt::format("{:<15} {}", wayOf(*sample), fitted(sample->time(), 10))
+std::string algoProtoAndTime(const Sample* sample) {
+  return sample != nullptr ? fmt::format("{:<15} {}", algoProtoOf(*sample), fitted(sample->time(), 10))
                            : fmt::format("{:<15} {:>10}", "n/a", "n/a");
 }
 
@@ -49,11 +50,11 @@ void TuneTable::add(const Row& row) {
   rows_.push_back(row);
   const Sample* own = ownChoiceIn(row);
   const Sample* best = bestForcedIn(row);
-  printLine("{:>12}  {}  {}  {:>6}", row[0].bytes, wayAndTime(own), wayAndTime(best),
+  printLine("{:>12}  {}  {}  {:>6}", row[0].bytes, algoProtoAndTime(own), algoProtoAndTime(best),
             own != nullptr && best != nullptr ? fitted(own->time() / best->time(), 6) : "n/a");
   for (const Sample& each : row) {
     if (each.isRight() && (!showsAll_ || each.settings.empty())) continue;
-    std::string line = fmt::format("#{:41}{}", "", wayAndTime(&each));
+    std::string line = fmt::format("#{:41}{}", "", algoProtoAndTime(&each));
     if (each.modelledMicros)
       line += fmt::format("  modelled {} on {:2} channels", fitted(*each.modelledMicros, 9), each.channels);
     printLine("{}{}", line, each.isRight() ? "" : fmt::format("  FAILED: {} wrong elements", wrongText(each.wrong)));
@@ -62,7 +63,8 @@ void TuneTable::add(const Row& row) {
 
 void TuneTable::finish() const {
   std::vector<std::pair<double, uint64_t>> ratios;
-  std::vector<std::pair<const Sample*, uint64_t>> spans;  // The first winner, and the last size that it wins.
+  // Each span of sizes with the same best settings, as its first sample and its last size.
+  std::vector<std::pair<const Sample*, uint64_t>> spans;
   for (const Row& row : rows_) {
     const Sample* best = bestForcedIn(row);
     if (best == nullptr) continue;
@@ -82,7 +84,7 @@ void TuneTable::finish() const {
   printBestForAllSizes();
 }
 
-// A variable holds for the whole of a program, whatever its sizes.
+// Prints the settings with the best geometric mean, since an environment variable applies to every size of a program.
 void TuneTable::printBestForAllSizes() const {
   std::map<std::string, std::vector<double>> times;
   for (const Row& row : rows_) {

@@ -6,21 +6,21 @@
 #include "base/settings/settings.h"
 #include "base/text.h"
 #include "common/failure.h"
-#include "perf/provenance.h"
+#include "common/provenance.h"
 
 namespace tutti::cli {
 namespace {
 
 constexpr size_t kMostCombinations = 1000;
 
-// NCCL takes 4M for 4.
+// Expands a suffix such as that of 4M, because NCCL would ignore it and read 4.
 std::string asPlainNumber(const std::string& value) {
   const bool hasUnit = value.find_first_of("kKmMgG") != std::string::npos;
   const std::optional<int64_t> number = hasUnit ? parseInteger(value) : std::nullopt;
   return number ? std::to_string(*number) : value;
 }
 
-// The commas separate them, unless after a backslash.
+// Splits a list into its distinct values. A comma after a backslash is part of a value.
 std::vector<std::string> valuesOf(std::string_view text) {
   std::vector<std::string> pieces(1);
   for (const char letter : text) {
@@ -59,13 +59,12 @@ Variables setVariables(const Variables& variables) {
 }
 
 std::vector<Variables> combinationsOf(const std::vector<std::string>& arguments) {
-  using perf::Exit;
   std::vector<Variables> combinations(1);
   for (const std::string& argument : arguments) {
     const std::string name = argument.substr(0, argument.find('='));
     if (name == argument || name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos)
       fail(Exit::usage, "--vary takes NAME=value,value, such as NCCL_PROTO=LL,Simple, and not '{}'.", argument);
-    if (!perf::isSafeToRecord(name))
+    if (!isSafeToRecord(name))
       fail(Exit::usage,
            "--vary records its values, so it takes only NCCL_, TUTTI_ and CUDA_ variables that are no secret, and not "
            "{}.",

@@ -1,13 +1,13 @@
-// The doctor's processes, grouped into nodes, and the probes that they start together.
+// Groups the doctor's processes into nodes, runs examinations and probes on them, and shares the results among all.
 #pragma once
 
 #include "perf/peers.h"
-#include "tutti/doctor/doctor.h"
-#include "tutti/doctor/judge.h"
+#include "tutti/doctor/evaluate.h"
+#include "tutti/doctor/options.h"
 
 namespace tutti::doctor {
 
-// From the charts of all processes, in their order.
+// Groups processes by node, and decides how many ranks each starts in a probe. `allFacts` is indexed by process.
 std::vector<Node> groupIntoNodes(const std::vector<NodeFacts>& allFacts);
 
 // Every process makes the same calls in the same order, and gets the same answers.
@@ -17,22 +17,22 @@ class Cluster {
 
   const std::vector<Node>& nodes() const { return nodes_; }
 
-  // Makes that step's examinations on every node.
+  // Runs the examinations of one step on every node, and returns all their findings.
   Findings examine(int step);
 
-  // Runs one probe on each party at the same time. No node may be in two.
-  std::vector<Outcome> probe(const std::vector<Party>& parties, bool onNccl, bool isTimed,
+  // Runs one probe on each group, all at the same time. No node may be in two groups.
+  std::vector<Outcome> probe(const std::vector<NodeGroup>& groups, bool onNccl, bool isTimed,
                              const std::map<std::string, std::string>& variables = {});
 
  private:
   std::vector<std::string> gather(const std::string& mine);
   void shareFacts();
-  Outcome runShare(const Party& party, Order order) const;
+  Outcome runLocalRanks(const NodeGroup& group, ProbeRequest request) const;
 
   perf::Peers& peers_;
   const Options& options_;
   NodeFacts mine_;
-  std::vector<NodeFacts> allFacts_;  // By process.
+  std::vector<NodeFacts> allFacts_;  // Indexed by process.
   std::vector<Node> nodes_;
 };
 

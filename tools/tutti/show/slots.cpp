@@ -4,8 +4,8 @@
 
 #include <array>
 
+#include "common/canvas.h"
 #include "transport/link.h"
-#include "tutti/show/canvas.h"
 
 namespace tutti::cli {
 namespace {

@@ -1,9 +1,10 @@
-// The report as a drawing: the PCIe tree, the NVLinks under its GPUs, and then a row for each channel.
+// Draws the topology report: the PCIe tree, the NVLinks under its GPUs, and then a row for each channel.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
-#include "common/wording.h"
-#include "topo/xml_file.h"
+#include "common/canvas.h"
 #include "tutti/topo/topo_report.h"
 
 namespace tutti::cli {
@@ -17,15 +18,12 @@ constexpr double kBoxWidth = 58;
 constexpr double kBoxHeight = 24;
 constexpr double kLeafPitch = 68;
 constexpr double kLevelPitch = 66;
-constexpr double kStopPitch = 94;
+constexpr double kHopPitch = 94;
 constexpr double kRowPitch = 30;
 constexpr const char* kWireColour = "#7a8594";
 constexpr const char* kNvlinkColour = "#2e8b3d";
 
-struct Point {
-  double x = 0;
-  double y = 0;
-};
+using Point = Canvas::Point;
 
 const char* fillOf(Kind kind) {
   switch (kind) {
@@ -44,39 +42,22 @@ int heightOf(const TopoItem& item) {
 
 class Drawing {
  public:
-  explicit Drawing(const TopoReport& report) : report_(report), gpus_(report.node.gpus.size()) {
-    set(svg_, {{"xmlns", "http://www.w3.org/2000/svg"}, {"font-family", "sans-serif"}});
-    set(background_, {{"width", "100%"}, {"height", "100%"}, {"fill", "white"}});
-  }
+  explicit Drawing(const TopoReport& report) : report_(report), gpus_(report.node.gpus.size()) {}
 
   std::string draw() {
-    heading(printable(report_.source));
+    heading(report_.source);
     drawTree();
     drawNvlinks();
     for (const Graph* graph : {&report_.graphs.ring, &report_.graphs.tree}) drawGraph(*graph);
-    const double width = right_ + kMargin;
-    setAttribute(svg_, "width", width);
-    setAttribute(svg_, "height", y_ + kMargin);
-    setAttribute(svg_, "viewBox", fmt::format("0 0 {} {}", width, y_ + kMargin));
-    return topo::toText(document_);
+    canvas_.resize(right_ + kMargin, y_ + kMargin);
+    return canvas_.toText();
   }
 
  private:
-  static void set(Element element, std::initializer_list<std::pair<const char*, std::string>> attributes) {
-    for (const auto& [name, value] : attributes) setAttribute(element, name, value);
-  }
-
-  static std::string number(double value) { return fmt::format("{:g}", value); }
-
+  // `at` is on the baseline of the letters.
   void text(Point at, const std::string& words, int size, const char* anchor = "middle",
-            const char* colour = "#1c2430") {
-    Element element = labels_.append_child("text");
-    set(element, {{"x", number(at.x)},
-                  {"y", number(at.y)},
-                  {"font-size", number(size)},
-                  {"text-anchor", anchor},
-                  {"fill", colour}});
-    element.text() = words.c_str();
+            const char* colour = Canvas::kInk) {
+    setAttributes(labels_.text({at.x, at.y - 4.5}, words, anchor, colour), {{"font-size", std::to_string(size)}});
   }
 
   void heading(const std::string& words) {
@@ -85,26 +66,19 @@ class Drawing {
     right_ = std::max(right_, kMargin + 8.0 * static_cast<double>(words.size()));
   }
 
-  void wire(const std::string& path, const char* colour, double width = 1.2) {
-    set(wires_.append_child("path"),
-        {{"d", path}, {"stroke", colour}, {"stroke-width", number(width)}, {"fill", "none"}});
-  }
+  void wire(const std::string& path, const char* colour, double width = 1.2) { wires_.path(path, colour, width); }
 
-  Element box(Point centre, const char* fill, const std::string& name, double width = kBoxWidth) {
-    Element rectangle = boxes_.append_child("rect");
-    set(rectangle, {{"x", number(centre.x - width / 2)},
-                    {"y", number(centre.y - kBoxHeight / 2)},
-                    {"width", number(width)},
-                    {"height", number(kBoxHeight)},
-                    {"rx", "4"},
-                    {"fill", fill},
-                    {"stroke", kWireColour}});
+  pugi::xml_node box(Point centre, const char* fill, const std::string& name, double width = kBoxWidth) {
+    const pugi::xml_node rectangle =
+        boxes_.box({centre.x - width / 2, centre.y - kBoxHeight / 2}, width, kBoxHeight, fill);
+    setAttributes(rectangle, {{"rx", "4"}, {"stroke", kWireColour}});
     text({centre.x, centre.y + 4}, name, 11);
     right_ = std::max(right_, centre.x + width / 2);
     return rectangle;
   }
 
-  // Leaves take the places of the bottom row in turn, and a parent sits over the middle of its children.
+  // Draws a subtree and returns the position of its root. Leaves fill the bottom row from left to right, and a parent
+  // is centred over its children.
   Point place(const TopoItem& item, double y, double leafY) {
     std::vector<Point> children;
     children.reserve(item.children.size());
@@ -117,7 +91,7 @@ class Drawing {
       const double uplink = item.children[index].uplink;
       if (uplink > 0) text({to.x + 4, to.y - 18}, fmt::format("{:.3g}", uplink), 10, "start", kWireColour);
     }
-    box(at, fillOf(item.kind), item.name).append_child("title").text() = item.detail.c_str();
+    setTooltip(box(at, fillOf(item.kind), item.name), item.detail);
     if (item.gpu != kNone) gpus_[item.gpu] = at;
     return at;
   }
@@ -138,7 +112,7 @@ class Drawing {
     y_ += kBoxHeight / 2;
   }
 
-  // A bar for the NVSwitches, and an arc for each pair with links of its own.
+  // Draws one bar for all NVSwitches, and an arc for each pair of GPUs that NVLinks join directly.
   void drawNvlinks() {
     const double top = y_;
     std::map<double, double> switched;
@@ -176,10 +150,10 @@ class Drawing {
       y_ += kRowPitch;
       text({kMargin + 14, y_ + 4}, std::to_string(index), 11, "end", kWireColour);
       Point at{kMargin + 24 + kBoxWidth / 2, y_};
-      for (const TopoStop& stop : stopsOf(report_, graph.shape, graph.channels[index])) {
-        box(at, fillOf(stop.kind), stop.name);
-        if (stop.arrival != PathType::loc) arrow(at, stop.arrival);
-        at.x += kStopPitch;
+      for (const ChannelHop& hop : hopsOf(report_, graph.shape, graph.channels[index])) {
+        box(at, fillOf(hop.kind), hop.name);
+        if (hop.arrival != PathType::loc) arrow(at, hop.arrival);
+        at.x += kHopPitch;
       }
     }
     y_ += kBoxHeight / 2;
@@ -187,24 +161,23 @@ class Drawing {
 
   void arrow(Point into, PathType type) {
     const char* colour = type <= PathType::nvb ? kNvlinkColour : kWireColour;
-    const double length = kStopPitch - kBoxWidth;
+    const double length = kHopPitch - kBoxWidth;
     wire(fmt::format("M{:g} {:g} h{:g} m-5 -3 l5 3 l-5 3", into.x - kBoxWidth / 2 - length, into.y + 3, length),
          colour);
-    text({into.x - kStopPitch / 2 - 1, into.y - 2}, nameOf(type), 9, "middle", colour);
+    text({into.x - kHopPitch / 2 - 1, into.y - 2}, nameOf(type), 9, "middle", colour);
   }
 
   const TopoReport& report_;
-  pugi::xml_document document_;
-  Element svg_ = document_.append_child("svg");
-  // Layers, from the back.
-  Element background_ = svg_.append_child("rect");
-  Element wires_ = svg_.append_child("g");
-  Element boxes_ = svg_.append_child("g");
-  Element labels_ = svg_.append_child("g");
+  Canvas canvas_{0, 0, ""};
+  // The layers, from back to front.
+  SvgGroup wires_ = canvas_.group();
+  SvgGroup boxes_ = canvas_.group();
+  SvgGroup labels_ = canvas_.group();
+
   std::vector<Point> gpus_;
   double nextLeaf_ = kMargin + kBoxWidth / 2 - kLeafPitch;
   double y_ = 0;        // The bottom of what has been drawn.
-  double right_ = 300;  // Likewise its right edge.
+  double right_ = 300;  // The right edge of what has been drawn.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "perf/trial.h"
+#include "perf/benchmark.h"
 
 #include <chrono>
 #include <numeric>
@@ -17,27 +17,29 @@ double combine(const std::vector<double>& times, Average average) {
   }
 }
 
-// Rank by rank within each replay, so that a full launch queue never holds back the rank that the others wait for.
+// Launches every rank's graph before the next replay of any. Otherwise one rank's launches could fill the launch queue,
+// and block the thread before it launches the graph that they wait for.
 void replay(const std::vector<std::unique_ptr<Graph>>& graphs, int times) {
   for (int i = 0; i < times; ++i) {
     for (const auto& graph : graphs) graph->launch();
   }
 }
 
-// Data that an earlier trial left in the library's own buffers must not look right in this one. Workers construct
-// the same trials in the same order, so they count alike.
+// Returns the first of a new range of seeds, so that stale data in the library's own buffers cannot pass a check. All
+// workers construct the same benchmarks in the same order, so their counters agree.
 uint64_t freshSeeds() {
-  thread_local uint64_t trials = 0;
-  return ++trials << 32;
+  thread_local uint64_t benchmarks = 0;
+  return ++benchmarks << 32;
 }
 
 }  // namespace
 
-Trial::Trial(const Communicators& comms, const Operation& operation, Place place, Options options, Subject subject)
+Benchmark::Benchmark(const Communicators& comms, const Operation& operation, Place place, Options options,
+                     Workload workload)
     : comms_(comms),
       worker_(comms.worker()),
       options_(std::move(options)),
-      subject_(subject),
+      workload_(workload),
       operation_(operation),
       place_(place),
       layout_(operation, place, options_),
@@ -45,7 +47,8 @@ Trial::Trial(const Communicators& comms, const Operation& operation, Place place
   for (size_t i = 0; i < worker_.ranks().size(); ++i) ops_.push_back(makeOperator(i));
 
   const bool usesGraph = options_.graphReplays > 0;
-  // A library connects ranks on first use, which is best kept out of a capture.
+  // A library may connect ranks on first use. With a graph there is at least one warm-up, to keep that out of the
+  // capture.
   run([&] { issueLoop(std::max(options_.warmUps, usesGraph ? 1 : 0), options_.aggregated); });
   if (usesGraph) {
     timedLoop_ = capture(options_.iterations, options_.aggregated);
@@ -53,20 +56,21 @@ Trial::Trial(const Communicators& comms, const Operation& operation, Place place
   }
 }
 
-int64_t Trial::operationsInLoop() const {
+int64_t Benchmark::operationsInLoop() const {
   return int64_t{options_.iterations} * options_.aggregated * std::max(options_.graphReplays, 1);
 }
 
-double Trial::time() {
+double Benchmark::time() {
   const double microseconds = timedLoop_.empty() ? run([&] { issueLoop(options_.iterations, options_.aggregated); })
                                                  : run([&] { replay(timedLoop_, options_.graphReplays); });
   const auto operations = static_cast<double>(operationsInLoop());
   return combine(worker_.team().allGather(microseconds / operations), options_.average);
 }
 
-std::optional<uint64_t> Trial::check() {
+std::optional<uint64_t> Benchmark::check() {
   if (options_.checks == 0 || (place_ == Place::inPlace && !operation_.collective->worksInPlace)) return std::nullopt;
-  // Operations of one group that shared a slot would overwrite each other.
+  // Each checked operation needs a slot of the buffers to itself, or the operations of a group would overwrite each
+  // other.
   const auto operations = static_cast<int>(std::min<size_t>(options_.aggregated, layout_.slots()));
 
   Graphs graphs;
@@ -75,7 +79,8 @@ std::optional<uint64_t> Trial::check() {
     wrong += checkOnce(operations, [&] { issueLoop(1, operations); });
     if (options_.graphReplays == 0) continue;
     if (graphs.empty()) {
-      // The replay that is checked is never the first, which would work even if state were frozen into the graph.
+      // The first replay is not the one that is checked, because it would be right even if the library had frozen
+      // per-call state into the graph.
       graphs = capture(1, operations);
       run([&] { replay(graphs, 1); });
     }
@@ -85,10 +90,10 @@ std::optional<uint64_t> Trial::check() {
   return std::accumulate(ofWorkers.begin(), ofWorkers.end(), uint64_t{0});
 }
 
-ncclRedOp_t Trial::makeOperator(size_t i) {
+ncclRedOp_t Benchmark::makeOperator(size_t i) {
   if (operation_.op->reduction != Reduction::mulsum) return operation_.op->id;
   const Library& library = comms_.library();
-  // On a little-endian machine, a narrower scalar starts at the same address.
+  // The machine is little-endian, so a narrower scalar is at the same address as this uint64_t.
   uint64_t scalar = Pattern::scalarBits(operation_.type->format, worker_.ranks()[i].number);
   ncclRedOp_t op{};
   library.call(library.redOpCreatePreMulSum, &op, &scalar, operation_.type->id, ncclScalarHostImmediate, comms_[i]);
@@ -97,8 +102,8 @@ ncclRedOp_t Trial::makeOperator(size_t i) {
 }
 
 // Issues operations on all the worker's ranks, as one group.
-void Trial::issue(size_t firstRepetition, int operations) const {
-  if (subject_ == Subject::copies) return issueCopies(firstRepetition, operations);
+void Benchmark::issue(size_t firstRepetition, int operations) const {
+  if (workload_ == Workload::copies) return issueCopies(firstRepetition, operations);
   const Library& library = comms_.library();
   const bool needsGroup = operations > 1 || worker_.ranks().size() > 1;
   if (needsGroup) library.call(library.groupStart);
@@ -120,7 +125,7 @@ void Trial::issue(size_t firstRepetition, int operations) const {
   if (needsGroup) library.call(library.groupEnd);
 }
 
-void Trial::issueCopies(size_t firstRepetition, int operations) const {
+void Benchmark::issueCopies(size_t firstRepetition, int operations) const {
   for (size_t repetition = firstRepetition; repetition < firstRepetition + operations; ++repetition) {
     for (const Rank& rank : worker_.ranks()) {
       rank.device->copy(layout_.output(rank, repetition), layout_.input(rank, repetition), operation_.bytes());
@@ -128,9 +133,9 @@ void Trial::issueCopies(size_t firstRepetition, int operations) const {
   }
 }
 
-void Trial::issueLoop(int iterations, int operations) const {
+void Benchmark::issueLoop(int iterations, int operations) const {
   const Blocking blocking = options_.blocking;
-  // An operation cannot be waited for inside a group.
+  // An operation inside a group cannot be waited for, so -z 1 and -z 2 issue each operation alone.
   const int groupSize = blocking == Blocking::waitAndBarrier || blocking == Blocking::wait ? 1 : operations;
   const size_t repetitions = static_cast<size_t>(iterations) * operations;
   for (size_t repetition = 0; repetition < repetitions; repetition += groupSize) {
@@ -141,7 +146,7 @@ void Trial::issueLoop(int iterations, int operations) const {
   }
 }
 
-Trial::Graphs Trial::capture(int iterations, int operations) const {
+Benchmark::Graphs Benchmark::capture(int iterations, int operations) const {
   const Watchdog watchdog(options_.timeoutSeconds, "capturing a graph");
   for (const Rank& rank : worker_.ranks()) rank.device->beginCapture();
   issueLoop(iterations, operations);
@@ -152,8 +157,9 @@ Trial::Graphs Trial::capture(int iterations, int operations) const {
   return graphs;
 }
 
-// The only place where collectives run. Returns the microseconds from the first call until the streams are idle.
-double Trial::run(const std::function<void()>& enqueue) const {
+// Runs `enqueue` between two barriers, and returns the microseconds from its start until the streams are idle. All
+// collectives of a benchmark execute within this function.
+double Benchmark::run(const std::function<void()>& enqueue) const {
   const Watchdog watchdog(options_.timeoutSeconds, "a loop of operations");
   worker_.team().barrier();
   const auto start = std::chrono::steady_clock::now();
@@ -165,12 +171,12 @@ double Trial::run(const std::function<void()>& enqueue) const {
 }
 
 // Returns the number of wrong elements on this worker's ranks.
-uint64_t Trial::checkOnce(int operations, const std::function<void()>& enqueue) {
+uint64_t Benchmark::checkOnce(int operations, const std::function<void()>& enqueue) {
   std::vector<Pattern> patterns;
   for (int slot = 0; slot < operations; ++slot) {
     patterns.emplace_back(operation_.type->format, operation_.op->reduction, operation_.ranks, seed_++);
     for (const Rank& rank : worker_.ranks()) {
-      // Poison comes first, because in place the input is part of the output.
+      // The output is poisoned before the input is filled, because in place the two overlap.
       rank.device->poison(layout_.output(rank, slot), operation_.outputBytes());
       rank.device->fill(layout_.input(rank, slot), {patterns.back(), rank.number, 0, operation_.inputCount()});
     }
@@ -181,7 +187,7 @@ uint64_t Trial::checkOnce(int operations, const std::function<void()>& enqueue) 
   for (int slot = 0; slot < operations; ++slot) {
     for (const Rank& rank : worker_.ranks()) {
       const std::byte* block = layout_.output(rank, slot);
-      for (const Stretch& expected : operation_.expectedOutput(patterns[slot], rank.number)) {
+      for (const PatternRange& expected : operation_.expectedOutput(patterns[slot], rank.number)) {
         wrong += rank.device->countWrong(block, expected);
         block += operation_.blockBytes();
       }

@@ -1,4 +1,4 @@
-#include "tutti/compare/fresh_runs.h"
+#include "tutti/compare/isolated_runs.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,11 +10,12 @@
 
 #include "base/posix.h"
 #include "base/text.h"
+#include "common/provenance.h"
 #include "common/wording.h"
 #include "perf/children.h"
 #include "perf/progress.h"
-#include "perf/provenance.h"
 #include "perf/table_text.h"
+#include "tutti/compare/compare.h"
 
 namespace tutti::cli {
 namespace {
@@ -23,14 +24,14 @@ using namespace perf;
 
 std::atomic<bool> wasInterrupted = false;
 
-// The child sends a document of results for each row, with only the new samples, and a NUL after it.
+// Runs in the child. After each row it writes a JSON document with only the new samples to the pipe, followed by a NUL.
 Exit sweepInChild(CompareOptions options, const Variables& variables, int pipe, int errors) {
   std::signal(SIGINT, SIG_DFL);
   dup2(errors, STDERR_FILENO);
   setVariables(variables);
-  options.relay = [pipe, sent = size_t{0}](Results news) mutable {
-    news.samples.erase(news.samples.begin(), news.samples.begin() + std::exchange(sent, news.samples.size()));
-    if (dprintf(pipe, "%s%c", resultsAsJson(news).c_str(), '\0') < 0) throw systemError("write to a pipe");
+  options.onRow = [pipe, sent = size_t{0}](Results update) mutable {
+    update.samples.erase(update.samples.begin(), update.samples.begin() + std::exchange(sent, update.samples.size()));
+    if (dprintf(pipe, "%s%c", resultsAsJson(update).c_str(), '\0') < 0) throw systemError("write to a pipe");
   };
   return compare(options);
 }
@@ -41,7 +42,7 @@ std::string textWrittenTo(const FileDescriptor& file) {
   return text;
 }
 
-// What `fail` printed, which is the last thing that a process does.
+// Finds the message that failWith printed in the standard error of a child.
 std::string causeOfFailure(std::string_view errors, Exit code) {
   const std::string prefix = fmt::format("{}: ", program_invocation_short_name);
   std::string cause = fmt::format("it ended with exit code {}.", static_cast<int>(code));
@@ -53,7 +54,7 @@ std::string causeOfFailure(std::string_view errors, Exit code) {
 
 }  // namespace
 
-FreshRuns::FreshRuns(const CompareOptions& options, size_t total)
+IsolatedRuns::IsolatedRuns(const CompareOptions& options, size_t total)
     : options_(options), total_(total), results_{timeNow(), options.arguments} {
   options_.sweep.launch = withKnownAddress(options.sweep.launch, options.sweep.timeoutSeconds);
   reserveHardwareQueues();
@@ -62,12 +63,12 @@ FreshRuns::FreshRuns(const CompareOptions& options, size_t total)
   if (oldAction_.sa_handler != SIG_IGN) std::signal(SIGINT, [](int) { wasInterrupted = true; });
 }
 
-FreshRuns::~FreshRuns() {
+IsolatedRuns::~IsolatedRuns() {
   sigaction(SIGINT, &oldAction_, nullptr);
   if (wasInterrupted) std::raise(SIGINT);
 }
 
-void FreshRuns::run(const char* library, const Variables& variables, const Collective& collective) {
+void IsolatedRuns::run(const char* library, const Variables& variables, const Collective& collective) {
   ++begun_;
   if (wasInterrupted || (skipsNccl_ && std::string_view(library) == kNccl)) return;
   CompareOptions alone = options_;
@@ -108,15 +109,16 @@ void FreshRuns::run(const char* library, const Variables& variables, const Colle
   exits_.push_back(code);
 }
 
-// It wakes now and then, since a signal that comes just before a wait does not end that wait.
-void FreshRuns::collect(int pipe, const std::string& library, const std::string& settings) {
-  constexpr int kPatienceMilliseconds = 200;
+// Reads the child's results until it closes the pipe or Ctrl-C arrives. The poll has a timeout, because a signal that
+// arrives just before it would not interrupt it.
+void IsolatedRuns::collect(int pipe, const std::string& library, const std::string& settings) {
+  constexpr int kPollMilliseconds = 200;
   std::optional<ProgressLine> progress;
   if (isLeader()) progress.emplace(begun_ - 1, total_, library + " " + settings);
   std::string pending;
   for (std::array<char, 16384> piece{};;) {
     pollfd readable{pipe, POLLIN, 0};
-    if (poll(&readable, 1, wasInterrupted ? 0 : kPatienceMilliseconds) <= 0) {
+    if (poll(&readable, 1, wasInterrupted ? 0 : kPollMilliseconds) <= 0) {
       if (wasInterrupted) return;
       continue;
     }
@@ -124,7 +126,7 @@ void FreshRuns::collect(int pipe, const std::string& library, const std::string&
     if (count <= 0) return;
     pending.append(piece.data(), count);
     for (size_t end = 0; (end = pending.find('\0')) != std::string::npos; pending.erase(0, end + 1)) {
-      absorb(resultsOfJson(pending.substr(0, end)), settings);
+      merge(resultsOfJson(pending.substr(0, end)), settings);
       const std::string size = sizeText(results_.samples.back().bytes);
       progress.emplace(begun_ - 1, total_, fmt::format("{}, past {}: {}", library, size, settings));
     }
@@ -132,25 +134,26 @@ void FreshRuns::collect(int pipe, const std::string& library, const std::string&
   }
 }
 
-void FreshRuns::absorb(Results news, const std::string& settings) {
-  results_.placement = news.placement;
-  results_.devices = news.devices;
-  const LibraryRecord& library = news.libraries.at(0);
+void IsolatedRuns::merge(Results update, const std::string& settings) {
+  results_.placement = update.placement;
+  results_.devices = update.devices;
+  const LibraryRecord& library = update.libraries.at(0);
   if (std::ranges::count(results_.libraries, library.name, &LibraryRecord::name) == 0)
     results_.libraries.push_back({library.name, library.title, library.path});
-  // What the child set for a shared GPU is recorded too, but not what is being varied.
-  for (const std::string& variable : news.environment) {
+  // The variables that the child set for a shared GPU are recorded for the whole run. The varied ones are not, since
+  // each sample has its own.
+  for (const std::string& variable : update.environment) {
     const bool isVaried = (" " + settings).find(" " + variable) != std::string::npos;
     if (!isVaried && std::ranges::count(results_.environment, variable) == 0) results_.environment.push_back(variable);
   }
-  for (Sample& sample : news.samples) {
+  for (Sample& sample : update.samples) {
     sample.settings = settings;
     results_.samples.push_back(std::move(sample));
   }
   options_.files.save(results_);
 }
 
-Exit FreshRuns::finish() {
+Exit IsolatedRuns::finish() {
   results_.finished = !wasInterrupted;
   if (!results_.samples.empty()) options_.files.save(results_);
   if (std::ranges::count(exits_, Exit::wrongResult) > 0) return Exit::wrongResult;

@@ -91,6 +91,10 @@ tutti_layer(plan
           schedule_file.cpp slicing.cpp tuning.cpp)
 target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
+tutti_layer(sim
+  USES tutti_plan
+  SOURCES modelled_job.cpp timeline.cpp)
+
 tutti_layer(health
   USES tutti_exec
   SOURCES call_checker.cpp diagnosis.cpp flight_recorder.cpp monitor.cpp rank_status.cpp registry.cpp)

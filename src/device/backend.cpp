@@ -30,15 +30,18 @@ class HostDevice final : public Device {
 
 }  // namespace
 
+int countGpus() {
+  if constexpr (TUTTI_WITH_CUDA) return countCudaDevices();
+  return 0;
+}
+
 Backend chooseBackend(const Settings& settings) {
   const std::string asked = settings.text("TUTTI_BACKEND");
   if (equalsIgnoringCase(asked, "host")) return Backend::host;
   if (!asked.empty() && !equalsIgnoringCase(asked, "cuda")) {
     throw Error(ncclInvalidUsage, fmt::format("TUTTI_BACKEND={} is not a back end. Use cuda or host.", asked));
   }
-  if constexpr (TUTTI_WITH_CUDA) {
-    if (isGpuVisible()) return Backend::cuda;
-  }
+  if (countGpus() > 0) return Backend::cuda;
   if (asked.empty()) return Backend::host;
   throw Error(TUTTI_WITH_CUDA ? ncclUnhandledCudaError : ncclInvalidUsage,
               fmt::format("TUTTI_BACKEND=cuda, but {}. Unset it to run on the host.",

@@ -12,6 +12,9 @@ namespace tutti {
 // Returns the back end that TUTTI_BACKEND names. If that is unset, it returns cuda when a GPU is visible.
 Backend chooseBackend(const Settings& settings);
 
+// Returns how many GPUs are visible. Throws if the machine has one that CUDA cannot use.
+int countGpus();
+
 // `ordinal` is the CUDA device number. On the host back end it is only a number to report.
 std::shared_ptr<Device> openDevice(Backend backend, int ordinal = kCurrentDevice);
 

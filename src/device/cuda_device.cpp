@@ -209,11 +209,11 @@ struct OpenDevices {
 
 }  // namespace
 
-bool isGpuVisible() {
+int countCudaDevices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess) return count > 0;
-  if (status == cudaErrorNoDevice || !hasNvidiaHardware()) return false;
+  if (status == cudaSuccess) return count;
+  if (status == cudaErrorNoDevice || !hasNvidiaHardware()) return 0;
   throw Error(ncclUnhandledCudaError,
               fmt::format("This machine has an NVIDIA GPU, but CUDA cannot use it: {}. Repair the driver, or set "
                           "TUTTI_BACKEND=host to run on the CPU.",

@@ -8,7 +8,7 @@ namespace tutti {
 
 // Returns whether CUDA shows this process a GPU. It throws if the machine has an NVIDIA GPU that CUDA cannot use, so
 // that a broken driver never makes a job fall back to the host back end unnoticed.
-bool isGpuVisible();
+int countCudaDevices();
 
 // All communicators of a process that use one GPU get the same Device.
 std::shared_ptr<Device> openCudaDevice(int ordinal);

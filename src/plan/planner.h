@@ -63,6 +63,7 @@ class Planner {
 
   // The files that a rank has read, encoded for requireSameFiles(). Ranks decide alike only if they have the same.
   std::string fileFingerprints() const;
+  const std::vector<ScheduleFile>& scheduleFiles() const { return files_; }
   bool isTuned() const { return !measured_.empty(); }
 
   // If the user's settings could not be obeyed for the collective, says so the first time. Otherwise empty.

@@ -4,45 +4,21 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "common/failure.h"
 #include "nccl.h"
 
 namespace tutti::cli {
-namespace {
-
-// Parses a non-negative number at the start of `text`, and removes it from `text`.
-std::optional<double> takeNumber(std::string_view& text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
-  if (error != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  text.remove_prefix(end - text.data());
-  return number;
-}
-
-std::optional<double> bytesOfUnit(std::string_view unit) {
-  if (unit.empty() || unit == "B") return 1;
-  const size_t power = std::string_view("KMG").find(static_cast<char>(std::toupper(static_cast<uint8_t>(unit[0]))));
-  unit.remove_prefix(1);
-  if (power == std::string_view::npos || !(unit.empty() || unit == "B" || unit == "iB")) return std::nullopt;
-  return std::pow(1024.0, power + 1);
-}
-
-}  // namespace
 
 size_t parseSize(const std::string& text, std::string_view flag) {
-  std::string_view rest = text;
-  const std::optional<double> number = takeNumber(rest);
-  const std::optional<double> unit = bytesOfUnit(rest);
-  if (!number || !unit) {
-    fail(Exit::badSizes, "{} '{}' is not a size. Give bytes, or a number with K, M or G, such as 64M.", flag, text);
-  }
-  if (*number * *unit > 0x1p60) fail(Exit::badSizes, "{} '{}' is more than any memory holds.", flag, text);
-  return static_cast<size_t>(*number * *unit);
+  const std::optional<size_t> bytes = parseByteSize(text);
+  if (!bytes) fail(Exit::badSizes, "{} '{}' is not a size. Give bytes, or a number with K, M or G, such as 64M.", flag, text);
+  if (*bytes > size_t{1} << 60) fail(Exit::badSizes, "{} '{}' is more than any memory holds.", flag, text);
+  return *bytes;
 }
 
 std::string roundedSize(size_t bytes) {
@@ -76,9 +52,8 @@ std::string nameBytes(double bytes) {
 std::optional<double> numberFromEnvironment(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;
-  std::string_view rest = value;
-  const std::optional<double> number = takeNumber(rest);
-  if (!number || !rest.empty()) fail(Exit::usage, "{}={} is not a number from 0 up.", name, value);
+  const std::optional<double> number = numberIn<double>(value);
+  if (!number || !std::isfinite(*number) || *number < 0) fail(Exit::usage, "{}={} is not a number from 0 up.", name, value);
   return number;
 }
 

@@ -4,7 +4,7 @@ if(TUTTI_SANITIZER)
 endif()
 
 tutti_add_tool(tutti env.cpp env_page.cpp main.cpp run.cpp)
-target_link_libraries(tutti PRIVATE tutti_comm CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tutti PRIVATE tutti_comm tutti_sim CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 foreach(subcommand compare doctor explain show topo)
   add_subdirectory(${subcommand})

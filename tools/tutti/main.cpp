@@ -58,8 +58,8 @@ CLI::App& addShow(CLI::App& app, ShowOptions& options) {
   addNumber("--ranks", options.ranks, 1, "How many ranks take part");
   addNumber("--nodes", options.nodes, 1, "How many nodes they are on, which shapes a tree. Unset: one a rank");
   addNumber("--root", options.root, 0, "The root, if the collective has one");
-  addNumber("--channel", options.channel, 0, "Odd channels have the second of the two trees");
-  command.add_option("--size", options.size, "Bytes of the buffer, for the totals")
+  addNumber("--channel", options.channel, 0, "Only this channel's schedule. Odd channels have the second of the two trees");
+  command.add_option("--size", options.size, "Bytes of the buffer, for the totals and for PAT's steps")
       ->type_name("SIZE")
       ->capture_default_str();
   command.add_flag("--json", options.json, "Print the schedule as JSON in place of the steps");
@@ -101,7 +101,7 @@ CLI::App& addExplain(CLI::App& app, ExplainOptions& options) {
       ->type_name("SIZE")
       ->capture_default_str();
   addFile(command, "--file", options.job.file, "A node in NCCL's or hwloc's XML, in place of this machine");
-  const CLI::Validator count = CLI::Range(1, kMostImaginedRanks).description("");
+  const CLI::Validator count = CLI::Range(1, kMostModelledRanks).description("");
   command.add_option("--nodes", options.job.nodes, "Nodes in the job, all alike")->check(count);
   command.add_option("--ranks", options.job.ranks, "Ranks in the whole job. Unset: one for each GPU")->check(count);
   command.add_option("--procs", options.job.processes, "Processes on a node. Unset: one for each GPU or host rank")

@@ -154,7 +154,7 @@ inline constexpr auto kSettingRows = [] {
      "1 flushes each receive into GPU memory, even on a GPU that does not need it."},
 
     {"NCCL_ALGO", text, job, "",
-     "Allowed algorithms (Ring, Tree, Direct), such as Ring or Tree;Broadcast:^Tree. Unset: all."},
+     "Allowed algorithms, such as Ring, Bruck,PAT or Tree;Broadcast:^Tree. Unset: all."},
     {"NCCL_PROTO", text, job, "",
      "Allowed protocols (LL, LL128, Simple), in the same grammar. Unset: all, with LL128 only where it is safe."},
     {"TUTTI_DETERMINISTIC", integer, job, "0",
@@ -164,7 +164,7 @@ inline constexpr auto kSettingRows = [] {
     {"TUTTI_TUNING_FILE", text, rank, "",
      "A file from `tutti tune`. Its measurements choose algorithm and protocol, in place of the cost model."},
     {"TUTTI_SCHEDULE_FILE", text, rank, "",
-     "A schedule in JSON, which is verified and then serves its collective on communicators of its size."},
+     "Schedules in JSON, such as a.json or a.json@-64K,b.json@1M-. Each is verified, and serves the calls that it fits."},
     {"NCCL_MIN_NCHANNELS", integer, rank, "",
      "The fewest channels. It overrides the maximum, but is cut to what fits on a shared GPU."},
     {"NCCL_MAX_NCHANNELS", integer, rank, "",

@@ -142,11 +142,12 @@ struct Ll : WordAccess<Ll> {
   __device__ static bool holdsFlag() { return false; }
   __device__ static bool isUsed(RowPosition position, int line) { return line * kSecondWord < position.bytesLeft; }
 
-  // One thread's part of a row that is awaited. With no bytes left, it counts as arrived.
+  // One thread's part of a row that is awaited. One that is not wanted counts as arrived.
   struct AwaitedRow {
     const std::byte* lines;
     uint32_t flag;
     int32_t bytesLeft;
+    bool isWanted = true;
   };
 
   // Loads the lines of rowAt(0) to rowAt(N - 1) together, and says whether all of this thread's have their flags.
@@ -160,7 +161,7 @@ struct Ll : WordAccess<Ll> {
       flags[i] = row.flag;
 #pragma unroll
       for (int line = 0; line < 2; ++line) {
-        lines[i][line] = line * kSecondWord < row.bytesLeft ? loadLine(row.lines + line * kWarpBytes)
+        lines[i][line] = row.isWanted && line * kSecondWord < row.bytesLeft ? loadLine(row.lines + line * kWarpBytes)
                                                             : Pack{0, row.flag, 0, row.flag};
       }
     }

@@ -1,4 +1,4 @@
-// From the survey of a GPU's NUMA node to the threads and the memory that are put there.
+// From the discovery of a GPU's NUMA node to the threads and the memory that are put there.
 #include <gtest/gtest.h>
 #include <linux/mempolicy.h>
 #include <sched.h>

@@ -1,91 +1,191 @@
-// Proves every built-in schedule, and checks the shape of the trees.
+// Puts every built-in schedule through the whole verifier, and checks what the runtime assumes of the registry.
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
+#include <map>
 #include <numeric>
 #include <random>
 #include <set>
 
+#include "algo/analysis.h"
 #include "algo/registry.h"
-#include "algo/verifier.h"
+#include "algo/schedule_json.h"
+#include "algo/verify/verifier.h"
 
 namespace tutti {
 namespace {
 
-constexpr int kMostRanks = 64;
+constexpr int kMostRanksProved = 40;
 
-void prove(const ChannelGraphs& layout, Algorithm algorithm, Collective collective, int root) {
-  for (int channel = 0; channel < layout.variants(algorithm); ++channel) {
-    std::vector<Schedule> schedules;
-    schedules.reserve(layout.ranks());
-    for (int rank = 0; rank < layout.ranks(); ++rank)
-      schedules.push_back(layout.schedule(algorithm, collective, root, rank, channel));
-    ASSERT_EQ(findError(collective, root, schedules).value_or(""), "")
-        << nameOf(algorithm) << " " << info(collective).name << ", " << layout.ranks() << " ranks on "
-        << layout.treeNodes() << " nodes, root " << root << ", channel " << channel;
+Lowering expectedLowering(const Algorithm& algorithm) {
+  if (algorithm.graph == Graph::allPairs) return Lowering::allPairs;
+  return algorithm.graph == Graph::onDemand ? Lowering::transfers : Lowering::none;
+}
+
+void prove(const ChannelGraphs& graphs, const Algorithm& algorithm, Collective collective, int root, int aggregation) {
+  SCOPED_TRACE(testing::Message() << algorithm.name << " " << info(collective).name << ", " << graphs.ranks()
+                                  << " ranks on " << graphs.treeNodes() << " nodes, root " << root << ", aggregation "
+                                  << aggregation);
+  const JobSchedule job = jobScheduleOf(algorithm, graphs, collective, root, aggregation);
+  const Verification found = verify(job);
+  ASSERT_EQ(found.reason, "");
+  ASSERT_TRUE(found.ranksAgreeOnBits);
+  ASSERT_EQ(job.form().widestMessage, widestMessageOf(job.variants[0]));
+  if (algorithm.aggregates) {
+    ASSERT_LE(job.form().widestMessage, aggregation);
+  }
+  if (expectedLowering(algorithm) != Lowering::none) {
+    ASSERT_EQ(loweringOf(job), expectedLowering(algorithm));
   }
 }
 
-// Every root for a few ranks; beyond that the ends and the middle.
-void proveAllCollectives(const ChannelGraphs& layout, Algorithm algorithm) {
-  const int ranks = layout.ranks();
+template <class Visit>
+void forEachCollective(const Algorithm& algorithm, int ranks, Visit visit) {
   for (int index = 0; index <= static_cast<int>(Collective::scatter); ++index) {
-    const auto collective = static_cast<Collective>(index);
-    if (!serves(algorithm, collective, ranks)) continue;
-    for (int root = 0; root < (info(collective).rooted ? ranks : 1); ++root) {
-      if (ranks <= 9 || root == 0 || root == ranks / 2 || root == ranks - 1) prove(layout, algorithm, collective, root);
-    }
+    if (algorithm.serves(static_cast<Collective>(index), ranks)) visit(static_cast<Collective>(index));
   }
 }
 
-TEST(Schedules, EveryAlgorithmIsRightFor1To64Ranks) {
-  for (int ranks = 1; ranks <= kMostRanks; ++ranks) {
-    for (const Algorithm algorithm : kAlgorithms) {
-      proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
+// Every root for a few ranks; beyond that the ends and the middle. And every aggregation.
+void proveAllCollectives(const ChannelGraphs& graphs, const Algorithm& algorithm) {
+  const int ranks = graphs.ranks();
+  forEachCollective(algorithm, ranks, [&](Collective collective) {
+    for (int root = 0; root < (info(collective).rooted ? ranks : 1); ++root) {
+      if (ranks <= 9 || root == 0 || root == ranks / 2 || root == ranks - 1) prove(graphs, algorithm, collective, root, INT_MAX);
     }
+    for (int room = 1; algorithm.aggregates && room < ranks / 2; room *= 2) prove(graphs, algorithm, collective, 0, room);
+  });
+}
+
+TEST(Schedules, EveryAlgorithmIsRightAndCanRunOnAnyNumberOfRanks) {
+  for (const Algorithm& algorithm : algorithms()) {
+    for (int ranks = 1; ranks <= kMostRanksProved; ++ranks) proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
+    for (const int ranks : {63, 64, 65}) proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
   }
 }
 
 TEST(Schedules, TreeIsRightWhereItBranches) {
-  for (int ranks = 2; ranks <= kMostRanks; ++ranks) {
+  for (int ranks = 2; ranks <= 64; ++ranks) {
     for (const int nodes : std::set{2, 3, 4, 8, ranks})
-      proveAllCollectives(ChannelGraphs(evenNodes(ranks, nodes)), Algorithm::tree);
+      proveAllCollectives(ChannelGraphs(evenNodes(ranks, nodes)), *algorithmNamed("Tree"));
   }
+}
+
+Nodes shuffledNodes(std::mt19937& random) {
+  std::vector<int> order(2 + random() % 14);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  Nodes nodes;
+  for (const int rank : order) (nodes.empty() || random() % 2 == 0 ? nodes.emplace_back() : nodes.back()).push_back(rank);
+  return nodes;
 }
 
 TEST(Schedules, RanksMayBeSpreadOverUnevenNodesInAnyOrder) {
   std::mt19937 random(7);
   for (int round = 0; round < 40; ++round) {
-    std::vector<int> order(2 + random() % 14);
-    std::iota(order.begin(), order.end(), 0);
-    std::shuffle(order.begin(), order.end(), random);
-    std::vector<std::vector<int>> nodes;
-    for (const int rank : order)
-      (nodes.empty() || random() % 2 == 0 ? nodes.emplace_back() : nodes.back()).push_back(rank);
-    proveAllCollectives(ChannelGraphs(nodes), Algorithm::ring);
-    proveAllCollectives(ChannelGraphs(nodes), Algorithm::tree);
+    const ChannelGraphs graphs(shuffledNodes(random));
+    for (const char* name : {"Ring", "Tree"}) proveAllCollectives(graphs, *algorithmNamed(name));
+  }
+}
+
+// The lane of each link, by its peer and whether it sends.
+std::map<std::pair<int, bool>, size_t> lanesOfLinks(const Schedule& schedule) {
+  std::map<std::pair<int, bool>, size_t> lanes;
+  for (size_t lane = 0; lane < schedule.lanes.size(); ++lane) {
+    for (const Step& step : schedule.lanes[lane].steps) {
+      step.forEachOperand([&](const Place& place, bool sends) {
+        if (place.isPeer()) lanes[{place.index, sends}] = lane;
+      });
+    }
+  }
+  return lanes;
+}
+
+// The runtime finds a channel's links from the schedules for root 0, and fuses works that have as many lanes.
+void checkSharedLinks(const ChannelGraphs& graphs, const Algorithm& algorithm, int rank, int channel) {
+  std::set<std::pair<int, bool>> known;
+  std::map<std::tuple<size_t, int, bool>, size_t> lanes;
+  for (int root = 0; root < graphs.ranks(); ++root) {
+    forEachCollective(algorithm, graphs.ranks(), [&](Collective collective) {
+      const Schedule schedule = algorithm.schedule({graphs, collective, rank, root, channel});
+      for (const auto& [link, lane] : lanesOfLinks(schedule)) {
+        if (root == 0) known.insert(link);
+        EXPECT_TRUE(graphs.variants(algorithm.graph) == 1 || known.contains(link)) << algorithm.name;
+        EXPECT_EQ(lanes.try_emplace({schedule.lanes.size(), link.first, link.second}, lane).first->second, lane);
+      }
+    });
+  }
+}
+
+TEST(Schedules, TheCollectivesOfAnAlgorithmCanShareItsLinks) {
+  std::mt19937 random(11);
+  for (int round = 0; round < 10; ++round) {
+    const Nodes nodes = shuffledNodes(random);
+    const ChannelGraphs graphs({nodes, {nodes.rbegin(), nodes.rend()}}, {nodes});
+    for (const Algorithm& algorithm : algorithms()) {
+      for (int channel = 0; channel < graphs.variants(algorithm.graph); ++channel)
+        checkSharedLinks(graphs, algorithm, static_cast<int>(random() % graphs.ranks()), channel);
+    }
+  }
+}
+
+TEST(Schedules, ComeBackFromJsonAsTheyWere) {
+  for (const Algorithm& algorithm : algorithms()) {
+    for (const int ranks : {1, 2, 7, 12}) {
+      forEachCollective(algorithm, ranks, [&](Collective collective) {
+        const JobSchedule job = jobScheduleOf(algorithm, ChannelGraphs(evenNodes(ranks, 3)), collective, 0, 2);
+        const JobSchedule read = parseSchedule(toJson(job), "test");
+        EXPECT_EQ(toJson(read), toJson(job));
+        EXPECT_TRUE(read.form() == job.form()) << algorithm.name;
+        EXPECT_EQ(verify(read).reason, "");
+      });
+    }
+  }
+}
+
+TEST(Pat, MakesTheMovesOfItsDefinition) {
+  const ChannelGraphs graphs(evenNodes(8, 8));
+  std::vector<std::pair<int, std::set<int>>> moves;  // The distance, and the offsets sent.
+  algorithmNamed("PAT")->schedule({graphs, Collective::allGather, 0, 0, 0, 2}).forEachStep([&](const Step& step) {
+    if (!step.destinations[0].isPeer()) return;
+    moves.push_back({step.destinations[0].index, {}});
+    for (int index = 0; index < step.chunks.count; ++index) moves.back().second.insert(wrap(-step.chunks.at(index, 8), 8));
+  });
+  EXPECT_EQ(moves, (decltype(moves){{4, {0}}, {2, {0, 4}}, {1, {2, 6}}, {1, {0, 4}}}));
+}
+
+TEST(Pat, NeedsScratchOnlyForEachLevelOfItsSubtrees) {
+  for (const int ranks : {100, 1024, 5000}) {
+    const ChannelGraphs graphs(evenNodes(ranks, ranks));
+    for (const int room : {1, 4}) {
+      const Schedule schedule = algorithmNamed("PAT")->schedule({graphs, Collective::reduceScatter, 3, 0, 0, room});
+      EXPECT_LE(schedule.form.scratchChunks, (room + 1) * static_cast<int>(std::bit_width(ranks - 1U)));
+    }
   }
 }
 
 TEST(DoubleBinaryTree, EightNodesHaveTheKnownShapeAndItsMirror) {
   const std::vector<int> parents = {-1, 2, 4, 2, 0, 6, 4, 6};
-  const ChannelGraphs layout(evenNodes(8, 8));
+  const ChannelGraphs graphs(evenNodes(8, 8));
   for (int node = 0; node < 8; ++node) {
-    EXPECT_EQ(layout.tree(0).parent(node), parents[node]);
-    EXPECT_EQ(layout.tree(1).parent(7 - node), node == 0 ? -1 : 7 - parents[node]);
+    EXPECT_EQ(graphs.tree(0).parent(node), parents[node]);
+    EXPECT_EQ(graphs.tree(1).parent(7 - node), node == 0 ? -1 : 7 - parents[node]);
   }
 }
 
 TEST(DoubleBinaryTree, IsShallowAndAtMostOneNodeHasChildrenInBothHalves) {
   for (int nodes = 2; nodes <= 100; ++nodes) {
-    const ChannelGraphs layout(evenNodes(nodes, nodes));
+    const ChannelGraphs graphs(evenNodes(nodes, nodes));
     int inBoth = 0;
     for (int node = 0; node < nodes; ++node) {
-      EXPECT_LE(layout.tree(0).children(node).size(), 2U);
-      inBoth += !layout.tree(0).children(node).empty() && !layout.tree(1).children(node).empty() ? 1 : 0;
+      EXPECT_LE(graphs.tree(0).children(node).size(), 2U);
+      inBoth += !graphs.tree(0).children(node).empty() && !graphs.tree(1).children(node).empty() ? 1 : 0;
+      int depth = 0;
+      for (int above = node; (above = graphs.tree(0).parent(above)) != Tree::kNone;) ++depth;
+      EXPECT_LT(1 << depth, 2 * nodes);
     }
     EXPECT_LE(inBoth, 1) << nodes;
-    EXPECT_LT(1 << (layout.tree(0).nodeHeight() - 1), nodes);
   }
 }
 

@@ -5,7 +5,9 @@
 #include <cstring>
 #include <random>
 
+#include "algo/registry.h"
 #include "base/data_type.h"
+#include "exec/bound_lane.h"
 #include "exec/host/host_fifo.h"
 #include "exec/host/reducer.h"
 #include "exec/work.h"
@@ -35,6 +37,31 @@ TEST(SliceCursor, EachStepVisitsEveryByteOfItsChunkOnce) {
     }
     RC_ASSERT(visits == std::vector<int>(work.totalBytes, 1));
   }));
+}
+
+std::vector<bool> barriersOf(const Schedule& schedule, Collective collective) {
+  const MemoryCells cells(collective, schedule.form, 1, 0, info(collective).hasInPlaceForm());
+  return findBarriers(BoundLane(schedule.lanes[0], schedule.form, cells), cells);
+}
+
+TEST(Barriers, AreNotNeededWhileEachChunkKeepsItsNumber) {
+  const ChannelGraphs graphs(evenNodes(6, 6));
+  for (const char* name : {"Ring", "Tree", "RecursiveDoubling", "HalvingDoubling"}) {
+    const Schedule schedule = algorithmNamed(name)->schedule({graphs, Collective::allReduce, 1});
+    EXPECT_EQ(std::ranges::count(barriersOf(schedule, Collective::allReduce), true), 0) << name;
+  }
+}
+
+TEST(Barriers, ComeBeforeTheFirstUseOfScratchAndWhereAChunkChangesItsNumber) {
+  Lane lane;
+  lane.step(0).from(input).to(peer(0));
+  lane.step(0).from(input).to(scratch.at({0}));
+  lane.step(0).from(scratch.at({0})).to(peer(0));
+  lane.step(1).from(input).to(scratch.at({0}));  // It overwrites what the step before reads.
+  lane.step(2).from(scratch.at({0})).to(peer(0));
+  lane.step(3).from(scratch.at({0})).to(peer(0));  // Two reads do not clash.
+  EXPECT_EQ(barriersOf({{.chunks = 4, .scratchChunks = 1}, {lane}}, Collective::allToAll),
+            (std::vector{false, true, false, true, true, false}));
 }
 
 struct Fifo {

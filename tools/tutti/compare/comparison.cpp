@@ -29,8 +29,7 @@ Runner makeRunner(const Communicators& comms, const SweepPoint& point, const Opt
     runner.sample.algorithm = candidate.algorithm;
     runner.sample.protocol = candidate.protocol;
     runner.sample.channels = candidate.channels;
-    // The cost model gives Pairwise the time of a single transfer, which cannot be compared with the measured time.
-    if (runner.sample.algorithm != "Pairwise") runner.sample.modelledMicros = candidate.microseconds;
+    runner.sample.modelledMicros = candidate.microseconds;
   }
   return runner;
 }

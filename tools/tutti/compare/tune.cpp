@@ -9,6 +9,7 @@
 #include "perf/children.h"
 #include "perf/job.h"
 #include "perf/table_text.h"
+#include "plan/schedule_file.h"
 #include "plan/tuning.h"
 #include "tutti/compare/case_table.h"
 #include "tutti/compare/compare.h"
@@ -22,8 +23,40 @@ namespace {
 using namespace perf;
 
 Variables forcing(std::string_view algorithm, const char* protocol) {
-  // No word names Pairwise, which is what AlltoAll has besides Direct.
-  return {{"NCCL_ALGO", std::string(algorithm == "Pairwise" ? "^Direct" : algorithm)}, {"NCCL_PROTO", protocol}};
+  return {{"NCCL_ALGO", std::string(algorithm)}, {"NCCL_PROTO", protocol}};
+}
+
+// Adds each built-in algorithm and protocol that is allowed, and then each schedule file that serves the collective,
+// under the same protocols. Gives the file of each of the comparison's candidates, or null.
+std::vector<const ScheduleFile*> addCandidates(Comparison& comparison, const Library& library, const Operation& operation,
+                                               const std::vector<ScheduleFile>& files) {
+  std::vector<const ScheduleFile*> fileOf = {nullptr};
+  std::set<std::string> protocols;
+  for (const tuttiCandidate_t& each : candidatesFor(comparison.first(), operation)) {
+    comparison.addCandidate(library, forcing(each.algorithm, each.protocol));
+    fileOf.push_back(nullptr);
+    protocols.insert(each.protocol);
+  }
+  for (const ScheduleFile& file : files) {
+    if (file.schedule.size() != operation.ranks || file.schedule.collective != collectiveNamed(operation.collective->function)) continue;
+    for (const std::string& protocol : protocols) {
+      comparison.addCandidate(library, {{"TUTTI_SCHEDULE_FILE", file.entry}, {"NCCL_PROTO", protocol}});
+      fileOf.push_back(&file);
+    }
+  }
+  return fileOf;
+}
+
+// Names each file's samples by its label. Outside a file's sizes a built-in algorithm ran, and that sample is dropped.
+Row labelFiles(const Row& row, const std::vector<const ScheduleFile*>& fileOf) {
+  Row labelled;
+  for (size_t index = 0; index < row.size(); ++index) {
+    const ScheduleFile* const file = index < fileOf.size() ? fileOf[index] : nullptr;
+    if (file != nullptr && row[index].algorithm != "Custom") continue;
+    labelled.push_back(row[index]);
+    if (file != nullptr) labelled.back().algorithm = file->label;
+  }
+  return labelled;
 }
 
 CompareOptions measuringOn(const Backend backend, const TuneOptions& options) {
@@ -86,7 +119,8 @@ std::string describeJob(const Communicators& comms, std::set<std::string>& devic
 }
 
 // Tutti reads its variables for each communicator, so one process can have all the candidates take turns.
-Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, const Placement& placement) {
+Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, const Placement& placement,
+ const std::vector<ScheduleFile>& files) {
   const CompareOptions measuring = measuringOn(placement.backend(), options);
   const std::vector<Sweep> sweeps = planSweeps(measuring);
   const Worker worker(team, measuring.sweep, placement, library);
@@ -97,6 +131,8 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
     printLine("# {} at {}", library.title(), library.path());
     printRanks(placement, "", ranks);
     printTuneMethod(measuring);
+    for (const ScheduleFile& file : files)
+      printLine("# {} is \"{}\", for {}, from {}", file.label, file.schedule.name, file.schedule.purpose(), printable(file.entry));
   }
 
   std::optional<TuningWriter> writer;
@@ -107,13 +143,12 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
     std::set<std::string> devices;
     const std::string job = describeJob(comparison.first(), devices);
     if (team.isLeader() && !writer) writer.emplace(options.output, devices, job);
-    for (const tuttiCandidate_t& each : candidatesFor(comparison.first(), sweep[0].operation))
-      comparison.addCandidate(library, forcing(each.algorithm, each.protocol));
+    const std::vector<const ScheduleFile*> fileOf = addCandidates(comparison, library, sweep[0].operation, files);
 
     std::optional<TuneTable> printer;
     if (team.isLeader()) printer.emplace(sweep[0].asCase(), options.showsAll);
     for (const SweepPoint& point : sweep) {
-      const Row row = measureShowingProgress(comparison, point, done++, pointsIn(sweeps));
+      const Row row = labelFiles(measureShowingProgress(comparison, point, done++, pointsIn(sweeps)), fileOf);
       allRight = allRight && std::ranges::all_of(row, &Sample::isRight);
       if (!printer || !writer) continue;
       results.samples.insert(results.samples.end(), row.begin(), row.end());
@@ -131,8 +166,17 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
   return allRight ? Exit::success : Exit::wrongResult;
 }
 
+std::vector<ScheduleFile> scheduleFilesToTime() {
+  try {
+    return readScheduleFiles(Settings::fromEnvironment());
+  } catch (const Error& error) {
+    fail(Exit::usage, "{}", printable(error.what()));
+  }
+}
+
 Exit tuneTutti(const TuneOptions& options) {
-  // Either would override what is to be measured. An empty value also hides one in nccl.conf.
+  const std::vector<ScheduleFile> files = scheduleFilesToTime();
+  // Either would override the candidate that is to be measured. An empty value also hides one in nccl.conf.
   for (const char* name : {"TUTTI_TUNING_FILE", "TUTTI_SCHEDULE_FILE"}) setenv(name, "", 1);
   // The candidates take turns. Otherwise their number would make them all run the kernels for a crowded GPU.
   setenv("TUTTI_SERIAL_COMMS", "1", 1);
@@ -141,7 +185,7 @@ Exit tuneTutti(const TuneOptions& options) {
   return runJob(sweep, "tune " + programOf(options.measuring), [&](Peers& peers) -> WorkerMain {
     const Library library = Library::open(Library::tuttiPath());
     const Placement placement(library, sweep, peers);
-    return [=, &options](Team& team) { return tuneInTeam(team, options, library, placement); };
+    return [=, &options, &files](Team& team) { return tuneInTeam(team, options, library, placement, files); };
   });
 }
 

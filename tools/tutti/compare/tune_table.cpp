@@ -34,15 +34,15 @@ std::string algoProtoOf(const Sample& sample) {
 }
 
 std::string algoProtoAndTime(const Sample* sample) {
-  return sample != nullptr ? fmt::format("{:<15} {}", algoProtoOf(*sample), fitted(sample->time(), 10))
-                           : fmt::format("{:<15} {:>10}", "n/a", "n/a");
+  return sample != nullptr ? fmt::format("{:<24} {}", algoProtoOf(*sample), fitted(sample->time(), 10))
+                           : fmt::format("{:<24} {:>10}", "n/a", "n/a");
 }
 
 }  // namespace
 
 TuneTable::TuneTable(const Case& what, bool showsAll) : showsAll_(showsAll) {
   printLine("#\n# {}", what.title());
-  printLine("#{:>11}  {:<15} {:>10}  {:<15} {:>10}  {:>6}", "size (B)", "own choice", "time (us)", "best forced",
+  printLine("#{:>11}  {:<24} {:>10}  {:<24} {:>10}  {:>6}", "size (B)", "own choice", "time (us)", "best forced",
             "time (us)", "ratio");
 }
 
@@ -54,7 +54,7 @@ void TuneTable::add(const Row& row) {
             own != nullptr && best != nullptr ? fitted(own->time() / best->time(), 6) : "n/a");
   for (const Sample& each : row) {
     if (each.isRight() && (!showsAll_ || each.settings.empty())) continue;
-    std::string line = fmt::format("#{:41}{}", "", algoProtoAndTime(&each));
+    std::string line = fmt::format("#{:50}{}", "", algoProtoAndTime(&each));
     if (each.modelledMicros)
       line += fmt::format("  modelled {} on {:2} channels", fitted(*each.modelledMicros, 9), each.channels);
     printLine("{}{}", line, each.isRight() ? "" : fmt::format("  FAILED: {} wrong elements", wrongText(each.wrong)));

@@ -50,10 +50,10 @@ std::string textOf(const Variables& variables) {
 
 Variables setVariables(const Variables& variables) {
   Variables before;
-  for (const auto& [name, value] : variables) {
+  for (const auto& [name, value, isSetIfEmpty] : variables) {
     const char* old = std::getenv(name.c_str());
-    before.push_back({name, old != nullptr ? old : ""});
-    value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
+    before.push_back({name, old != nullptr ? old : "", old != nullptr});
+    value.empty() && !isSetIfEmpty ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
   }
   return before;
 }

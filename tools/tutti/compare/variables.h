@@ -8,7 +8,8 @@ namespace tutti::cli {
 
 struct Variable {
   std::string name;
-  std::string value;  // Empty for unset.
+  std::string value;          // Empty for unset,
+  bool isSetIfEmpty = false;  // unless this is true. An empty value hides one in nccl.conf.
 
   bool operator==(const Variable&) const = default;
 };

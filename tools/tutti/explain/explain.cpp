@@ -1,11 +1,13 @@
 #include "tutti/explain/explain.h"
 
 #include <algorithm>
-#include <cmath>
+#include <map>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/settings/findings.h"
 #include "base/text.h"
+#include "comm/config.h"
 #include "common/wording.h"
 #include "device/backend.h"
 #include "perf/options.h"
@@ -15,10 +17,11 @@
 namespace tutti::cli {
 namespace {
 
-using Outcome = Verdict::Outcome;
+using Outcome = JudgedPlan::Outcome;
 
 // Blocks that lie side by side are multiples of this in the perf tools.
 constexpr size_t kBlockUnit = 16;
+constexpr int kMostRanksListed = 64;
 constexpr size_t kLargestBlock = size_t{1} << 36;
 
 // Also by its function's name, such as AllReduce.
@@ -29,102 +32,92 @@ const perf::Collective& findCollective(const std::string& name) {
   return perf::findByName(perf::collectives(), name, "a collective");
 }
 
-bool isSameChoice(const Plan& a, const Plan& b) { return a.algorithm == b.algorithm && a.protocol == b.protocol; }
-
-// The planner costs one transfer of a pairwise collective. The rounds of the whole call take turns on the channels, and
-// together they can go no faster than the wires of the busiest rank or node.
-Plan ofWholeCall(Plan plan, const Planner& planner, const ImaginedJob& job, Collective collective, size_t blockBytes) {
-  const int ranks = job.ranks();
-  if (!info(collective).pairwise || collective == Collective::send || ranks == 1) return plan;
-  if (plan.algorithm == Algorithm::custom) return plan;
-  const auto turns = static_cast<double>(divideUp(ranks - 1, planner.channels() / planner.channelsPerPeer()));
-  const double locals = job.nodes() > 1 ? static_cast<double>(job.map.peerTable().nodes[0].size()) : 1;
-  const double blocks = (collective == Collective::allToAll ? locals : 1) * (ranks - locals);
-  const double overhead = static_cast<double>(kMiB) / static_cast<double>(LinkFormat{kMiB}.payloadBytes(plan.protocol));
-  const double onWires = blocks * static_cast<double>(blockBytes) * overhead / job.map.costs().ring.speed / 1000;
-  plan.transferMicros = std::max(plan.micros() * turns - plan.latencyMicros, onWires);
-  return plan;
-}
-
-std::string whySlower(const Plan& loser, const Plan& winner) {
+std::string whySlower(const Estimate& loser, const Estimate& winner) {
   const double extraLatency = loser.latencyMicros - winner.latencyMicros;
   const double extraTransfer = loser.transferMicros - winner.transferMicros;
   if (extraLatency + extraTransfer <= 0) return "no faster than the one chosen";
   const bool byLatency = extraLatency > extraTransfer;
-  return fmt::format("{}{:.2f} times as slow: {:.2f} us more {}",
-                     loser.algorithm == Algorithm::pairwise ? "one transfer is " : "", loser.micros() / winner.micros(),
+  return fmt::format("{:.2f} times as slow: {:.2f} us more {}", loser.micros() / winner.micros(),
                      byLatency ? extraLatency : extraTransfer, byLatency ? "latency" : "to move the bytes");
 }
 
-// Where the tuning file decides, the reasons are its times.
-void citeMeasurements(const std::vector<Planner::Candidate>& candidates, std::vector<Verdict>& verdicts) {
-  if (std::ranges::none_of(candidates, [](const auto& each) { return each.measuredMicros.has_value(); })) return;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    if (!candidates[i].isOpen) continue;
-    if (verdicts[i].outcome != Outcome::chosen) verdicts[i].outcome = Outcome::lost;
-    const std::optional<double> time = candidates[i].measuredMicros;
-    verdicts[i].reason =
-        time ? fmt::format("{:.2f} us by the tuning file", *time) : "the tuning file has no time for it";
-  }
-}
-
-Tuning consultTuning(const ExplainOptions& options, const Settings& settings, Explanation& explanation) {
+Tuning readTuning(const ExplainOptions& options, const Settings& settings, const ModelledJob& job) {
   Tuning tuning = Tuning::read(settings.text("TUTTI_TUNING_FILE"));
-  if (tuning.path.empty()) return tuning;
-  const ClusterTopology& map = explanation.job.map;
   // A topology file does not name the model of its GPUs.
-  if (options.job.file.empty()) tuning.requireDevice(modelOf(map.peerTable().peers[0].device));
-  std::string note = fmt::format("The tuning file {} has {} for this job ({}).", tuning.path,
-                                 tuning.jobs.contains(map.describe()) ? "times" : "no times", map.describe());
-  if (tuning.jobs.contains(map.describe())) {
-    note += " They decide for the collectives and between the sizes that were measured.";
-  } else {
-    for (const auto& job : tuning.jobs) note += fmt::format(" It has some for ({}).", job.first);
-  }
-  explanation.notes.push_back(note);
+  if (!tuning.path.empty() && options.job.file.empty()) tuning.requireDevice(modelOf(job.topology.peerTable().peers[0].device));
   return tuning;
 }
 
-std::vector<Verdict> judge(const Planner& planner, const ImaginedJob& job, Collective collective, size_t blockBytes) {
+std::string noteOnTuning(const Tuning& tuning, const Planner& planner) {
+  std::string note = fmt::format("The tuning file {} has {} for this job ({}).", tuning.path,
+                                 planner.isTuned() ? "times" : "no times", describeJob(planner.topology(), planner.routing()));
+  if (planner.isTuned()) return note + " They decide for the collectives and between the sizes that were measured.";
+  for (const auto& job : tuning.jobs) note += fmt::format(" It has some for ({}).", job.first);
+  return note;
+}
+
+std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, size_t blockBytes) {
   const Plan winner = planner.plan(collective, blockBytes);
-  std::vector<Verdict> verdicts;
   const std::vector<Planner::Candidate> candidates = planner.candidates(collective, blockBytes);
+  const bool isMeasured = std::ranges::any_of(candidates, [](const auto& each) { return each.measuredMicros.has_value(); });
+  std::vector<JudgedPlan> judged;
   for (const Planner::Candidate& candidate : candidates) {
-    const Plan whole = ofWholeCall(candidate.plan, planner, job, collective, blockBytes);
-    if (isSameChoice(candidate.plan, winner)) {
-      verdicts.push_back({whole, Outcome::chosen, "the fastest that is allowed"});
-    } else if (!candidate.veto.empty()) {
-      verdicts.push_back({whole, Outcome::notAllowed, candidate.veto});
+    const bool wins = candidate.plan.isSameChoice(winner);
+    JudgedPlan& entry = judged.emplace_back(JudgedPlan{candidate.plan, wins ? Outcome::chosen : Outcome::lost});
+    if (isMeasured && candidate.mayBeMeasured()) {
+      const std::optional<double> time = candidate.measuredMicros;
+      entry.reason = time ? fmt::format("{:.2f} us by the tuning file", *time) : "the tuning file has no time for it";
+    } else if (candidate.exclusion) {
+      entry.outcome = Outcome::notAllowed;
+      entry.reason = candidate.exclusion->reason;
     } else {
-      verdicts.push_back({whole, Outcome::lost, whySlower(candidate.plan, winner)});
+      entry.reason = wins ? "the fastest that is allowed" : whySlower(candidate.plan.estimate, winner.estimate);
     }
   }
-  citeMeasurements(candidates, verdicts);
-  std::ranges::stable_sort(verdicts, {},
-                           [](const Verdict& each) { return std::pair(each.outcome, each.plan.micros()); });
-  return verdicts;
+  std::ranges::stable_sort(judged, {}, [](const JudgedPlan& each) { return std::pair(each.outcome, each.plan.micros()); });
+  return judged;
 }
 
 // Steps up through the sizes, and bisects where the choice has changed.
-std::vector<Reign> findReigns(const Planner& planner, Collective collective, const perf::Operation& operation) {
+std::vector<Winner> findWinners(const Planner& planner, Collective collective, const perf::Operation& operation) {
   const size_t blocks = operation.bytes() / operation.blockBytes();
   const size_t unit = blocks > 1 ? kBlockUnit : 1;
   const auto choiceAt = [&](size_t units) { return planner.plan(collective, units * unit); };
   Plan current = choiceAt(1);
-  std::vector<Reign> reigns = {{0, current.algorithm, current.protocol}};
+  std::vector<Winner> winners = {{0, current.algorithm, current.protocol}};
   for (size_t low = 1; low * unit < std::max(kLargestBlock, operation.blockBytes());) {
     size_t high = low + 1 + low / 64;
-    if (!isSameChoice(choiceAt(high), current)) {
+    if (!choiceAt(high).isSameChoice(current)) {
       while (high - low > 1) {
         const size_t middle = low + (high - low) / 2;
-        (isSameChoice(choiceAt(middle), current) ? low : high) = middle;
+        (choiceAt(middle).isSameChoice(current) ? low : high) = middle;
       }
       current = choiceAt(high);
-      reigns.push_back({high * unit * blocks, current.algorithm, current.protocol});
+      winners.push_back({high * unit * blocks, current.algorithm, current.protocol});
     }
     low = high;
   }
-  return reigns;
+  return winners;
+}
+
+// The root is rank 0, and a Send goes to the next rank, as in the perf programs.
+ExplainedLinks linksOf(const ModelledJob& job, const Planner& planner, const Settings& settings, Collective collective,
+                       const Plan& plan) {
+  ExplainedLinks links{.complete = job.ranks() <= kMostRanksListed};
+  const int senders = links.complete ? job.ranks() : std::min<int>(kMostRanksListed, job.topology.peerTable().nodes[0].size());
+  std::map<std::tuple<int, int, std::string, std::string>, ExplainedLink> alike;
+  for (int from = 0; from < senders; ++from) {
+    const int root = collective == Collective::send ? (from + 1) % job.ranks() : 0;
+    const std::vector<Planner::OutgoingLink> outgoing = planner.outgoingLinks(plan, collective, from, root);
+    const bool hasTooMany = !links.complete && std::ssize(outgoing) > kMostRanksListed * plan.estimate.channels;
+    for (const auto& [key, channel] : outgoing) {
+      if (hasTooMany && key.peer >= 2 * senders) break;
+      const ExplainedLink link{from, key.peer, job.describeLink(planner.routing(), from, key, channel, settings)};
+      alike.try_emplace({from, key.peer, link.how.fromNic, link.how.toNic}, link).first->second.channels.push_back(channel);
+    }
+  }
+  for (auto& [ends, link] : alike) links.list.push_back(std::move(link));
+  return links;
 }
 
 perf::Operation sizeCall(const perf::Collective& collective, size_t bytes, int ranks, std::vector<std::string>& notes) {
@@ -158,13 +151,17 @@ std::string study(const ExplainOptions& options) {
   if (bytes == 0) perf::fail(perf::Exit::badSizes, "a call of no bytes does nothing. Give a --size above 0.");
 
   const Settings settings = Settings::fromEnvironment();
-  const ImaginedJob job = imagineJob(options.job, settings);
-  Explanation explanation{.job = job, .notes = job.notes};
-  Planner planner(job.map, settings, consultTuning(options, settings, explanation));
+  const ModelledJob job = modelJob(options.job, Config().with(nullptr, settings).channelBounds(settings), settings);
+  const Tuning tuning = readTuning(options, settings, job);
+  Planner planner(job.topology, settings, tuning);
+  Explanation explanation{.job = job, .channels = planner.routing().channels(), .notes = job.notes};
+  if (!tuning.path.empty()) explanation.notes.push_back(noteOnTuning(tuning, planner));
+  for (const ScheduleFile& file : planner.scheduleFiles())
+    explanation.notes.push_back(fmt::format("{} is \"{}\", from {}.", file.label, file.schedule.name, file.entry));
   explanation.operation = sizeCall(named, bytes, job.ranks(), explanation.notes);
-  explanation.verdicts = judge(planner, job, collective, explanation.operation.blockBytes());
-  explanation.reigns = findReigns(planner, collective, explanation.operation);
-  explanation.links = linksOf(job, planner, settings, collective, explanation.verdicts[0].plan);
+  explanation.candidates = judge(planner, collective, explanation.operation.blockBytes());
+  explanation.winners = findWinners(planner, collective, explanation.operation);
+  explanation.links = linksOf(job, planner, settings, collective, explanation.candidates[0].plan);
   if (std::string complaint = planner.takeComplaint(collective); !complaint.empty())
     explanation.notes.push_back(std::move(complaint));
   addSettings(explanation, settings);

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/failure.h"
-#include "tutti/explain/job_options.h"
+#include "sim/modelled_job.h"
 
 namespace tutti::cli {
 

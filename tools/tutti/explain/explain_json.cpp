@@ -10,34 +10,34 @@ using Json = nlohmann::ordered_json;
 
 Json textOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json jsonOf(const Verdict& verdict, const perf::Operation& operation) {
-  const Plan& plan = verdict.plan;
-  return {{"algorithm", nameOf(plan.algorithm)},
-          {"form", wordOf(plan.algorithm)},
+Json jsonOf(const JudgedPlan& candidate, const perf::Operation& operation) {
+  const Plan& plan = candidate.plan;
+  return {{"algorithm", plan.algorithm->row.family},
+          {"form", plan.algorithm->row.name},
           {"protocol", nameOf(plan.protocol)},
-          {"channels", plan.channels},
-          {"latency_us", plan.latencyMicros},
+          {"channels", plan.estimate.channels},
+          {"latency_us", plan.estimate.latencyMicros},
           {"time_us", plan.micros()},
           {"alg_bw", operation.algorithmBandwidth(plan.micros())},
           {"bus_bw", operation.busBandwidth(plan.micros())},
-          {"allowed", verdict.outcome != Verdict::Outcome::notAllowed},
-          {"reason", verdict.reason}};
+          {"allowed", candidate.outcome != JudgedPlan::Outcome::notAllowed},
+          {"reason", candidate.reason}};
 }
 
 Json jsonOf(const ExplainedLink& link) {
   return {{"from", link.from},
           {"to", link.to},
-          {"transport", link.transport},
-          {"path", textOrNull(link.path)},
-          {"from_nic", textOrNull(link.fromNic)},
-          {"to_nic", textOrNull(link.toNic)},
+          {"transport", link.how.transport},
+          {"path", textOrNull(link.how.path)},
+          {"from_nic", textOrNull(link.how.fromNic)},
+          {"to_nic", textOrNull(link.how.toNic)},
           {"channels", link.channels}};
 }
 
 }  // namespace
 
 std::string toJson(const Explanation& explanation) {
-  const ImaginedJob& job = explanation.job;
+  const ModelledJob& job = explanation.job;
   Json json = {{"version", 1},
                {"collective", explanation.operation.collective->name},
                {"size", explanation.operation.bytes()},
@@ -47,18 +47,18 @@ std::string toJson(const Explanation& explanation) {
                {"nodes", job.nodes()},
                {"gpus_per_node", job.gpus},
                {"processes_per_node", job.processes},
-               {"channels", job.map.channels()},
+               {"channels", explanation.channels},
                {"settings", explanation.settings},
                {"notes", explanation.notes},
                {"modelled", true},
-               {"chosen", jsonOf(explanation.verdicts[0], explanation.operation)}};
-  for (const Verdict& verdict : explanation.verdicts)
-    json["candidates"].push_back(jsonOf(verdict, explanation.operation));
-  for (const Reign& reign : explanation.reigns) {
-    json["winners"].push_back({{"from_size", reign.fromBytes},
-                               {"algorithm", nameOf(reign.algorithm)},
-                               {"form", wordOf(reign.algorithm)},
-                               {"protocol", nameOf(reign.protocol)}});
+               {"chosen", jsonOf(explanation.candidates[0], explanation.operation)}};
+  for (const JudgedPlan& candidate : explanation.candidates)
+    json["candidates"].push_back(jsonOf(candidate, explanation.operation));
+  for (const Winner& winner : explanation.winners) {
+    json["winners"].push_back({{"from_size", winner.fromBytes},
+                               {"algorithm", winner.algorithm->row.family},
+                               {"form", winner.algorithm->row.name},
+                               {"protocol", nameOf(winner.protocol)}});
   }
   json["links_complete"] = explanation.links.complete;
   json["links"] = Json::array();

@@ -13,41 +13,41 @@ namespace {
 constexpr size_t kLineWidth = 116;
 
 std::string headerText(const Explanation& explanation) {
-  const ImaginedJob& job = explanation.job;
+  const ModelledJob& job = explanation.job;
   std::string text = fmt::format("{} of {} on {}, {} like {}\n", explanation.operation.collective->name,
                                  roundedSize(explanation.operation.bytes()), counted(job.ranks(), "rank"),
                                  counted(job.nodes(), "node"), printable(job.source));
   text += fmt::format("A node has {} in {} on {}. The job has {}.\n",
-                      counted(job.map.peerTable().nodes[0].size(), "rank"), counted(job.processes, "process", "es"),
+                      counted(job.topology.peerTable().nodes[0].size(), "rank"), counted(job.processes, "process", "es"),
                       job.gpus > 0 ? counted(job.gpus, "GPU") : "the host back end",
-                      counted(job.map.channels(), "channel"));
+                      counted(explanation.channels, "channel"));
   if (!explanation.settings.empty())
     text += printable(fmt::format("Settings: {}", fmt::join(explanation.settings, " "))) + "\n";
   for (const std::string& note : explanation.notes) text += "Note: " + printable(note) + "\n";
   return text;
 }
 
-std::string verdictsText(const Explanation& explanation) {
+std::string candidatesText(const Explanation& explanation) {
   static constexpr std::array kOutcomes = {"chosen", "lost", "not allowed"};
   std::string text = "Candidates. Times and bandwidths are modelled, not measured.\n";
-  text += "  algorithm  protocol  channels  latency (us)    time (us)  busbw (GB/s)\n";
-  for (const auto& [plan, outcome, reason] : explanation.verdicts) {
+  text += "  algorithm          protocol  channels  latency (us)    time (us)  busbw (GB/s)\n";
+  for (const auto& [plan, outcome, reason] : explanation.candidates) {
     text +=
-        fmt::format("{} {:<9}  {:<8}  {:>8}  {:>12.2f}  {:>11.2f}  {:>12.2f}  {}: {}\n",
-                    outcome == Verdict::Outcome::chosen ? '*' : ' ', wordOf(plan.algorithm), nameOf(plan.protocol),
-                    plan.channels, plan.latencyMicros, plan.micros(), explanation.operation.busBandwidth(plan.micros()),
+        fmt::format("{} {:<17}  {:<8}  {:>8}  {:>12.2f}  {:>11.2f}  {:>12.2f}  {}: {}\n",
+                    outcome == JudgedPlan::Outcome::chosen ? '*' : ' ', plan.algorithm->label(), nameOf(plan.protocol),
+                    plan.estimate.channels, plan.estimate.latencyMicros, plan.micros(), explanation.operation.busBandwidth(plan.micros()),
                     kOutcomes[static_cast<int>(outcome)], printable(reason));
   }
   return text;
 }
 
-std::string reignsText(const std::vector<Reign>& reigns) {
+std::string winnersText(const std::vector<Winner>& winners) {
   std::string text = "Winner by size\n";
-  for (const Reign& reign : reigns) {
-    const std::string range = reigns.size() == 1     ? "every size"
-                              : reign.fromBytes == 0 ? "below " + roundedSize(reigns[1].fromBytes)
-                                                     : "from " + roundedSize(reign.fromBytes);
-    text += fmt::format("  {:<12} {} {}\n", range, wordOf(reign.algorithm), nameOf(reign.protocol));
+  for (const Winner& winner : winners) {
+    const std::string range = winners.size() == 1     ? "every size"
+                              : winner.fromBytes == 0 ? "below " + roundedSize(winners[1].fromBytes)
+                                                     : "from " + roundedSize(winner.fromBytes);
+    text += fmt::format("  {:<12} {} {}\n", range, winner.algorithm->label(), nameOf(winner.protocol));
   }
   return text;
 }
@@ -57,15 +57,15 @@ std::string linksText(const Explanation& explanation) {
   if (explanation.links.list.empty()) return "One rank needs no link.\n";
   std::map<std::string, std::vector<std::string>> byKind;
   for (const ExplainedLink& link : explanation.links.list) {
-    const bool hasNics = !link.fromNic.empty();
+    const bool hasNics = !link.how.fromNic.empty();
     const std::string path =
-        link.path.empty() ? "" : fmt::format(", {} {}", link.path, hasNics ? "to the NIC" : "path");
-    byKind[link.transport + path].push_back(
-        hasNics ? printable(fmt::format("{}[{}]>{}[{}]", link.from, link.fromNic, link.to, link.toNic))
+        link.how.path.empty() ? "" : fmt::format(", {} {}", link.how.path, hasNics ? "to the NIC" : "path");
+    byKind[link.how.transport + path].push_back(
+        hasNics ? printable(fmt::format("{}[{}]>{}[{}]", link.from, link.how.fromNic, link.to, link.how.toNic))
                 : fmt::format("{}>{}", link.from, link.to));
   }
   std::string text =
-      fmt::format("Links of {}, as sender>receiver{}\n", nameOf(explanation.verdicts[0].plan.algorithm),
+      fmt::format("Links of {}, as sender>receiver{}\n", explanation.candidates[0].plan.algorithm->row.family,
                   explanation.links.complete ? "" : ". The job is large, so these are only the first node's");
   for (const auto& [kind, links] : byKind) {
     std::string line = "  " + kind + ":";
@@ -81,8 +81,8 @@ std::string linksText(const Explanation& explanation) {
 }  // namespace
 
 std::string toText(const Explanation& explanation) {
-  return fmt::format("{}\n{}\n{}\n{}", headerText(explanation), verdictsText(explanation),
-                     reignsText(explanation.reigns), linksText(explanation));
+  return fmt::format("{}\n{}\n{}\n{}", headerText(explanation), candidatesText(explanation),
+                     winnersText(explanation.winners), linksText(explanation));
 }
 
 }  // namespace tutti::cli

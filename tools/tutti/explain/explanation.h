@@ -7,22 +7,22 @@
 
 #include "perf/operation.h"
 #include "plan/planner.h"
-#include "tutti/explain/imagined_job.h"
+#include "sim/modelled_job.h"
 
 namespace tutti::cli {
 
-struct Verdict {
+struct JudgedPlan {
   enum class Outcome { chosen, lost, notAllowed };
 
-  Plan plan;  // Its times are those of the whole call.
+  Plan plan;
   Outcome outcome;
   std::string reason;
 };
 
 // The choice from this size up to the next entry's.
-struct Reign {
+struct Winner {
   size_t fromBytes;
-  Algorithm algorithm;
+  const AlgorithmEntry* algorithm;
   Protocol protocol;
 };
 
@@ -30,10 +30,7 @@ struct Reign {
 struct ExplainedLink {
   int from;
   int to;
-  std::string transport;  // As the log's "via" lines name it.
-  std::string path;       // Between the GPUs, or from the sender's GPU to its NIC. Empty without a topology.
-  std::string fromNic;
-  std::string toNic;
+  LinkDescription how;
   std::vector<int> channels;
 };
 
@@ -42,14 +39,12 @@ struct ExplainedLinks {
   bool complete;  // In a large job, the list has only links that leave the first node's ranks.
 };
 
-ExplainedLinks linksOf(const ImaginedJob& job, const Planner& planner, const Settings& settings, Collective collective,
-                       const Plan& plan);
-
 struct Explanation {
-  const ImaginedJob& job;
+  const ModelledJob& job;
+  int channels;
   perf::Operation operation;
-  std::vector<Verdict> verdicts;  // The chosen one, then the losers from the fastest, then those not allowed.
-  std::vector<Reign> reigns;
+  std::vector<JudgedPlan> candidates;  // The chosen one, then the losers from the fastest, then those not allowed.
+  std::vector<Winner> winners;
   ExplainedLinks links;
   std::vector<std::string> settings;  // NAME=value, of each variable that is set.
   std::vector<std::string> notes;

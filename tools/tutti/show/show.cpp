@@ -4,14 +4,16 @@
 
 #include <cctype>
 
+#include "algo/analysis.h"
 #include "algo/registry.h"
-#include "algo/verifier.h"
+#include "algo/schedule_json.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "common/wording.h"
-#include "exec/obstacles.h"
-#include "tutti/show/replay.h"
+#include "plan/routing.h"
+#include "plan/slicing.h"
 #include "tutti/show/slots.h"
+#include "tutti/show/views.h"
 
 namespace tutti::cli {
 namespace {
@@ -37,32 +39,37 @@ Collective chooseCollective(const std::string& word) {
        kCollectiveWords);
 }
 
-Algorithm chooseAlgorithm(const ShowOptions& options, Collective collective) {
+const Algorithm& chooseAlgorithm(const ShowOptions& options, Collective collective) {
+  const std::string asked = plain(options.algorithm);
   std::vector<std::string> serving;
-  // Direct alone means the form that serves every collective.
-  const std::string asked = plain(options.algorithm) == "direct" ? "twoshot" : plain(options.algorithm);
-  for (const Algorithm algorithm : kAlgorithms) {
-    if (!serves(algorithm, collective, options.ranks)) continue;
-    serving.push_back(plain(wordOf(algorithm)));
+  const Algorithm* ofFamily = nullptr;
+  for (const Algorithm& algorithm : algorithms()) {
+    if (!algorithm.serves(collective, options.ranks)) continue;
+    serving.push_back(plain(algorithm.name));
     if (asked.empty() || asked == serving.back()) return algorithm;
+    // A family's name means its last form.
+    if (asked == plain(algorithm.family)) ofFamily = &algorithm;
   }
+  if (ofFamily != nullptr) return *ofFamily;
   fail(Exit::usage, "with --ranks {}, {} has no algorithm '{}'. It has: {}.", options.ranks, info(collective).name,
        options.algorithm, fmt::join(serving, ", "));
 }
 
-JobSchedule builtIn(const ShowOptions& options) {
+JobSchedule builtIn(const ShowOptions& options, size_t bytes) {
   const Collective collective = chooseCollective(options.collective);
-  const Algorithm algorithm = chooseAlgorithm(options, collective);
+  const Algorithm& algorithm = chooseAlgorithm(options, collective);
   const int nodes = options.nodes.value_or(options.ranks);
   if (nodes > options.ranks) fail(Exit::usage, "--nodes {} is more than the {} ranks.", nodes, options.ranks);
   if (options.root >= options.ranks)
     fail(Exit::usage, "--root is {}, but the ranks are 0 to {}.", options.root, options.ranks - 1);
   if (options.root != 0 && !info(collective).rooted) fail(Exit::usage, "{} has no root.", info(collective).name);
-  const ChannelGraphs layout(evenNodes(options.ranks, nodes));
-  const char* shots = algorithm == Algorithm::oneShot ? ", one-shot" : isDirect(algorithm) ? ", two-shot" : "";
-  JobSchedule schedule{fmt::format("{}{}", nameOf(algorithm), shots), collective, options.root};
-  for (int rank = 0; rank < options.ranks; ++rank)
-    schedule.ranks.push_back(layout.schedule(algorithm, collective, options.root, rank, options.channel));
+  // As on one channel between nodes, under Simple.
+  const int aggregation =
+      chooseAggregation(bytes / options.ranks, {kUsualNetworkFifoBytes / kSlots}, Protocol::simple, options.ranks);
+  JobSchedule schedule =
+      jobScheduleOf(algorithm, ChannelGraphs(evenNodes(options.ranks, nodes)), collective, options.root, aggregation);
+  if (options.channel) schedule.variants = {schedule.variants[*options.channel % schedule.variants.size()]};
+  if (std::string_view(algorithm.family) != algorithm.name) schedule.name = fmt::format("{}, {}", algorithm.family, algorithm.name);
   return schedule;
 }
 
@@ -86,8 +93,8 @@ JobSchedule load(const std::string& file) {
 
 std::string algorithmWords() {
   std::vector<std::string> words;
-  words.reserve(kAlgorithms.size());
-  for (const Algorithm algorithm : kAlgorithms) words.push_back(plain(wordOf(algorithm)));
+  words.reserve(algorithms().size());
+  for (const Algorithm& algorithm : algorithms()) words.emplace_back(algorithm.name);
   return fmt::to_string(fmt::join(words, ", "));
 }
 
@@ -100,27 +107,32 @@ Exit show(const ShowOptions& options) {
   if (options.collective.empty() && options.file.empty())
     fail(Exit::usage, "show needs a collective, such as all_reduce, or --file. Run with --help for the usage.");
   const size_t bytes = parseSize(options.size, "--size");
-  const JobSchedule schedule = options.file.empty() ? builtIn(options) : load(options.file);
-  const Replay replay(schedule);
-  if (!options.htmlOutput.empty()) save(options.htmlOutput, toHtml(replay, bytes));
-  if (!options.svgOutput.empty()) save(options.svgOutput, toSvg(replay));
-  fmt::print("{}", options.json ? toJson(schedule) : toText(replay, bytes));
-  if (replay.flaw) fail(Exit::wrongResult, "this schedule is wrong. {}", *replay.flaw);
+  const JobSchedule schedule = options.file.empty() ? builtIn(options, bytes) : load(options.file);
+  const Timeline timeline(schedule);
+  if (!options.htmlOutput.empty()) save(options.htmlOutput, toHtml(timeline, bytes));
+  if (!options.svgOutput.empty()) save(options.svgOutput, toSvg(timeline));
+  fmt::print("{}", options.json ? toJson(schedule) : toText(timeline, bytes));
+  if (timeline.verification.outcome == Verification::Outcome::wrong)
+    fail(Exit::wrongResult, "this schedule is wrong. {}", timeline.verification.reason);
   return Exit::success;
 }
 
 Exit verify(const std::string& file) {
   const JobSchedule schedule = load(file);
-  if (const auto flaw = findError(schedule.collective, schedule.root, schedule.ranks))
-    fail(Exit::wrongResult, "{} is wrong. {}", file, *flaw);
-  if (const auto obstacle = findObstacle(schedule))
-    fail(Exit::unsupported, "{} is right, but cannot run from a file. {}", file, *obstacle);
+  const Verification found = tutti::verify(schedule);
+  if (found.outcome == Verification::Outcome::wrong) fail(Exit::wrongResult, "{} is wrong. {}", file, found.reason);
+  if (found.outcome == Verification::Outcome::beyondLimits)
+    fail(Exit::unsupported, "{} is right, but cannot run from a file. {}", file, found.reason);
   fmt::print(
       "{}: \"{}\" is a correct {}.\n"
       "Each output chunk gets each of its contributions once, {}.\n"
       "It cannot deadlock or race, and it fits the GPU and host executors. TUTTI_SCHEDULE_FILE runs it.\n",
       file, schedule.name, schedule.purpose(),
-      schedule.collective == Collective::allToAll ? "out of place" : "out of place and in place");
+      info(schedule.collective).hasInPlaceForm() ? "out of place and in place" : "out of place");
+  if (loweringOf(schedule) == Lowering::allPairs)
+    fmt::print("It has the all-pairs shape, so it gets those kernels, and zero copy where Direct would.\n");
+  if (!found.ranksAgreeOnBits)
+    fmt::print("The ranks add in different orders, so the last bits of a float sum may differ between them.\n");
   return Exit::success;
 }
 

@@ -17,7 +17,7 @@ struct ShowOptions {
   int ranks = 4;
   std::optional<int> nodes;
   int root = 0;
-  int channel = 0;
+  std::optional<int> channel;  // Unset, the schedules of all channels are kept.
   std::string size = "1M";
   bool slots = false;  // In place of a schedule.
   bool json = false;

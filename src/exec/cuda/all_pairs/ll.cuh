@@ -182,7 +182,7 @@ class AllPairsLl {
     const auto rowAt = [&](int i) {
       const DataPtr slot = pointers[max(ranks[i], 0)];
       return Ll::AwaitedRow{slot.data + positionAt(i).inSlot, static_cast<uint32_t>(slot.word),
-                            ranks[i] >= 0 ? positionAt(i).bytesLeft : 0};
+                            positionAt(i).bytesLeft, ranks[i] >= 0};
     };
     return spinUntil(context_, [&] { return Ll::poll(rowAt, packs); });
   }

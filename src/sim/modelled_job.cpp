@@ -1,4 +1,4 @@
-#include "tutti/explain/imagined_job.h"
+#include "sim/modelled_job.h"
 
 #include <unistd.h>
 
@@ -7,17 +7,15 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "comm/config.h"
 #include "device/backend.h"
-#include "perf/device.h"
 #include "plan/discovery.h"
 #include "topo/node_topology.h"
 #include "topo/topology_file.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
-// A survey has an entry for each pair of a node's ranks.
+// A topology has an entry for each pair of a node's ranks.
 constexpr int kMostRanksOnANode = 1024;
 // Where there is one device, so many ranks share it before more nodes are added unasked.
 constexpr int kMostRanksOnOneDevice = 128;
@@ -34,13 +32,6 @@ struct Machine {
   std::vector<std::string> notes;
 };
 
-bool declinesRdma(const Settings& settings) {
-  const std::string asked = settings.text("NCCL_NET");
-  if (!asked.empty() && !equalsIgnoringCase(asked, "IB") && !equalsIgnoringCase(asked, "Socket"))
-    throw Error(ncclInvalidUsage, fmt::format("NCCL_NET asks for {}, but the networks are IB and Socket.", asked));
-  return settings.enabled("NCCL_IB_DISABLE") || equalsIgnoringCase(asked, "Socket");
-}
-
 Machine machineOfFile(const std::string& file, const Settings& settings) {
   const topo::Node node = topo::usablePart(topo::readTopologyFile(file));
   if (node.gpus.empty()) {
@@ -48,7 +39,7 @@ Machine machineOfFile(const std::string& file, const Settings& settings) {
         ncclInvalidUsage,
         fmt::format("{} shows no GPU. If it has only bus ids, name it in NCCL_TOPO_FILE on its own machine.", file));
   }
-  Machine machine{.name = file, .usualRanks = static_cast<int>(node.gpus.size()), .isRdma = !declinesRdma(settings)};
+  Machine machine{.name = file, .usualRanks = static_cast<int>(node.gpus.size()), .isRdma = allowsIb(settings)};
   for (int gpu = 0; gpu < machine.usualRanks; ++gpu) {
     DeviceInfo& device = machine.devices.emplace_back(DeviceInfo{.backend = Backend::cuda,
                                                                  .ordinal = gpu,
@@ -71,25 +62,17 @@ Machine thisMachine(const Settings& settings) {
     if (access(file.c_str(), R_OK) == 0) machine.usualRanks = std::max(1, topo::countGpus(file));
     return machine;
   }
-  std::string whyNone;
-  machine.usualRanks = perf::countGpus(whyNone);
-  if (machine.usualRanks == 0) throw Error(ncclInvalidUsage, "There is no GPU: " + whyNone);
+  machine.usualRanks = countGpus();
+  if (machine.usualRanks == 0) throw Error(ncclInvalidUsage, "There is no GPU.");
   for (int gpu = 0; gpu < machine.usualRanks; ++gpu) machine.devices.push_back(openDevice(Backend::cuda, gpu)->info());
   return machine;
 }
 
 // It lists the ports, and connects to nothing.
 void findNetwork(Machine& machine, const Settings& settings) {
-  std::unique_ptr<Network> network;
-  try {
-    if (!declinesRdma(settings)) network = openIbNetwork(*openDevice(Backend::host), settings, std::nullopt);
-  } catch (const Error& error) {
-    if (!settings.text("NCCL_NET").empty()) throw;
-    machine.notes.push_back(fmt::format("RDMA cannot be used. {}", error.what()));
-  }
-  if (!network && equalsIgnoringCase(settings.text("NCCL_NET"), "IB"))
-    throw Error(ncclInvalidUsage, fmt::format("NCCL_NET asks for IB, but {} cannot use it.", machine.name));
-  if (!network) network = openSocketNetwork(settings);
+  std::string whyNotIb;
+  const std::unique_ptr<Network> network = chooseNetworkAlone(*openDevice(Backend::host), settings, whyNotIb);
+  if (!whyNotIb.empty()) machine.notes.push_back("RDMA cannot be used. " + whyNotIb);
   machine.isRdma = network->isRdma();
   for (int nic = 0; nic < network->nicCount(); ++nic) machine.nics.push_back(network->nicName(nic));
 }
@@ -105,7 +88,7 @@ Nodes dealRanks(const JobOptions& options, const Machine& machine) {
     return Error(ncclInvalidUsage, fmt::format("There cannot be {} ranks on {} nodes: {}.", ranks, nodes, why));
   };
   if (ranks < nodes) throw refuse("each node needs a rank");
-  if (ranks > kMostImaginedRanks) throw refuse(fmt::format("the most that can be explained is {}", kMostImaginedRanks));
+  if (ranks > kMostModelledRanks) throw refuse(fmt::format("the most that can be explained is {}", kMostModelledRanks));
   if (ranks > nodes * kMostRanksOnANode) throw refuse(fmt::format("a node may have at most {}", kMostRanksOnANode));
   return evenNodes(static_cast<int>(ranks), static_cast<int>(nodes));
 }
@@ -136,7 +119,7 @@ std::vector<PeerInfo> peersOf(const Nodes& nodes, const Machine& machine, int pr
   return peers;
 }
 
-// Nodes with as many ranks share a survey.
+// Nodes with as many ranks share a topology.
 std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerTable& peerTable,
                                                                      const JobOptions& options, const Machine& machine,
                                                                      const Settings& settings) {
@@ -156,19 +139,44 @@ std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerT
   return topologies;
 }
 
-void noteAssumptions(ImaginedJob& job) {
-  const topo::NodeTopology& topology = job.map.topologyOf(0);
-  if (!topology.standIns || !job.map.usesNetwork()) return;
+void noteAssumptions(ModelledJob& job) {
+  const topo::NodeTopology& topology = job.topology.topologyOf(0);
+  if (!topology.standIns || !job.topology.usesNetwork()) return;
   if (topology.nics.empty()) {
     job.notes.emplace_back("The file lists no network port, so the network's speed bounds nothing here.");
-  } else if (job.isRdma) {
+  } else if (job.topology.networkIsRdma()) {
     job.notes.emplace_back("The file's network ports are taken to do RDMA. NCCL_NET=Socket describes TCP.");
   }
 }
 
 }  // namespace
 
-ImaginedJob imagineJob(const JobOptions& options, const Settings& settings) {
+LinkDescription ModelledJob::describeLink(const Routing& routing, int sender, const LinkKey& key, int channel,
+                                          const Settings& settings) const {
+  const ChannelSet only = ChannelSet::range(channel, 1);
+  const LinkRoute sending = routing.route(sender, key, only);
+  const topo::NodeTopology& node = topology.topologyOf(sender);
+  const topo::NodeTopology::Rank& rank = node.ranks[topology.localRank(sender)];
+  LinkDescription link;
+  if (sending.transport != Transport::network) {
+    link.transport = nameOfMapped(sending.transport);
+    if (!node.trivial) link.path = nameOf(rank.peers[topology.localRank(key.peer)].type);
+    return link;
+  }
+  link.transport = topology.networkIsRdma() ? "NET/IB" : "NET/Socket";
+  if (node.nics.empty()) return link;
+  link.fromNic = node.nics[sending.nics[0]];
+  const std::vector<std::string>& theirNics = topology.topologyOf(key.peer).nics;
+  link.toNic = theirNics[routing.route(key.peer, {key.group, sender, false}, only).nics[0]];
+  if (!node.trivial) link.path = nameOf(rank.nics[sending.nics[0]].type);
+  // A file that does not give the GPU's generation is taken to describe a recent one.
+  const int generation = rank.sm == 0 ? INT_MAX : rank.sm / 10;
+  if (topology.networkIsRdma() && gpus > 0 && sending.allowsGpuDirect && wantsGpuDirectSends(settings, generation))
+    link.transport += "/GDRDMA";
+  return link;
+}
+
+ModelledJob modelJob(const JobOptions& options, ChannelBounds channelBounds, const Settings& settings) {
   Machine machine = options.file.empty() ? thisMachine(settings) : machineOfFile(options.file, settings);
   PeerTable peerTable;
   peerTable.nodes = dealRanks(options, machine);
@@ -179,18 +187,17 @@ ImaginedJob imagineJob(const JobOptions& options, const Settings& settings) {
                 fmt::format("--procs {} is more than the {} ranks of a node.", options.processes, locals));
   const int processes = options.processes > 0 ? options.processes : gpus > 0 ? gpus : locals;
   peerTable.peers = peersOf(peerTable.nodes, machine, processes, settings);
-  peerTable.channelBounds = Config().with(nullptr, settings).channelBounds(settings);
+  peerTable.channelBounds = channelBounds;
   if (options.file.empty() && peerTable.mayNeedNetwork()) findNetwork(machine, settings);
 
   auto topologies = discoverNodes(peerTable, options, machine, settings);
-  ImaginedJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings),
+  ModelledJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings),
                   machine.name,
                   gpus,
                   processes,
-                  machine.isRdma,
                   machine.notes};
   noteAssumptions(job);
   return job;
 }
 
-}  // namespace tutti::cli
+}  // namespace tutti

@@ -1,4 +1,4 @@
-// A replay as one still picture: a line for each rank, time from left to right, and an arrow for each message.
+// A timeline as one still picture: a line for each rank, time from left to right, and an arrow for each message.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include <span>
 
 #include "common/canvas.h"
-#include "tutti/show/replay.h"
+#include "tutti/show/views.h"
 
 namespace tutti::cli {
 namespace {
@@ -21,6 +21,7 @@ constexpr double kRowPitch = 56;
 constexpr double kDot = 7;
 constexpr size_t kMostBadges = 64;  // In one round. More could not be read.
 constexpr const char* kInk = Canvas::kInk;
+constexpr const char* kRangeColour = "#39434f";
 // Dark enough to carry white figures.
 constexpr std::array kChunkColours = {"#0072b2", "#d55e00", "#008660", "#b4529a",
                                       "#8a6d00", "#5b4bc4", "#b02a37", "#4f6d7a"};
@@ -39,17 +40,17 @@ struct Wire {
 
 class Diagram {
  public:
-  explicit Diagram(const Replay& replay)
-      : replay_(replay),
-        pitch_(std::clamp(660.0 / std::max(replay.rounds, 1), 110.0, 330.0)),
-        corner_(at(replay.rounds, replay.schedule.size() - 1)),
-        canvas_(std::max(corner_.x + 24, 480.0), corner_.y + 56, replay.title()) {}
+  explicit Diagram(const Timeline& timeline)
+      : timeline_(timeline),
+        pitch_(std::clamp(660.0 / std::max(timeline.rounds, 1), 110.0, 330.0)),
+        corner_(at(timeline.rounds, timeline.schedule.size() - 1)),
+        canvas_(std::max(corner_.x + 24, 480.0), corner_.y + (hasRanges() ? 84 : 56), timeline.title()) {}
 
   std::string draw() {
     drawGrid();
-    for (int round = 1; round <= replay_.rounds; ++round) {
-      drawRound({std::ranges::lower_bound(replay_.messages, round, {}, &Message::round),
-                 std::ranges::upper_bound(replay_.messages, round, {}, &Message::round)});
+    for (int round = 1; round <= timeline_.rounds; ++round) {
+      drawRound({std::ranges::lower_bound(timeline_.messages, round, {}, &TimedMessage::round),
+                 std::ranges::upper_bound(timeline_.messages, round, {}, &TimedMessage::round)});
     }
     for (const auto& [middle, adds] : receipts_) receipt(middle, adds);
     drawKey(corner_.y + 36);
@@ -57,9 +58,16 @@ class Diagram {
   }
 
  private:
-  static const char* colourOf(const Message& message) {
-    return kChunkColours[message.holding.chunk % kChunkColours.size()];
+  static const char* colourOf(const TimedMessage& message) {
+    if (message.chunks.size() > 1) return kRangeColour;
+    return kChunkColours[message.chunks[0].chunk % kChunkColours.size()];
   }
+
+  static double widthOf(const TimedMessage& message) { return 1.8 + 1.2 * std::log2(message.chunks.size()); }
+  static std::string badgeTextOf(const TimedMessage& message) {
+    return message.chunks.size() > 1 ? fmt::format("x{}", message.chunks.size()) : std::to_string(message.chunks[0].chunk);
+  }
+  bool hasRanges() const { return timeline_.schedule.form().widestMessage > 1; }
 
   Point at(double round, int rank) const { return {kLeft + round * pitch_, kTop + rank * kRowPitch}; }
 
@@ -75,38 +83,38 @@ class Diagram {
   }
 
   void drawGrid() {
-    for (int rank = 0; rank < replay_.schedule.size(); ++rank) {
+    for (int rank = 0; rank < timeline_.schedule.size(); ++rank) {
       canvas_.text({16, at(0, rank).y}, fmt::format("rank {}", rank), "start");
-      canvas_.line(at(0, rank), at(replay_.rounds, rank), "#d5d9df", 1);
+      canvas_.line(at(0, rank), at(timeline_.rounds, rank), "#d5d9df", 1);
     }
-    for (int round = 1; round <= replay_.rounds; ++round)
+    for (int round = 1; round <= timeline_.rounds; ++round)
       canvas_.text({at(round - 0.5, 0).x, kTop - 26}, fmt::format("step {}", round), "middle");
   }
 
-  Wire wireOf(const Message& message) const {
-    return {at(message.round - 1, message.sender), at(message.round, message.receiver)};
+  Wire wireOf(const TimedMessage& message) const {
+    return {at(message.round - 1, message.sender.rank), at(message.round, message.receiver())};
   }
 
-  void drawRound(std::span<const Message> messages) {
-    for (const Message& message : messages)
-      canvas_.line(wireOf(message).from, wireOf(message).to, colourOf(message), 1.8);
+  void drawRound(std::span<const TimedMessage> messages) {
+    for (const TimedMessage& message : messages)
+      canvas_.line(wireOf(message).from, wireOf(message).to, colourOf(message), widthOf(message));
     std::map<int, bool> addsByReceiver;
-    for (const Message& message : messages) addsByReceiver[message.receiver] |= message.isAdded();
+    for (const TimedMessage& message : messages) addsByReceiver[message.receiver()] |= message.isAdded();
     for (const auto& [receiver, adds] : addsByReceiver) receipts_.emplace_back(at(messages[0].round, receiver), adds);
     if (messages.size() > kMostBadges) return;
     std::vector<Point> badges;
-    for (const Message& message : messages) {
+    for (const TimedMessage& message : messages) {
       badges.push_back(clearestSpot(wireOf(message), messages, badges));
-      badge(badges.back(), std::to_string(message.holding.chunk), colourOf(message));
+      badge(badges.back(), badgeTextOf(message), colourOf(message));
     }
   }
 
   // The first spot on the wire that is clear of the other badges, and as clear of the other wires as any.
-  Point clearestSpot(const Wire& wire, std::span<const Message> messages, const std::vector<Point>& badges) const {
+  Point clearestSpot(const Wire& wire, std::span<const TimedMessage> messages, const std::vector<Point>& badges) const {
     const auto clearance = [&](int percent) {
       const Point spot = wire.at(percent / 100.0);
       double room = 12;
-      for (const Message& other : messages) {
+      for (const TimedMessage& other : messages) {
         if (wireOf(other) != wire) room = std::min(room, wireOf(other).distanceTo(spot));
       }
       for (const Point& other : badges)
@@ -123,12 +131,16 @@ class Diagram {
     canvas_.text({40, y}, "the chunk sent", "start");
     receipt({170, y}, false);
     canvas_.text({182, y}, "the receiver copies", "start");
-    if (!info(replay_.schedule.collective).reduces) return;
+    if (hasRanges()) {
+      badge({25, y + 28}, "x2", kRangeColour);
+      canvas_.text({44, y + 28}, "that many chunks, as one message", "start");
+    }
+    if (!info(timeline_.schedule.collective).reduces) return;
     receipt({338, y}, true);
     canvas_.text({352, y}, "the receiver adds", "start");
   }
 
-  const Replay& replay_;
+  const Timeline& timeline_;
   double pitch_;
   Point corner_;
   Canvas canvas_;
@@ -137,6 +149,6 @@ class Diagram {
 
 }  // namespace
 
-std::string toSvg(const Replay& replay) { return Diagram(replay).draw(); }
+std::string toSvg(const Timeline& timeline) { return Diagram(timeline).draw(); }
 
 }  // namespace tutti::cli

@@ -57,7 +57,7 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
 }
 
 ncclResult_t dataCall(Collective collective, const Arguments& given, const char* function = __builtin_FUNCTION()) {
-  return entry<InGroup::spoils>([&] { return checkAndIssue(collective, given); }, function);
+  return entry<InGroup::failsGroup>([&] { return checkAndIssue(collective, given); }, function);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept {
     std::string_view name = function;
     if (name.starts_with("pnccl")) name.remove_prefix(1);
     const Error error(cause.code(), fmt::format("{}: {}", name, cause.what()), cause.where());
-    if (inGroup == InGroup::spoils) spoilGroup(error);
+    if (inGroup == InGroup::failsGroup) failGroup(error);
     logWarning(error.what(), error.where());
     return error.code();
   } catch (...) {

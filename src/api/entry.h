@@ -14,7 +14,7 @@
 namespace tutti {
 
 // Whether a failure inside a group also discards the group.
-enum class InGroup { independent, spoils };
+enum class InGroup { independent, failsGroup };
 
 // Logs the exception being handled under the name of the function, and gives its code.
 ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept;

@@ -25,7 +25,7 @@ ncclResult_t initRank(ncclComm_t* comm, int ranks, int rank, int idCount, const 
     }
     return issue(initJob(comm, {origin, ranks, rank, {notNull(ids, "ids"), static_cast<size_t>(idCount)}, config}));
   };
-  return entry<InGroup::spoils>(body, origin);
+  return entry<InGroup::failsGroup>(body, origin);
 }
 
 // All are checked before any rank starts, or the others would wait for the one that failed.
@@ -80,7 +80,7 @@ ncclResult_t pncclCommInitRankScalable(ncclComm_t* comm, int nranks, int rank, i
 TUTTI_EXPORT(ncclCommInitRankScalable);
 
 ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     notNull(comms, "comms");
     checkRankCount(ndev, "ndev");
     const Settings settings = Settings::fromEnvironment();
@@ -97,7 +97,7 @@ ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 TUTTI_EXPORT(ncclCommInitAll);
 
 ncclResult_t pncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     const CommunicatorPtr parent = findCommunicator(comm);
     parent->requireInitialised();
     return issue(splitJob(notNull(newcomm, "newcomm"), parent, color, key, config));
@@ -107,7 +107,7 @@ TUTTI_EXPORT(ncclCommSplit);
 
 ncclResult_t pncclCommShrink(ncclComm_t comm, int* exclude, int nExclude, ncclComm_t* newcomm, ncclConfig_t* config,
                              int flags) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     const CommunicatorPtr parent = findCommunicator(comm);
     parent->requireInitialised();
     checkRankCount(nExclude, "nExclude");

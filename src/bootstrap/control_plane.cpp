@@ -83,7 +83,7 @@ void ControlPlane::send(int peer, uint32_t tag, const Bytes& body, const WaitLim
     throw failure("reach", peer, error);
 }
 
-void ControlPlane::offer(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit) {
+void ControlPlane::sendIfAlive(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit) {
   const auto error = mailbox_->send(members_[peer].contact, {rank_, tag, body}, limit);
   if (error && !meansGone(error)) throw failure("reach", peer, error);
 }
@@ -95,13 +95,13 @@ Bytes ControlPlane::receive(int peer, uint32_t tag, const WaitLimit& limit) {
   return std::move(message.body);
 }
 
-void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, Persistence persistence) {
-  mailbox_->post(members_[peer].contact, {rank_, tag, body}, persistence);
+void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, ConnectionMode mode) {
+  mailbox_->post(members_[peer].contact, {rank_, tag, body}, mode);
 }
 
 void ControlPlane::postToAll(uint32_t tag, const Bytes& body) {
   for (int peer = 0; peer < size(); ++peer) {
-    if (peer != rank_) post(peer, tag, body, Persistence::none);
+    if (peer != rank_) post(peer, tag, body, ConnectionMode::oneShot);
   }
 }
 
@@ -121,7 +121,7 @@ std::vector<Bytes> ControlPlane::allGather(Occasion occasion, const std::vector<
   const auto seconds = occasion == Occasion::init ? limits_.init : limits_.call;
   const Bytes outcome = gatherOutcome(tag, among, mine, {limit.stop, steady_clock::now() + seconds});
   for (const int child : childrenInTree(positionIn(among), static_cast<int>(among.size()))) {
-    offer(among[child], tag + 1, outcome, limit);
+    sendIfAlive(among[child], tag + 1, outcome, limit);
   }
   return fromEntries(payloadOf(outcome), among.size());
 }

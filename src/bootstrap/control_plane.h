@@ -18,7 +18,7 @@ namespace tags {
 inline constexpr uint32_t kCheckIn = 1;
 inline constexpr uint32_t kAnswer = 2;
 inline constexpr uint32_t kCheckOut = 5;
-inline constexpr uint32_t kHostRank = 6;
+inline constexpr uint32_t kRootRank = 6;
 inline constexpr uint32_t kRegistration = 7;
 inline constexpr uint32_t kFirstHealthTag = 8;  // The health monitor numbers its own from here,
 inline constexpr uint32_t kFirstLinkTag = 16;   // and the transports theirs from here.
@@ -77,10 +77,10 @@ class ControlPlane {
   Bytes receive(int peer, uint32_t tag, const WaitLimit& limit);
 
   // A send() that overlooks the peer's death, for passing news on to the living. Whoever next needs that peer notices.
-  void offer(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
+  void sendIfAlive(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
 
   // For work in the background. These never wait, and drop a message to a peer that is gone.
-  void post(int peer, uint32_t tag, const Bytes& body, Persistence persistence = Persistence::kept);
+  void post(int peer, uint32_t tag, const Bytes& body, ConnectionMode mode = ConnectionMode::persistent);
   void postToAll(uint32_t tag, const Bytes& body);
 
   // Each rank of `among` calls these with the same list, and only they do. If one is gone, they throw on all.

@@ -36,13 +36,13 @@ FrameReader::FrameReader(uint64_t ownToken) : ownToken_(ownToken), buffer_(sizeo
 FrameReader::Event FrameReader::filled() {
   if (part_ == Part::handshake) {
     const auto handshake = fromBytes<Handshake>(buffer_);
-    if (handshake.magic != kMagic || handshake.recipientToken != ownToken_) return Event::junk;
+    if (handshake.magic != kMagic || handshake.recipientToken != ownToken_) return Event::invalid;
     message_.origin = handshake.senderToken;
     return expect(Part::envelope, sizeof(Envelope), Event::handshake);
   }
   if (part_ == Part::envelope) {
     const auto envelope = fromBytes<Envelope>(buffer_);
-    if (envelope.bytes > kMaxMessageBytes) return Event::junk;
+    if (envelope.bytes > kMaxMessageBytes) return Event::invalid;
     message_.sender = envelope.sender;
     message_.tag = envelope.tag;
     return expect(Part::body, envelope.bytes, Event::none);

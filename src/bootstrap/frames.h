@@ -25,12 +25,12 @@ Bytes encodeMessage(const Message& message);
 // Reads one direction of a connection. It asks for no byte beyond the handshake until that has shown the token.
 class FrameReader {
  public:
-  enum class Event { none, handshake, message, junk };
+  enum class Event { none, handshake, message, invalid };
 
   explicit FrameReader(uint64_t ownToken);
 
   // Fill all of room(), and then call filled(). After junk, drop the connection.
-  std::span<char> room() { return buffer_; }
+  std::span<char> nextBuffer() { return buffer_; }
   Event filled();
 
   uint64_t peerToken() const { return message_.origin; }

@@ -25,7 +25,7 @@ struct WaitLimit {
 
 struct Inbox {
   template <class Change>
-  void announce(Change change) {
+  void update(Change change) {
     const std::scoped_lock lock(mutex);
     change();
     changed.notify_all();
@@ -44,7 +44,7 @@ struct Inbox {
   std::condition_variable_any changed;
   std::deque<Message> messages;
   std::map<uint64_t, std::error_code> gone;  // By token, the mailboxes that we cannot reach, and why.
-  std::error_code deafness;                  // Why callers cannot be let in, if that has gone on for a while.
+  std::error_code acceptError;               // Why callers cannot be let in, if that has gone on for a while.
 };
 
 }  // namespace tutti

@@ -35,9 +35,9 @@ using namespace std::chrono_literals;
 // stay in the backlog until one has spoken or has been dropped.
 constexpr size_t kMaxUnauthenticated = 64;
 constexpr auto kHandshakeTimeout = 10s;
-constexpr auto kHandshakeTimeoutInACrowd = 250ms;
+constexpr auto kHandshakeTimeoutWhenFull = 250ms;
 constexpr auto kAcceptRetry = 10ms;
-constexpr int kAcceptRetriesUntilDeaf = 100;
+constexpr int kAcceptRetriesUntilError = 100;
 
 // An *errand* is a connection for one posted message. A rank may post to thousands, so they take turns.
 constexpr size_t kMaxOneShots = 64;
@@ -45,7 +45,7 @@ constexpr auto kOneShotTimeout = 3s;
 
 // A peer that has gone may have left a message on a connection that we have yet to accept.
 constexpr auto kLastMessageGrace = 100ms;
-constexpr auto kFarewellTimeout = 200ms;
+constexpr auto kLeaveTimeout = 200ms;
 constexpr auto kOwnThreadTimeout = 10s;
 
 tcp::endpoint endpointOf(const Address& address) {
@@ -75,7 +75,7 @@ FileDescriptor openSocket(const Address& address) {
   return tcp;
 }
 
-std::error_code plain(const AsioError& error) {
+std::error_code toErrorCode(const AsioError& error) {
   return {error == asio::error::eof ? ECONNRESET : error.value(), std::generic_category()};
 }
 
@@ -107,7 +107,7 @@ using ConnectionPtr = std::shared_ptr<Connection>;
 // Two mailboxes that dial each other at once have two connections. Each then writes on its first.
 struct Peer {
   std::vector<ConnectionPtr> connections;
-  std::optional<Bytes> lastWords;
+  std::optional<Bytes> exitNotice;
   bool hasSentHandshake = false;
 };
 
@@ -123,7 +123,7 @@ class Mailbox::Impl {
     if (!error) acceptor_.listen(tcp::acceptor::max_listen_connections, error);
     if (error) throw systemError("listen on " + wanted.text(), error.value());
     contact = {token, Address(acceptor_.local_endpoint().data())};
-    awaitCallers();
+    awaitIncoming();
     thread_ = std::jthread([this] { serve(); });
   }
 
@@ -134,15 +134,15 @@ class Mailbox::Impl {
 
   // The functions from here on run on the I/O thread.
 
-  void enqueue(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
+  void enqueue(const Contact& to, const PendingSendPtr& pending, ConnectionMode mode) {
     if (const auto known = peers_.find(to.token); known != peers_.end())
       return write(known->second.connections[0], pending);
-    dial(to, pending, persistence);
+    connectTo(to, pending, mode);
   }
 
-  void post(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
-    if (parted_.contains(to.token)) return;
-    if (persistence == Persistence::kept || peers_.contains(to.token)) return enqueue(to, pending, persistence);
+  void post(const Contact& to, const PendingSendPtr& pending, ConnectionMode mode) {
+    if (closedPeers_.contains(to.token)) return;
+    if (mode == ConnectionMode::persistent || peers_.contains(to.token)) return enqueue(to, pending, mode);
     waitingOneShots_.emplace_back(to, pending);
     startOneShots();
   }
@@ -152,13 +152,14 @@ class Mailbox::Impl {
   }
 
   void watch(const Contact& source) {
-    if (!peers_.contains(source.token) && !parted_.contains(source.token)) dial(source, nullptr, Persistence::kept);
+    if (!peers_.contains(source.token) && !closedPeers_.contains(source.token))
+      connectTo(source, nullptr, ConnectionMode::persistent);
   }
 
   void subscribe(uint32_t tag, const std::shared_ptr<Subscription::Slot>& slot) {
     handlers_[tag] = slot;
     std::deque<Message> waiting;
-    inbox.announce([&] {
+    inbox.update([&] {
       for (Message& message : std::exchange(inbox.messages, {}))
         (message.tag == tag ? waiting : inbox.messages).push_back(std::move(message));
     });
@@ -189,16 +190,16 @@ class Mailbox::Impl {
     acceptor_.close();
   }
 
-  void leave(const Bytes& lastWords, std::function<void()> whenAlone) {
+  void leave(const Bytes& exitNotice, std::function<void()> whenClosed) {
     isLeaving_ = true;
     stopListening();
-    for (const ConnectionPtr& stranger : std::exchange(unauthenticated_, {})) close(stranger, {});
-    const PendingSendPtr farewell = pendingSendOf(encodeMessage({kAnySender, kFarewell, lastWords}));
+    for (const ConnectionPtr& connection : std::exchange(unauthenticated_, {})) close(connection, {});
+    const PendingSendPtr notice = pendingSendOf(encodeMessage({kAnySender, kLeft, exitNotice}));
     for (const auto& [token, peer] : peers_) {
-      for (const ConnectionPtr& connection : peer.connections) write(connection, farewell);
+      for (const ConnectionPtr& connection : peer.connections) write(connection, notice);
     }
-    whenAlone_ = std::move(whenAlone);
-    noteIfAlone();
+    whenClosed_ = std::move(whenClosed);
+    notifyIfAllClosed();
   }
 
   Contact contact;
@@ -218,72 +219,74 @@ class Mailbox::Impl {
     }
   }
 
-  void awaitCallers() {
+  void awaitIncoming() {
     acceptor_.async_wait(tcp::acceptor::wait_read, [this](AsioError error) {
-      if (!error) admitCallers();
+      if (!error) acceptIncoming();
     });
   }
 
-  void admitCallers() {
+  void acceptIncoming() {
     while (acceptor_.is_open()) {
       if (unauthenticated_.size() == kMaxUnauthenticated &&
-          !dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutInACrowd))
-        return after(kAcceptRetry, [this] { admitCallers(); });
-      const auto caller = std::make_shared<Connection>(io_, contact.token);
+          !dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutWhenFull))
+        return after(kAcceptRetry, [this] { acceptIncoming(); });
+      const auto incoming = std::make_shared<Connection>(io_, contact.token);
       FileDescriptor accepted(accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
-      const AsioError error = adopt(caller->socket, caller->guard, contact.address, std::move(accepted));
+      const AsioError error = adopt(incoming->socket, incoming->guard, contact.address, std::move(accepted));
       // The system says that there is no descriptor for a caller even when there is no caller.
-      if (error && (error == asio::error::would_block || !hasCaller())) return awaitCallers();
+      if (error && (error == asio::error::would_block || !hasIncoming())) return awaitIncoming();
       noteAccept(error);
-      if (error) return after(kAcceptRetry, [this] { admitCallers(); });
-      caller->isUp = true;
-      unauthenticated_.push_back(caller);
-      caller->timer.expires_after(kHandshakeTimeout);
-      caller->timer.async_wait(
-          [this, caller](AsioError cancelled) { std::ignore = cancelled || dropIfSilent(caller); });
-      read(caller);
+      if (error) return after(kAcceptRetry, [this] { acceptIncoming(); });
+      incoming->isUp = true;
+      unauthenticated_.push_back(incoming);
+      incoming->timer.expires_after(kHandshakeTimeout);
+      incoming->timer.async_wait(
+          [this, incoming](AsioError cancelled) { std::ignore = cancelled || dropIfSilent(incoming); });
+      read(incoming);
     }
   }
 
-  bool hasCaller() {
+  bool hasIncoming() {
     pollfd listener{acceptor_.native_handle(), POLLIN};
     return poll(&listener, 1, 0) > 0;
   }
 
   void noteAccept(const AsioError& error) {
-    if (error && !unauthenticated_.empty()) dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutInACrowd);
-    const bool wasDeaf = acceptFailures_ >= kAcceptRetriesUntilDeaf;
+    if (error && !unauthenticated_.empty()) dropIfSilent(unauthenticated_.front(), kHandshakeTimeoutWhenFull);
+    const bool wasFailing = acceptFailures_ >= kAcceptRetriesUntilError;
     acceptFailures_ = error ? acceptFailures_ + 1 : 0;
-    const bool isDeaf = acceptFailures_ >= kAcceptRetriesUntilDeaf;
-    if (isDeaf != wasDeaf) inbox.announce([&] { inbox.deafness = isDeaf ? plain(error) : std::error_code(); });
+    const bool isFailing = acceptFailures_ >= kAcceptRetriesUntilError;
+    if (isFailing != wasFailing)
+      inbox.update([&] { inbox.acceptError = isFailing ? toErrorCode(error) : std::error_code(); });
   }
 
   // Bytes that are waiting mean that we were slow, not the caller.
   // NOLINTNEXTLINE(performance-unnecessary-value-param): closing it erases the caller's copy.
-  bool dropIfSilent(ConnectionPtr caller, Clock::duration allowed = {}) {
+  bool dropIfSilent(ConnectionPtr incoming, Clock::duration allowed = {}) {
     AsioError ignored;
-    if (caller->isAuthenticated || Clock::now() < caller->opened + allowed || caller->socket.available(ignored) > 0)
+    if (incoming->isAuthenticated || Clock::now() < incoming->opened + allowed ||
+        incoming->socket.available(ignored) > 0)
       return false;
-    close(caller, {});
+    close(incoming, {});
     return true;
   }
 
-  ConnectionPtr dial(const Contact& to, const PendingSendPtr& pending, Persistence persistence) {
+  ConnectionPtr connectTo(const Contact& to, const PendingSendPtr& pending, ConnectionMode mode) {
     auto connection = std::make_shared<Connection>(io_, contact.token);
-    connection->endsWhenWritten = persistence == Persistence::none;
+    connection->endsWhenWritten = mode == ConnectionMode::oneShot;
     connection->queue.push_back(
-        pendingSendOf(encodeHandshake(to.token, persistence == Persistence::kept ? contact.token : 0)));
+        pendingSendOf(encodeHandshake(to.token, mode == ConnectionMode::persistent ? contact.token : 0)));
     if (pending) connection->queue.push_back(pending);
-    if (persistence == Persistence::kept) join(connection, to.token);
+    if (mode == ConnectionMode::persistent) addToPeer(connection, to.token);
     const Address address = to.address.seenFrom(contact.address);
-    const AsioError failure = isLeaving_ && persistence == Persistence::kept
+    const AsioError failure = isLeaving_ && mode == ConnectionMode::persistent
                                   ? asio::error::shut_down
                                   : adopt(connection->socket, connection->guard, address, openSocket(address));
     const auto connected = [this, connection, address](AsioError error) {
       // TCP lets a socket connect to itself when nobody listens on the port that it happens to be given.
       if (!error && connection->socket.local_endpoint(error) == endpointOf(address))
         error = asio::error::connection_refused;
-      if (error) return close(connection, plain(error));
+      if (error) return close(connection, toErrorCode(error));
       connection->isUp = true;
       writeNext(connection);
       if (!connection->endsWhenWritten) read(connection);
@@ -296,7 +299,7 @@ class Mailbox::Impl {
   void startOneShots() {
     for (; oneShots_.size() < kMaxOneShots && !waitingOneShots_.empty(); waitingOneShots_.pop_front()) {
       const ConnectionPtr oneShot =
-          dial(waitingOneShots_.front().first, waitingOneShots_.front().second, Persistence::none);
+          connectTo(waitingOneShots_.front().first, waitingOneShots_.front().second, ConnectionMode::oneShot);
       oneShots_.insert(oneShot);
       oneShot->timer.expires_after(kOneShotTimeout);
       oneShot->timer.async_wait([this, oneShot](AsioError cancelled) {
@@ -305,10 +308,10 @@ class Mailbox::Impl {
     }
   }
 
-  void join(const ConnectionPtr& connection, uint64_t token) {
+  void addToPeer(const ConnectionPtr& connection, uint64_t token) {
     connection->peer = token;
     peers_[token].connections.push_back(connection);
-    inbox.announce([&] { inbox.gone.erase(token); });
+    inbox.update([&] { inbox.gone.erase(token); });
   }
 
   void write(const ConnectionPtr& connection, const PendingSendPtr& pending) {
@@ -325,42 +328,42 @@ class Mailbox::Impl {
     connection->isWriting = true;
     asio::async_write(connection->socket, asio::buffer(pending->bytes),
                       [this, connection, pending](AsioError error, size_t) {
-                        inbox.announce([&] { pending->outcome = error ? plain(error) : std::error_code(); });
+                        inbox.update([&] { pending->outcome = error ? toErrorCode(error) : std::error_code(); });
                         connection->isWriting = false;
                         writeNext(connection);
                       });
   }
 
   void read(const ConnectionPtr& connection) {
-    const std::span<char> room = connection->reader.room();
-    asio::async_read(connection->socket, asio::buffer(room.data(), room.size()),
-                     [this, connection](AsioError error, size_t) { digest(connection, error); });
+    const std::span<char> buffer = connection->reader.nextBuffer();
+    asio::async_read(connection->socket, asio::buffer(buffer.data(), buffer.size()),
+                     [this, connection](AsioError error, size_t) { onRead(connection, error); });
   }
 
-  void digest(const ConnectionPtr& connection, const AsioError& error) {
+  void onRead(const ConnectionPtr& connection, const AsioError& error) {
     if (!connection->isUp) return;
-    const FrameReader::Event event = error ? FrameReader::Event::junk : connection->reader.filled();
-    if (event == FrameReader::Event::junk) {
+    const FrameReader::Event event = error ? FrameReader::Event::invalid : connection->reader.filled();
+    if (event == FrameReader::Event::invalid) {
       if (!connection->isAuthenticated) return close(connection, std::make_error_code(std::errc::permission_denied));
-      return close(connection, error ? plain(error) : std::make_error_code(std::errc::bad_message));
+      return close(connection, error ? toErrorCode(error) : std::make_error_code(std::errc::bad_message));
     }
-    if (event == FrameReader::Event::handshake) welcome(connection);
+    if (event == FrameReader::Event::handshake) onHandshake(connection);
     if (event != FrameReader::Event::message) return read(connection);
     Message message = connection->reader.takeMessage();
-    if (message.tag == kFarewell) {
-      if (connection->peer != 0) peers_.at(connection->peer).lastWords = std::move(message.body);
+    if (message.tag == kLeft) {
+      if (connection->peer != 0) peers_.at(connection->peer).exitNotice = std::move(message.body);
       return close(connection, std::make_error_code(std::errc::connection_reset));
     }
     read(connection);  // First, since a handler may throw.
     deliver(std::move(message));
   }
 
-  void welcome(const ConnectionPtr& connection) {
+  void onHandshake(const ConnectionPtr& connection) {
     connection->isAuthenticated = true;
     connection->timer.cancel();
     const uint64_t token = connection->reader.peerToken();
     if (std::erase(unauthenticated_, connection) > 0 && token != 0) {
-      join(connection, token);
+      addToPeer(connection, token);
       write(connection, pendingSendOf(encodeHandshake(token, contact.token)));
     }
     if (connection->peer != 0) peers_.at(connection->peer).hasSentHandshake = true;
@@ -368,7 +371,7 @@ class Mailbox::Impl {
 
   void deliver(Message message) {
     const auto handler = handlers_.find(message.tag);
-    if (handler == handlers_.end()) return inbox.announce([&] { inbox.messages.push_back(std::move(message)); });
+    if (handler == handlers_.end()) return inbox.update([&] { inbox.messages.push_back(std::move(message)); });
     std::shared_ptr(handler->second)->call(message);
   }
 
@@ -378,29 +381,29 @@ class Mailbox::Impl {
     connection->guard.reset();
     connection->socket.close(ignored);
     connection->timer.cancel();
-    inbox.announce([&] {
+    inbox.update([&] {
       for (const PendingSendPtr& pending : std::exchange(connection->queue, {})) pending->outcome = why;
     });
     std::erase(unauthenticated_, connection);
     if (oneShots_.erase(connection) > 0) startOneShots();
     if (const uint64_t token = std::exchange(connection->peer, 0); token != 0) {
       std::erase(peers_.at(token).connections, connection);
-      if (peers_.at(token).connections.empty()) part(token, why);
+      if (peers_.at(token).connections.empty()) removePeer(token, why);
     }
-    noteIfAlone();
+    notifyIfAllClosed();
   }
 
-  void part(uint64_t token, std::error_code why) {
+  void removePeer(uint64_t token, std::error_code why) {
     const Peer peer = std::move(peers_.extract(token).mapped());
-    inbox.announce([&] { inbox.gone[token] = why; });
+    inbox.update([&] { inbox.gone[token] = why; });
     if (!peer.hasSentHandshake) return;
-    parted_.insert(token);
+    closedPeers_.insert(token);
     if (!isLeaving_)
-      deliver({kAnySender, peer.lastWords ? kFarewell : kLost, peer.lastWords.value_or(why.message()), token});
+      deliver({kAnySender, peer.exitNotice ? kLeft : kLost, peer.exitNotice.value_or(why.message()), token});
   }
 
-  void noteIfAlone() {
-    if (whenAlone_ && peers_.empty() && oneShots_.empty()) std::exchange(whenAlone_, nullptr)();
+  void notifyIfAllClosed() {
+    if (whenClosed_ && peers_.empty() && oneShots_.empty()) std::exchange(whenClosed_, nullptr)();
   }
 
   asio::io_context io_;
@@ -409,12 +412,12 @@ class Mailbox::Impl {
   int acceptFailures_ = 0;
   std::deque<ConnectionPtr> unauthenticated_;  // The oldest first.
   std::map<uint64_t, Peer> peers_;
-  std::set<uint64_t> parted_;
+  std::set<uint64_t> closedPeers_;
   std::set<ConnectionPtr> oneShots_;
   std::deque<std::pair<Contact, PendingSendPtr>> waitingOneShots_;
   std::map<uint32_t, std::shared_ptr<Subscription::Slot>> handlers_;
   bool isLeaving_ = false;
-  std::function<void()> whenAlone_;
+  std::function<void()> whenClosed_;
 
   std::jthread thread_;  // Last, so that it ends before what it uses.
 };
@@ -431,19 +434,18 @@ Mailbox::~Mailbox() { leave({}); }
 
 const Contact& Mailbox::contact() const { return impl_->contact; }
 
-std::error_code Mailbox::send(const Contact& to, const Message& message, const WaitLimit& limit,
-                              Persistence persistence) {
+std::error_code Mailbox::send(const Contact& to, const Message& message, const WaitLimit& limit, ConnectionMode mode) {
   if (message.body.size() > kMaxMessageBytes) return std::make_error_code(std::errc::message_size);
   const PendingSendPtr pending = pendingSendOf(encodeMessage(message));
-  impl_->onThread([impl = impl_.get(), to, pending, persistence] { impl->enqueue(to, pending, persistence); });
+  impl_->onThread([impl = impl_.get(), to, pending, mode] { impl->enqueue(to, pending, mode); });
   std::unique_lock lock(impl_->inbox.mutex);
   const std::error_code error = impl_->inbox.wait(lock, limit, [&] { return pending->outcome.has_value(); });
   return pending->outcome.value_or(error);
 }
 
-void Mailbox::post(const Contact& to, const Message& message, Persistence persistence) {
-  impl_->onThread([impl = impl_.get(), to, pending = pendingSendOf(encodeMessage(message)), persistence] {
-    impl->post(to, pending, persistence);
+void Mailbox::post(const Contact& to, const Message& message, ConnectionMode mode) {
+  impl_->onThread([impl = impl_.get(), to, pending = pendingSendOf(encodeMessage(message)), mode] {
+    impl->post(to, pending, mode);
   });
 }
 
@@ -460,17 +462,17 @@ std::error_code Mailbox::receive(const Wanted& wanted, Message& message, const W
              (wanted.sender == kAnySender || each.sender == wanted.sender);
     });
   };
-  const auto hasCome = [&] { return find() != inbox.messages.end(); };
-  const auto obstacle = [&] {
+  const auto hasArrived = [&] { return find() != inbox.messages.end(); };
+  const auto failure = [&] {
     const auto gone = wanted.source ? inbox.gone.find(wanted.source->token) : inbox.gone.end();
-    return gone != inbox.gone.end() ? gone->second : inbox.deafness;
+    return gone != inbox.gone.end() ? gone->second : inbox.acceptError;
   };
   std::unique_lock lock(inbox.mutex);
-  if (wanted.source && !hasCome() && !obstacle())
+  if (wanted.source && !hasArrived() && !failure())
     impl_->onThread([impl = impl_.get(), source = *wanted.source] { impl->watch(source); });
-  if (const auto error = inbox.wait(lock, limit, [&] { return hasCome() || obstacle(); })) return error;
-  const std::error_code why = obstacle();
-  if (inbox.wait(lock, {limit.stop, Clock::now() + kLastMessageGrace}, hasCome)) return why;
+  if (const auto error = inbox.wait(lock, limit, [&] { return hasArrived() || failure(); })) return error;
+  const std::error_code why = failure();
+  if (inbox.wait(lock, {limit.stop, Clock::now() + kLastMessageGrace}, hasArrived)) return why;
   const auto found = find();
   message = std::move(*found);
   inbox.messages.erase(found);
@@ -513,14 +515,16 @@ void Mailbox::stopListening() {
 }
 
 // Closing a socket with unread bytes discards what it has yet to send, so each peer closes first, on our farewell.
-void Mailbox::leave(const Bytes& lastWords) {
+void Mailbox::leave(const Bytes& exitNotice) {
   if (impl_->hasLeft.exchange(true)) return;
-  const auto alone = std::make_shared<std::promise<void>>();
-  const std::future<void> isAlone = alone->get_future();
-  impl_->onThread([impl = impl_.get(), lastWords, alone] { impl->leave(lastWords, [alone] { alone->set_value(); }); });
+  const auto allClosed = std::make_shared<std::promise<void>>();
+  const std::future<void> areAllClosed = allClosed->get_future();
+  impl_->onThread([impl = impl_.get(), exitNotice, allClosed] {
+    impl->leave(exitNotice, [allClosed] { allClosed->set_value(); });
+  });
   // On a crowded machine our own thread may be the slow one, and without a farewell we would pass for dead.
   flush();
-  isAlone.wait_for(kFarewellTimeout);
+  areAllClosed.wait_for(kLeaveTimeout);
 }
 
 }  // namespace tutti

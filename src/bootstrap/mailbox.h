@@ -17,7 +17,7 @@ struct Contact {
 };
 
 // Whether a message may leave a connection behind. Only those that do are sure to arrive in the order of sending.
-enum class Persistence { kept, none };
+enum class ConnectionMode { persistent, oneShot };
 
 // It listens on a thread of its own, and keeps what arrives until that is asked for. Any thread may use it.
 class Mailbox {
@@ -25,8 +25,8 @@ class Mailbox {
   static constexpr int kAnySender = INT32_MIN;
   static constexpr uint32_t kAnyTag = UINT32_MAX;
   // When the connections of a peer end, one of these comes after all its messages. It has an origin, but no sender.
-  static constexpr uint32_t kFarewell = UINT32_MAX - 1;  // It called leave(). The body is its last words.
-  static constexpr uint32_t kLost = UINT32_MAX - 2;      // It did not. The body says how the connection ended.
+  static constexpr uint32_t kLeft = UINT32_MAX - 1;  // It called leave(). The body is its last words.
+  static constexpr uint32_t kLost = UINT32_MAX - 2;  // It did not. The body says how the connection ended.
 
   struct Wanted {
     int sender = kAnySender;
@@ -42,9 +42,9 @@ class Mailbox {
 
   // Returns once the system has taken the whole message.
   [[nodiscard]] std::error_code send(const Contact& to, const Message& message, const WaitLimit& limit,
-                                     Persistence persistence = Persistence::kept);
+                                     ConnectionMode mode = ConnectionMode::persistent);
   // Returns at once. A message to a mailbox that has gone is dropped.
-  void post(const Contact& to, const Message& message, Persistence persistence = Persistence::kept);
+  void post(const Contact& to, const Message& message, ConnectionMode mode = ConnectionMode::persistent);
   // The same, to every mailbox with which there is a connection.
   void postToNeighbours(const Message& message);
 
@@ -63,8 +63,8 @@ class Mailbox {
   void flush();
   // Frees the port for another listener.
   void stopListening();
-  // Ends every connection, and waits a moment for the peers to have read `lastWords`. The destructor leaves with none.
-  void leave(const Bytes& lastWords);
+  // Ends every connection, and waits a moment for the peers to have read `exitNotice`. The destructor leaves with none.
+  void leave(const Bytes& exitNotice);
 
  private:
   class Impl;

@@ -24,27 +24,27 @@ constexpr uint64_t kIdMagic = 0x64'49'69'74'74'75'54;  // "TuttiId"
 constexpr size_t kMaxHostNameBytes = 64;
 
 // The content of an ncclUniqueId.
-struct Invitation {
-  Member host;  // With NCCL_COMM_ID, only its contact is known.
+struct RootInfo {
+  Member root;  // With NCCL_COMM_ID, only its contact is known.
   bool isAtCommId;
 
   ncclUniqueId encode() const {
     ncclUniqueId id{};
-    const Member brief{host.contact, host.hostName.substr(0, kMaxHostNameBytes), host.pid};
+    const Member brief{root.contact, root.hostName.substr(0, kMaxHostNameBytes), root.pid};
     (toBytes(kIdMagic) + brief.encode()).copy(id.internal, sizeof id.internal);
     return id;
   }
 };
 
 // With NCCL_COMM_ID, every process must arrive at the same token by itself.
-Invitation invitationAt(const Address& commId, const Settings& settings) {
+RootInfo rootAtCommId(const Address& commId, const Settings& settings) {
   uint64_t token = kIdMagic + commId.port();
-  for (const char message : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(message);
+  for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
   return {{{scramble(token), commId}}, true};
 }
 
-Invitation readInvitation(const ncclUniqueId& id, const Settings& settings) {
-  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings);
+RootInfo readUniqueId(const ncclUniqueId& id, const Settings& settings) {
+  if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings);
   std::string_view bytes(id.internal, sizeof id.internal);
   try {
     if (take<uint64_t>(bytes) == kIdMagic) return {Member::decode(bytes), false};
@@ -62,24 +62,25 @@ std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
 }
 
 // One rank's dealings with the host.
-class Visit {
+class RootClient {
  public:
-  Visit(Mailbox& mailbox, Invitation invitation, const CheckIn& checkIn, const Settings& settings, std::stop_token stop)
+  RootClient(Mailbox& mailbox, RootInfo rootInfo, const CheckIn& checkIn, const Settings& settings,
+             std::stop_token stop)
       : mailbox_(mailbox),
-        invitation_(std::move(invitation)),
+        rootInfo_(std::move(rootInfo)),
         checkIn_(checkIn),
         limits_(settings),
         limit_{std::move(stop), Clock::now() + limits_.init} {}
 
-  void checkIn(const Bytes& member, Persistence persistence) {
+  void checkIn(const Bytes& member, ConnectionMode mode) {
     const Message message{checkIn_.rank, tags::kCheckIn, toBytes(checkIn_) + member};
     Deadline warning = Clock::now() + limits_.warning;
     while (true) {
-      const std::error_code error = mailbox_.send(host(), message, {limit_.stop, soonerOf(warning)}, persistence);
+      const std::error_code error = mailbox_.send(root(), message, {limit_.stop, soonerOf(warning)}, mode);
       if (!error) return;
       const bool isSlow = error == std::errc::timed_out && warning && Clock::now() >= warning;
-      const bool hostMayBeLate = invitation_.isAtCommId && error == std::errc::connection_refused;
-      if ((!isSlow && !hostMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
+      const bool rootMayBeLate = rootInfo_.isAtCommId && error == std::errc::connection_refused;
+      if ((!isSlow && !rootMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
       if (warning && Clock::now() >= warning) {
         logWarning(fmt::format("Init has waited {} s. {}", limits_.warning.count(), unreachable(error).what()));
         warning.reset();
@@ -95,7 +96,7 @@ class Visit {
     // A little longer than the host waits, because its refusal names the ranks that are missing.
     limit_.deadline = Clock::now() + limits_.init + 2s;
     Mailbox::Wanted wanted{.tag = tags::kAnswer};
-    if (checkIn_.persistence() == Persistence::kept) wanted.source = host();
+    if (checkIn_.connectionMode() == ConnectionMode::persistent) wanted.source = root();
     // The host warns of missing ranks. If it is stopped, two ranks speak up, since it may be in the process of one.
     Deadline warning = checkIn_.rank < 2 ? Deadline(Clock::now() + 2 * limits_.warning) : std::nullopt;
     while (true) {
@@ -103,7 +104,7 @@ class Visit {
       const std::error_code error = mailbox_.receive(wanted, message, {limit_.stop, soonerOf(warning)});
       if (std::exchange(warning, std::nullopt) && error == std::errc::timed_out && Clock::now() < limit_.deadline) {
         logWarning(fmt::format("Rank {} is still in init. Ranks are missing, or {} is stopped or cut off.",
-                               checkIn_.rank, nameHost()));
+                               checkIn_.rank, nameRoot()));
         continue;
       }
       if (error) throw unanswered(error);
@@ -113,95 +114,97 @@ class Visit {
   }
 
   void checkOut() {
-    if (checkIn_.persistence() == Persistence::kept) mailbox_.post(host(), {checkIn_.rank, tags::kCheckOut});
+    if (checkIn_.connectionMode() == ConnectionMode::persistent)
+      mailbox_.post(root(), {checkIn_.rank, tags::kCheckOut});
   }
 
  private:
-  const Contact& host() const { return invitation_.host.contact; }
+  const Contact& root() const { return rootInfo_.root.contact; }
   Deadline soonerOf(const Deadline& other) const { return other ? std::min(other, limit_.deadline) : limit_.deadline; }
 
-  std::string nameHost() {
-    if (invitation_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", host().address.text());
+  std::string nameRoot() {
+    if (rootInfo_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", root().address.text());
     Message message{};
-    if (!mailbox_.receive({.tag = tags::kHostRank}, message, {{}, Clock::now()}))
-      hostRank_ = fromBytes<int>(message.body);
-    if (!hostRank_) return fmt::format("the maker of the id on {}", invitation_.host.place());
-    return fmt::format("rank {} on {}, which made the id,", *hostRank_, invitation_.host.place());
+    if (!mailbox_.receive({.tag = tags::kRootRank}, message, {{}, Clock::now()}))
+      rootRank_ = fromBytes<int>(message.body);
+    if (!rootRank_) return fmt::format("the bootstrap root on {}, which made the id,", rootInfo_.root.place());
+    return fmt::format("rank {} on {}, which made the id,", *rootRank_, rootInfo_.root.place());
   }
 
   Error unreachable(std::error_code error) {
-    const std::string action = fmt::format("reach the rendezvous at {}", host().address.text());
+    const std::string action = fmt::format("reach the bootstrap root at {}", root().address.text());
     if (error == std::errc::permission_denied) return unanswered(error);
     if (error == std::errc::too_many_files_open) return systemError(action, error.value());
     const std::string failure = fmt::format("Cannot {}: {}.", action, error.message());
-    if (invitation_.isAtCommId)
+    if (rootInfo_.isAtCommId)
       return {ncclSystemError, failure + " So rank 0 did not join: check that it runs at the address in NCCL_COMM_ID."};
     return {error == std::errc::connection_refused ? ncclRemoteError : ncclSystemError,
             fmt::format("{} An id serves one communicator, and {} must stay alive and within reach until init ends.",
-                        failure, nameHost())};
+                        failure, nameRoot())};
   }
 
   Error unanswered(std::error_code error) {
     if (error == std::errc::timed_out) {
       return {ncclSystemError,
               fmt::format("Rank {} had no answer within TUTTI_INIT_TIMEOUT={} s: {} is stopped or cut off.",
-                          checkIn_.rank, limits_.init.count(), nameHost())};
+                          checkIn_.rank, limits_.init.count(), nameRoot())};
     }
-    if (error == std::errc::permission_denied && invitation_.isAtCommId) {
+    if (error == std::errc::permission_denied && rootInfo_.isAtCommId) {
       return {ncclInvalidUsage, fmt::format("{} did not let rank {} in. Give all ranks the same TUTTI_TOKEN and "
                                             "version of Tutti, and check that no other program has that port.",
-                                            capitalised(nameHost()), checkIn_.rank)};
+                                            capitalised(nameRoot()), checkIn_.rank)};
     }
-    if (error == std::errc::too_many_files_open) return systemError("hear from the rendezvous", error.value());
-    return {ncclRemoteError, fmt::format("{} died or gave up during init.", capitalised(nameHost()))};
+    if (error == std::errc::too_many_files_open) return systemError("hear from the bootstrap root", error.value());
+    return {ncclRemoteError, fmt::format("{} died or gave up during init.", capitalised(nameRoot()))};
   }
 
   Mailbox& mailbox_;
-  Invitation invitation_;
+  RootInfo rootInfo_;
   CheckIn checkIn_;
   TimeLimits limits_;
   WaitLimit limit_;
-  std::optional<int> hostRank_;
+  std::optional<int> rootRank_;
 };
 
 }  // namespace
 
 ncclUniqueId makeUniqueId(const Settings& settings) {
-  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings).encode();
+  if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings).encode();
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const Invitation invitation{Member::here(*mailbox, {}), false};
+  const RootInfo rootInfo{Member::here(*mailbox, {}), false};
   // No object of the caller's outlives this call to own the thread. It ends by itself when the ranks have met.
   std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
-  return invitation.encode();
+  return rootInfo.encode();
 }
 
-void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readInvitation(id, settings); }
+void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readUniqueId(id, settings); }
 
 void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
-  Visit(*openMailbox(settings), readInvitation(id, settings), {}, settings, stop).checkIn({}, Persistence::none);
+  RootClient(*openMailbox(settings), readUniqueId(id, settings), {}, settings, stop)
+      .checkIn({}, ConnectionMode::oneShot);
 }
 
 std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop) {
-  const Invitation invitation = readInvitation(id, settings);
-  std::jthread host;
-  if (invitation.isAtCommId && rank == 0) {
-    const Contact& contact = invitation.host.contact;
-    host =
+  const RootInfo rootInfo = readUniqueId(id, settings);
+  std::jthread root;
+  if (rootInfo.isAtCommId && rank == 0) {
+    const Contact& contact = rootInfo.root.contact;
+    root =
         std::jthread(runBootstrapRoot, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
   }
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
   const CheckIn checkIn{ranks, rank};
-  Visit visit(*mailbox, invitation, checkIn, settings, stop);
-  visit.checkIn(Member::here(*mailbox, peerInfo).encode(), checkIn.persistence());
-  const Bytes answer = visit.awaitAnswer();
+  RootClient client(*mailbox, rootInfo, checkIn, settings, stop);
+  client.checkIn(Member::here(*mailbox, peerInfo).encode(), checkIn.connectionMode());
+  const Bytes answer = client.awaitAnswer();
   auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, fromEntries(payloadOf(answer), ranks),
                                               TimeLimits(settings));
   const WaitLimit limit{stop, Clock::now() + plane->limits().init};
-  for (const int child : childrenInTree(rank, ranks)) plane->offer(child, tags::kAnswer, answer, limit);
-  visit.checkOut();
-  const std::stop_callback dismiss(stop, [source = host.get_stop_source()]() mutable { source.request_stop(); });
-  if (host.joinable()) host.join();
+  for (const int child : childrenInTree(rank, ranks)) plane->sendIfAlive(child, tags::kAnswer, answer, limit);
+  client.checkOut();
+  const std::stop_callback stopRoot(stop, [source = root.get_stop_source()]() mutable { source.request_stop(); });
+  if (root.joinable()) root.join();
   return plane;
 }
 

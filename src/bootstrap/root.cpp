@@ -16,18 +16,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr int kHostSender = -1;
-constexpr auto kLatecomerPatience = 60s;
+constexpr int kRootSender = -1;
+constexpr auto kLatecomerTimeout = 60s;
 
-class Host {
+class BootstrapRoot {
  public:
-  Host(Mailbox& mailbox, std::stop_token stop, const TimeLimits& limits)
+  BootstrapRoot(Mailbox& mailbox, std::stop_token stop, const TimeLimits& limits)
       : mailbox_(mailbox), stop_(std::move(stop)), limits_(limits) {}
 
   void run() {
     try {
       if (!collect()) return;
-      spread();
+      distribute();
     } catch (const Error& error) {
       if (!stop_.stop_requested()) refuse(error);
     }
@@ -67,27 +67,30 @@ class Host {
       throw Error(ncclInvalidUsage, fmt::format("Two callers claim rank {}: one on {} and one on {}.", checkIn.rank,
                                                 members_.at(checkIn.rank).place(), member.place()));
     }
-    introduceOurselves(checkIn, member);
+    announceOwnRank(checkIn, member);
   }
 
   // If we die, the ranks can then say which of them did.
-  void introduceOurselves(const CheckIn& checkIn, const Member& member) {
-    const bool isNews = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
-    if (isNews) ownRank_ = checkIn.rank;
-    for (const auto& [token, guest] : waiting_) {
-      if (ownRank_ && guest.checkIn.persistence() == Persistence::kept && (isNews || token == member.contact.token))
-        mailbox_.post(guest.contact, {kHostSender, tags::kHostRank, toBytes(*ownRank_)});
+  void announceOwnRank(const CheckIn& checkIn, const Member& member) {
+    const bool isFirstMatch = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
+    if (isFirstMatch) ownRank_ = checkIn.rank;
+    for (const auto& [token, client] : waiting_) {
+      if (ownRank_ && client.checkIn.connectionMode() == ConnectionMode::persistent &&
+          (isFirstMatch || token == member.contact.token))
+        mailbox_.post(client.contact, {kRootSender, tags::kRootRank, toBytes(*ownRank_)});
     }
   }
 
   // The list goes down a tree, which a death would break. So we stay until the ranks that we watch have checked out.
-  void spread() {
+  void distribute() {
     Bytes list = toBytes(ncclSuccess);
     for (const auto& [rank, member] : members_) list += toEntry(rank, member.encode());
     // With NCCL_COMM_ID, a rank that has its answer may come straight back for its next communicator.
     mailbox_.stopListening();
-    mailbox_.post(members_.at(0).contact, {kHostSender, tags::kAnswer, list});
-    const auto isWatched = [](const auto& entry) { return entry.second.checkIn.persistence() == Persistence::kept; };
+    mailbox_.post(members_.at(0).contact, {kRootSender, tags::kAnswer, list});
+    const auto isWatched = [](const auto& entry) {
+      return entry.second.checkIn.connectionMode() == ConnectionMode::persistent;
+    };
     while (std::ranges::any_of(waiting_, isWatched)) {
       const std::optional<Message> message = nextMessage();
       if (!message) continue;
@@ -103,7 +106,7 @@ class Host {
     Message message{};
     const std::error_code error = mailbox_.receive({}, message, {stop_, deadline});
     if (!error) return message;
-    if (error != std::errc::timed_out) throw systemError("let ranks in at the rendezvous", error.value());
+    if (error != std::errc::timed_out) throw systemError("let ranks in at the bootstrap root", error.value());
     if (!mayWarn) {
       expected_ = 0;
       throw Error(ncclSystemError, fmt::format("Init gave up after TUTTI_INIT_TIMEOUT={} s. {}", limits_.init.count(),
@@ -118,10 +121,10 @@ class Host {
   }
 
   void requireNoDeparture(const Message& message) {
-    const auto guest = waiting_.find(message.origin);
-    if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kFarewell) || guest == waiting_.end()) return;
-    const int rank = guest->second.checkIn.rank;
-    waiting_.erase(guest);
+    const auto client = waiting_.find(message.origin);
+    if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kLeft) || client == waiting_.end()) return;
+    const int rank = client->second.checkIn.rank;
+    waiting_.erase(client);
     throw Error(ncclRemoteError, fmt::format("Rank {} on {} {} during init.", rank, members_.at(rank).place(),
                                              message.tag == Mailbox::kLost ? "died" : "gave up or was aborted"));
   }
@@ -129,7 +132,7 @@ class Host {
   std::string describeMissing() const {
     std::vector<int> missing;
     if (std::ssize(members_) == first_.ranks) {
-      for (const auto& [token, guest] : waiting_) missing.push_back(guest.checkIn.rank);
+      for (const auto& [token, client] : waiting_) missing.push_back(client.checkIn.rank);
       std::ranges::sort(missing);
       return fmt::format("All ranks joined, but {} is stopped or cut off, and holds up {}.", nameRanks({missing[0]}),
                          nameRanks(missing));
@@ -147,8 +150,8 @@ class Host {
   // Latecomers get the same reason, and not a refused connection.
   void refuse(const Error& error) {
     const Bytes refusal = toOutcome(error);
-    for (const auto& [token, guest] : waiting_) answer(guest, refusal);
-    const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerPatience)};
+    for (const auto& [token, client] : waiting_) answer(client, refusal);
+    const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerTimeout)};
     for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);
          ++arrivals_) {
       std::string_view rest = message.body;
@@ -157,13 +160,13 @@ class Host {
     }
   }
 
-  struct Guest {
+  struct Client {
     Contact contact;
     CheckIn checkIn;
   };
 
-  void answer(const Guest& guest, const Bytes& body) {
-    mailbox_.post(guest.contact, {kHostSender, tags::kAnswer, body}, Persistence::none);
+  void answer(const Client& client, const Bytes& body) {
+    mailbox_.post(client.contact, {kRootSender, tags::kAnswer, body}, ConnectionMode::oneShot);
   }
 
   Mailbox& mailbox_;
@@ -176,17 +179,17 @@ class Host {
   int expected_ = 0;
   std::optional<int> ownRank_;
   std::map<int, Member> members_;
-  std::map<uint64_t, Guest> waiting_;  // By token: those that have checked in, and not yet out.
+  std::map<uint64_t, Client> waiting_;  // By token: those that have checked in, and not yet out.
 };
 
 }  // namespace
 
 void runBootstrapRoot(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits) {
-  beginLibraryThread("tutti-host");
+  beginLibraryThread("tutti-root");
   try {
-    Host(*mailbox, stop, limits).run();
+    BootstrapRoot(*mailbox, stop, limits).run();
   } catch (...) {
-    if (!stop.stop_requested()) logWarning(fmt::format("The rendezvous failed. {}", currentError().what()));
+    if (!stop.stop_requested()) logWarning(fmt::format("The bootstrap root failed. {}", currentError().what()));
   }
 }
 

@@ -16,7 +16,7 @@ struct CheckIn {
 
   // A rank that stays connected and the host each notice the other's death. But the host may well have no more than
   // 1024 descriptors.
-  Persistence persistence() const { return rank < 512 ? Persistence::kept : Persistence::none; }
+  ConnectionMode connectionMode() const { return rank < 512 ? ConnectionMode::persistent : ConnectionMode::oneShot; }
 };
 
 // An answer is an outcome: the members' entries (to rank 0), or a reason (to every rank that came). One with

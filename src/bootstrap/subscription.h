@@ -23,7 +23,7 @@ class Subscription {
       if (handler_) handler_(message);
       return handler_ != nullptr;
     }
-    void empty() {
+    void cancel() {
       const std::scoped_lock lock(mutex_);
       handler_ = nullptr;
     }
@@ -46,7 +46,7 @@ class Subscription {
   }
   // Waits for a call that is under way, so it must not be ended by its handler, nor under a lock that that takes.
   ~Subscription() {
-    if (slot_) slot_->empty();
+    if (slot_) slot_->cancel();
   }
 
   const std::shared_ptr<Slot>& slot() const { return slot_; }

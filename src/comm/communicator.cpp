@@ -41,12 +41,12 @@ Communicator::Communicator(std::shared_ptr<Device> device, Settings settings, Co
       rank_(rank),
       handle_(newHandle()) {}
 
-void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std::string_view origin,
+void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                               std::string_view lineage) {
   const DeviceInfo& gpu = device_->info();
   setLogDevice(gpu.ordinal);
   logVersionAndBackend(*this);
-  plane_ = meet(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
+  plane_ = bootstrap(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
 
   const std::string subject =
       fmt::format("{} comm {} rank {} nranks {} cudaDev {} nvmlDev {} busId {:x} {}{}", origin,
@@ -59,7 +59,7 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
     health_ =
         std::make_unique<HealthMonitor>(*plane_, config_.name, [this](const Error& error) { acceptAsyncError(error); });
     const auto onFailure = [this, &health = *health_](const Error& error) {
-      if (!interrupt_.stop_requested()) acceptAsyncError(health.settle(error));
+      if (!interrupt_.stop_requested()) acceptAsyncError(health.reportFailure(error));
     };
     engine_ = std::make_unique<Engine>(
         std::move(cluster),
@@ -94,7 +94,7 @@ void Communicator::failWork(const Error& error) {
 
 Error Communicator::giveUpWork(const Error& error) {
   if (work_.stop_requested()) return error;
-  Error cause = health_->settle(error);
+  Error cause = health_->reportFailure(error);
   fail(cause);
   interrupt_.request_stop();
   return cause;
@@ -169,7 +169,7 @@ void Communicator::cancelWork() {
   if (engine_) engine_->executor->drain();
   if (ended_) return;
   lock.unlock();
-  Use(shared_from_this()).health().depart(ExitReason::revoked);
+  Use(shared_from_this()).health().announceExit(ExitReason::revoked);
 }
 
 // Stopped calls leave at once, unless their group is waiting on another communicator. That is not worth waiting for.
@@ -179,10 +179,10 @@ bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
 
 void Communicator::destroy() {
   requireIdle();
-  const bool wasSound = state_ == ncclSuccess;
+  const bool wasHealthy = state_ == ncclSuccess;
   end(ExitReason::destroyed);
   // It failed while we waited for its last kernels, whose results must not be taken for good.
-  if (wasSound && device_->info().backend == Backend::cuda) requireNoFailure();
+  if (wasHealthy && device_->info().backend == Backend::cuda) requireNoFailure();
 }
 
 void Communicator::abort() {
@@ -200,7 +200,7 @@ void Communicator::end(ExitReason how) {
   if (alone && engine_ && state_ == ncclSuccess) engine_->executor->drain();
   // The kernels of a failed communicator may be waiting for something that will never come.
   if (state_ != ncclSuccess) stopWork();
-  if (initialised_) health_->depart(how, alone && !work_.stop_requested());
+  if (initialised_) health_->announceExit(how, alone && !work_.stop_requested());
   // Only now, so that another thread can still abort a Destroy that is waiting for a stuck kernel.
   forgetHandle(handle_);
   if (alone) {

@@ -57,8 +57,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // `meet` takes our card and waits for the other ranks. `origin` is the function called, and `lineage` what the log
   // says of a child in place of its id.
-  using Meet = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
-  void initialise(const Meet& meet, const std::stop_token& stop, std::string_view origin,
+  using Bootstrap = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
+  void initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                   std::string_view lineage = {});
 
   // What ncclCommGetAsyncError reports.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uintptr_t kHandleStep = 16;
 
-struct alignas(128) Shelf {
+struct alignas(128) Shard {
   std::mutex mutex;
   std::unordered_map<ncclComm_t, CommunicatorPtr> live;
 };
@@ -19,12 +19,12 @@ struct alignas(128) Shelf {
 // Consecutive handles are on different shelves, so that the threads of different ranks share no lock or cache line.
 struct Handles {
   std::atomic<uintptr_t> last = 0x7700'0000'0000;
-  std::array<Shelf, 256> shelves;
+  std::array<Shard, 256> shards;
 };
 
-Shelf& shelfOf(ncclComm_t handle) {
-  auto& shelves = processWide<Handles>().shelves;
-  return shelves[reinterpret_cast<uintptr_t>(handle) / kHandleStep % shelves.size()];
+Shard& shardOf(ncclComm_t handle) {
+  auto& shards = processWide<Handles>().shards;
+  return shards[reinterpret_cast<uintptr_t>(handle) / kHandleStep % shards.size()];
 }
 
 }  // namespace
@@ -32,23 +32,23 @@ Shelf& shelfOf(ncclComm_t handle) {
 ncclComm_t newHandle() { return reinterpret_cast<ncclComm_t>(processWide<Handles>().last += kHandleStep); }
 
 void publishHandle(const CommunicatorPtr& communicator) {
-  Shelf& shelf = shelfOf(communicator->handle());
-  const std::scoped_lock lock(shelf.mutex);
-  shelf.live[communicator->handle()] = communicator;
+  Shard& shard = shardOf(communicator->handle());
+  const std::scoped_lock lock(shard.mutex);
+  shard.live[communicator->handle()] = communicator;
 }
 
 void forgetHandle(ncclComm_t handle) {
-  Shelf& shelf = shelfOf(handle);
-  const std::scoped_lock lock(shelf.mutex);
-  shelf.live.erase(handle);
+  Shard& shard = shardOf(handle);
+  const std::scoped_lock lock(shard.mutex);
+  shard.live.erase(handle);
 }
 
 CommunicatorPtr findCommunicator(ncclComm_t handle) {
   if (handle == nullptr) throw Error(ncclInvalidArgument, "comm is null.");
-  Shelf& shelf = shelfOf(handle);
-  const std::scoped_lock lock(shelf.mutex);
-  const auto found = shelf.live.find(handle);
-  if (found != shelf.live.end()) {
+  Shard& shard = shardOf(handle);
+  const std::scoped_lock lock(shard.mutex);
+  const auto found = shard.live.find(handle);
+  if (found != shard.live.end()) {
     if (!found->second->isInheritedByFork()) return found->second;
     throw Error(ncclInvalidUsage, "comm belongs to the process that this one was forked from, and serves only there.");
   }

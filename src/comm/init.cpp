@@ -44,10 +44,11 @@ struct Child {
     const auto child =
         std::make_shared<Communicator>(parent->device(), settings, config, static_cast<int>(members.size()), rank);
     const Communicator::Use use(parent);
-    const auto meet = [&](const Bytes& peerInfo) {
+    const auto bootstrap = [&](const Bytes& peerInfo) {
       return use.plane().branch(members, peerInfo, TimeLimits(settings), {stop()});
     };
-    child->initialise(meet, stop(), origin, fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
+    child->initialise(bootstrap, stop(), origin,
+                      fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
     child->endBackgroundTask();
     publishHandle(child);
     *out = child->handle();
@@ -78,14 +79,14 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
   // One host is enough at any scale, because it keeps a bounded number of connections. Rank i sends away the host of id
   // i.
   const ncclUniqueId id = request.ids[0];
-  const ncclUniqueId spare = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
-  const auto run = [communicator, id, spare, origin = request.origin] {
+  const ncclUniqueId unusedId = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
+  const auto run = [communicator, id, unusedId, origin = request.origin] {
     Communicator& self = *communicator;
-    const auto meet = [&](const Bytes& peerInfo) {
-      if (std::memcmp(&spare, &id, sizeof id) != 0) dismissRoot(spare, self.settings(), self.lifeToken());
+    const auto bootstrap = [&](const Bytes& peerInfo) {
+      if (std::memcmp(&unusedId, &id, sizeof id) != 0) dismissRoot(unusedId, self.settings(), self.lifeToken());
       return joinRendezvous(id, self.ranks(), self.rank(), peerInfo, self.settings(), self.lifeToken());
     };
-    self.initialise(meet, self.lifeToken(), origin);
+    self.initialise(bootstrap, self.lifeToken(), origin);
     if (self.config().blocking) self.endBackgroundTask();
   };
   const auto undo = [communicator, out] {

@@ -11,7 +11,7 @@ struct RegistrationCache::Notice {
   Kind kind;
   uint64_t number;
   const std::byte* base;  // In the owner's process.
-  uint64_t seenAt;        // Of an answer: the address in the borrower's, or zero if it could not map the memory.
+  uint64_t mappedAt;      // Of an answer: the address in the borrower's, or zero if it could not map the memory.
 };
 
 RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map)
@@ -117,7 +117,7 @@ void RegistrationCache::hear(int sender, std::string_view message) {
     const uint64_t address = importFrom(sender, notice.number, Bytes(message));
     plane_.post(sender, tags::kRegistration, toBytes(Notice{Notice::answer, notice.number, notice.base, address}));
   } else if (notice.kind == Notice::answer) {
-    noteAnswer(sender, notice);
+    onAnswer(sender, notice);
   } else if (imports_.erase({sender, notice.number}) != 0) {
     device_.releaseDropped();
     logInfo(Subsystem::reg, "Rank {} has let go of a buffer of rank {}", plane_.rank(), sender);
@@ -134,15 +134,15 @@ uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& 
   }
 }
 
-void RegistrationCache::noteAnswer(int peer, const Notice& answer) {
+void RegistrationCache::onAnswer(int peer, const Notice& answer) {
   const std::scoped_lock change(changing_);
   const auto found = exports_.find(answer.base);
   if (found == exports_.end() || found->second.number != answer.number) return;
-  if (answer.seenAt == 0) {
+  if (answer.mappedAt == 0) {
     return logInfo(Subsystem::reg, "The memory at {} will go through the links' slots. Rank {} cannot map it.",
                    static_cast<const void*>(answer.base), peer);
   }
-  found->second.words[peer] = kMapped + answer.seenAt - reinterpret_cast<uint64_t>(answer.base);
+  found->second.words[peer] = kMapped + answer.mappedAt - reinterpret_cast<uint64_t>(answer.base);
   publish(found->second);
 }
 

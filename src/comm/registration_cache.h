@@ -54,7 +54,7 @@ class RegistrationCache {
   void tellOtherProcesses(const Notice& notice, const Bytes& handle = {});
   void hear(int sender, std::string_view message);
   uint64_t importFrom(int owner, uint64_t number, const Bytes& handle);
-  void noteAnswer(int peer, const Notice& answer);
+  void onAnswer(int peer, const Notice& answer);
 
   const Device& device_;
   ControlPlane& plane_;

@@ -9,32 +9,33 @@ namespace tutti {
 
 CallChecker::CallChecker(ControlPlane& plane, const FlightRecorder& recorder, uint32_t tag)
     : plane_(plane), recorder_(recorder), tag_(tag) {
-  for (const int child : childrenInTree(plane.rank(), plane.size())) dialogues_[{kCollectiveTrack, child}];
-  if (plane.rank() > 0) dialogues_[{kCollectiveTrack, (plane.rank() - 1) / 2}];
+  for (const int child : childrenInTree(plane.rank(), plane.size())) comparisons_[{kCollectiveTrack, child}];
+  if (plane.rank() > 0) comparisons_[{kCollectiveTrack, (plane.rank() - 1) / 2}];
 }
 
 void CallChecker::exchange(bool withAllTransfers) {
   for (const RecordedCall& call : withAllTransfers ? recorder_.latest() : RecordedCalls()) {
-    if (call.isTransfer()) dialogues_[{call.track(), call.root}];
+    if (call.isTransfer()) comparisons_[{call.track(), call.root}];
   }
-  for (auto& [key, dialogue] : dialogues_) {
-    if (withAllTransfers || key.first == kCollectiveTrack || !dialogue.unchecked.calls.empty()) tell(key, dialogue);
-    check(key, dialogue);
+  for (auto& [key, comparison] : comparisons_) {
+    if (withAllTransfers || key.first == kCollectiveTrack || !comparison.unchecked.calls.empty())
+      sendCheckpoint(key, comparison);
+    check(key, comparison);
   }
 }
 
-void CallChecker::hear(int peer, std::string_view message) {
-  const bool isWhole = take<uint8_t>(message) != 0;
+void CallChecker::onMessage(int peer, std::string_view message) {
+  const bool isHistory = take<uint8_t>(message) != 0;
   const bool hasCaptured = take<uint8_t>(message) != 0;
   RecordedCalls calls = takeCalls(message, plane_.size());
   const Key key{calls.at(0).trackAtPeer(peer), peer};
-  Dialogue& dialogue = dialogues_[key];
-  dialogue.unchecked = {std::move(calls), isWhole, hasCaptured};
-  check(key, dialogue);
-  if (!dialogue.unchecked.calls.empty()) tell(key, dialogue);
+  Comparison& comparison = comparisons_[key];
+  comparison.unchecked = {std::move(calls), isHistory, hasCaptured};
+  check(key, comparison);
+  if (!comparison.unchecked.calls.empty()) sendCheckpoint(key, comparison);
 }
 
-void CallChecker::hearLastWords(int peer, const RankStatus& status) {
+void CallChecker::onExitNotice(int peer, const RankStatus& status) {
   for (const RecordedCall& last : status.latest) {
     if (!last.involves(plane_.rank())) continue;
     RecordedCalls calls;
@@ -42,35 +43,35 @@ void CallChecker::hearLastWords(int peer, const RankStatus& status) {
                          [&](const RecordedCall& call) { return call.track() == last.track(); });
     if (calls.empty()) calls.push_back(last);
     const Key key{last.trackAtPeer(peer), peer};
-    dialogues_[key].unchecked = {std::move(calls), true, status.hasCaptured};
-    check(key, dialogues_[key]);
+    comparisons_[key].unchecked = {std::move(calls), true, status.hasCaptured};
+    check(key, comparisons_[key]);
   }
 }
 
-void CallChecker::tell(const Key& key, Dialogue& dialogue) {
+void CallChecker::sendCheckpoint(const Key& key, Comparison& comparison) {
   const RecordedCall last = recorder_.latestOn(key.first);
-  if (std::exchange(dialogue.told, last.number) != last.number) send(key.second, false, {last});
+  if (std::exchange(comparison.lastSent, last.number) != last.number) send(key.second, false, {last});
 }
 
 // An account is kept until we have come as far as its last call.
-void CallChecker::check(const Key& key, Dialogue& dialogue) {
-  const Account& theirs = dialogue.unchecked;
+void CallChecker::check(const Key& key, Comparison& comparison) {
+  const PeerCalls& theirs = comparison.unchecked;
   const uint64_t ours = theirs.calls.empty() ? 0 : recorder_.latestOn(key.first).number;
   const auto beyond = std::ranges::upper_bound(theirs.calls, ours, {}, &RecordedCall::number);
   if (beyond == theirs.calls.begin()) return;
   const RecordedCall& common = *std::prev(beyond);
   const std::optional<RecordedCall> own = recorder_.find(key.first, common.number);
   const bool differs = own && own->digest != common.digest;
-  if (differs && theirs.isWhole) {
+  if (differs && theirs.isHistory) {
     findFirstDifference(key, theirs);
-  } else if (differs && !std::exchange(dialogue.hasSentWhole, true)) {
-    const RecordedCalls whole = recorder_.callsOn(key.first);
-    send(key.second, true, whole.empty() ? RecordedCalls{*own} : whole);
+  } else if (differs && !std::exchange(comparison.hasSentHistory, true)) {
+    const RecordedCalls history = recorder_.callsOn(key.first);
+    send(key.second, true, history.empty() ? RecordedCalls{*own} : history);
   }
-  if (differs || beyond == theirs.calls.end()) dialogue.unchecked = {};
+  if (differs || beyond == theirs.calls.end()) comparison.unchecked = {};
 }
 
-void CallChecker::findFirstDifference(const Key& key, const Account& theirs) {
+void CallChecker::findFirstDifference(const Key& key, const PeerCalls& theirs) {
   for (const RecordedCall& call : theirs.calls) {
     const std::optional<RecordedCall> own = mismatch_ ? std::nullopt : recorder_.find(key.first, call.number);
     if (!own || own->digest == call.digest) continue;
@@ -83,8 +84,8 @@ void CallChecker::findFirstDifference(const Key& key, const Account& theirs) {
   }
 }
 
-void CallChecker::send(int peer, bool isWhole, const RecordedCalls& calls) {
-  plane_.post(peer, tag_, toBytes<uint8_t>(isWhole) + toBytes<uint8_t>(recorder_.hasCaptured()) + toCounted(calls));
+void CallChecker::send(int peer, bool isHistory, const RecordedCalls& calls) {
+  plane_.post(peer, tag_, toBytes<uint8_t>(isHistory) + toBytes<uint8_t>(recorder_.hasCaptured()) + toCounted(calls));
 }
 
 }  // namespace tutti

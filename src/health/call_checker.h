@@ -25,35 +25,35 @@ class CallChecker {
 
   // Compares what was ahead of us, and sends the marks that are new.
   void exchange(bool withAllTransfers);
-  void hear(int peer, std::string_view message);
-  void hearLastWords(int peer, const RankStatus& status);
+  void onMessage(int peer, std::string_view message);
+  void onExitNotice(int peer, const RankStatus& status);
 
   // The first that was found.
   const std::optional<Mismatch>& mismatch() const { return mismatch_; }
 
  private:
-  struct Account {
+  struct PeerCalls {
     RecordedCalls calls;
-    bool isWhole = false;  // Otherwise it is a mark.
+    bool isHistory = false;  // Otherwise it is a mark.
     bool hasCaptured = false;
   };
   // What passes between a track of ours and one peer.
-  struct Dialogue {
-    uint64_t told = 0;
-    Account unchecked;
-    bool hasSentWhole = false;
+  struct Comparison {
+    uint64_t lastSent = 0;
+    PeerCalls unchecked;
+    bool hasSentHistory = false;
   };
   using Key = std::pair<Track, int>;
 
-  void tell(const Key& key, Dialogue& dialogue);
-  void check(const Key& key, Dialogue& dialogue);
-  void findFirstDifference(const Key& key, const Account& theirs);
-  void send(int peer, bool isWhole, const RecordedCalls& calls);
+  void sendCheckpoint(const Key& key, Comparison& comparison);
+  void check(const Key& key, Comparison& comparison);
+  void findFirstDifference(const Key& key, const PeerCalls& theirs);
+  void send(int peer, bool isHistory, const RecordedCalls& calls);
 
   ControlPlane& plane_;
   const FlightRecorder& recorder_;
   uint32_t tag_;
-  std::map<Key, Dialogue> dialogues_;
+  std::map<Key, Comparison> comparisons_;
   std::optional<Mismatch> mismatch_;
 };
 

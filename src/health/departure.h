@@ -27,22 +27,22 @@ struct Departure {
   // How long `batch` may be stuck before `rank`'s going is taken for the reason, if it can be. An empty batch is one
   // that we know nothing of.
   std::optional<std::chrono::milliseconds> graceFor(const RecordedCalls& batch, int rank) const {
-    const auto lacksIt = [&](const RecordedCall& call) {
+    const auto needsThatRank = [&](const RecordedCall& call) {
       return call.involves(rank) && (finished == Finished::no || neverMade(call));
     };
-    if (batch.empty() ? finished == Finished::no : std::ranges::any_of(batch, lacksIt)) return kSureGrace;
+    if (batch.empty() ? finished == Finished::no : std::ranges::any_of(batch, needsThatRank)) return kShortGrace;
     // Had it finished one of these, no slow rank would be left to wait for: none ends them before all have entered.
     const auto needsNobodyElse = [&](const RecordedCall& call) {
       return call.involves(rank) && !info(call.collective).rooted;
     };
     const bool isInDoubt = finished == Finished::perhaps || !counts;
-    if (isInDoubt && !batch.empty() && std::ranges::all_of(batch, needsNobodyElse)) return kDoubtfulGrace;
+    if (isInDoubt && !batch.empty() && std::ranges::all_of(batch, needsNobodyElse)) return kLongGrace;
     return std::nullopt;
   }
 
   // What a rank had sent before it left arrives within the first, or surely the second.
-  static constexpr std::chrono::milliseconds kSureGrace{500};
-  static constexpr std::chrono::milliseconds kDoubtfulGrace{5000};
+  static constexpr std::chrono::milliseconds kShortGrace{500};
+  static constexpr std::chrono::milliseconds kLongGrace{5000};
 };
 
 }  // namespace tutti

@@ -9,10 +9,10 @@ namespace tutti {
 namespace {
 
 // The ranks of which the same is said.
-using Camps = std::map<std::string, std::vector<int>>;
+using RankGroups = std::map<std::string, std::vector<int>>;
 
-constexpr size_t kMostCamps = 6;
-constexpr size_t kMostPlaces = 3;
+constexpr size_t kMaxGroups = 6;
+constexpr size_t kMaxNamedRanks = 3;
 
 constexpr std::array kOperatorNames = {"sum", "prod", "max", "min", "avg", "PreMulSum"};
 
@@ -20,16 +20,17 @@ uint64_t countOf(const RecordedCall& call) { return call.blockBytes / kDataTypes
 
 // A few ranks are named with their hosts.
 std::string nameWithPlaces(const ControlPlane& plane, const std::vector<int>& ranks) {
-  if (ranks.size() > kMostPlaces) return fmt::format("{} (the first is {})", nameRanks(ranks), plane.nameOf(ranks[0]));
+  if (ranks.size() > kMaxNamedRanks)
+    return fmt::format("{} (the first is {})", nameRanks(ranks), plane.nameOf(ranks[0]));
   std::vector<std::string> names;
   names.reserve(ranks.size());
   for (const int rank : ranks) names.push_back(plane.nameOf(rank));
   return fmt::to_string(fmt::join(names, " and "));
 }
 
-std::vector<std::pair<std::string, std::vector<int>>> smallestFirst(const Camps& camps) {
-  std::vector<std::pair<std::string, std::vector<int>>> sorted(camps.begin(), camps.end());
-  std::ranges::sort(sorted, {}, [](const auto& camp) { return std::pair(camp.second.size(), camp.second[0]); });
+std::vector<std::pair<std::string, std::vector<int>>> smallestFirst(const RankGroups& groups) {
+  std::vector<std::pair<std::string, std::vector<int>>> sorted(groups.begin(), groups.end());
+  std::ranges::sort(sorted, {}, [](const auto& group) { return std::pair(group.second.size(), group.second[0]); });
   return sorted;
 }
 
@@ -63,8 +64,8 @@ bool hasEntered(const RankStatus& other, const RecordedCall& call, int caller) {
 }
 
 // How the ranks that a call involves stand to it.
-struct Attendance {
-  Attendance(const RankStatuses& statuses, const RecordedCall& call, int caller) {
+struct Participation {
+  Participation(const RankStatuses& statuses, const RecordedCall& call, int caller) {
     for (int rank = 0; rank < std::ssize(statuses); ++rank) {
       const std::optional<RankStatus>& other = statuses[rank];
       if (!call.involves(rank)) continue;
@@ -78,12 +79,12 @@ struct Attendance {
 };
 
 // Of the batch in which `rank` waits, the first call that lacks somebody.
-std::optional<RecordedCall> culpritCall(const RankStatuses& statuses, int rank) {
+std::optional<RecordedCall> blockedCall(const RankStatuses& statuses, int rank) {
   const std::optional<RankStatus>& status = statuses[rank];
   if (!status || status->waiting.empty()) return std::nullopt;
   for (const RecordedCall& call : status->waiting) {
-    const Attendance attendance(statuses, call, rank);
-    if (!attendance.missing.empty() || !attendance.silent.empty()) return call;
+    const Participation participation(statuses, call, rank);
+    if (!participation.missing.empty() || !participation.silent.empty()) return call;
   }
   return status->waiting[0];
 }
@@ -93,29 +94,29 @@ std::string describeWait(const std::optional<RecordedCall>& call) {
 }
 
 std::string explainSilence(const RankStatuses& statuses, int rank) {
-  for (const std::optional<RankStatus>& witness : statuses) {
-    if (!witness) continue;
-    const auto gone = std::ranges::find(witness->absentees, rank, &Absentee::rank);
-    if (gone != witness->absentees.end()) return describe(gone->how);
+  for (const std::optional<RankStatus>& observer : statuses) {
+    if (!observer) continue;
+    const auto gone = std::ranges::find(observer->departed, rank, &DepartedRank::rank);
+    if (gone != observer->departed.end()) return describe(gone->how);
   }
   return "did not answer: stopped, cut off or gone";
 }
 
-std::string describeAttendance(const ControlPlane& plane, const RankStatuses& statuses, const RecordedCall& call) {
-  const Attendance attendance(statuses, call, plane.rank());
+std::string describeParticipation(const ControlPlane& plane, const RankStatuses& statuses, const RecordedCall& call) {
+  const Participation participation(statuses, call, plane.rank());
   std::string text;
   if (call.isTransfer()) {
-    if (attendance.silent.empty()) {
-      text =
-          fmt::format(" {} has {}called the matching {}.", capitalised(plane.nameOf(call.root)),
-                      attendance.missing.empty() ? "" : "not ", call.collective == Collective::send ? "Recv" : "Send");
+    if (participation.silent.empty()) {
+      text = fmt::format(" {} has {}called the matching {}.", capitalised(plane.nameOf(call.root)),
+                         participation.missing.empty() ? "" : "not ",
+                         call.collective == Collective::send ? "Recv" : "Send");
     }
   } else {
-    text = fmt::format(" {} entered it.", capitalised(nameRanks(attendance.entered)));
-    if (!attendance.missing.empty())
-      text += fmt::format(" {} did not.", capitalised(nameWithPlaces(plane, attendance.missing)));
+    text = fmt::format(" {} entered it.", capitalised(nameRanks(participation.entered)));
+    if (!participation.missing.empty())
+      text += fmt::format(" {} did not.", capitalised(nameWithPlaces(plane, participation.missing)));
   }
-  if (attendance.missing.empty() && attendance.silent.empty())
+  if (participation.missing.empty() && participation.silent.empty())
     text += " So a data link is cut, or a rank is held up by earlier work.";
   return text;
 }
@@ -126,10 +127,10 @@ std::string describeCycle(const RankStatuses& statuses, int first) {
   int rank = first;
   while (std::ranges::count(path, rank) == 0) {
     path.push_back(rank);
-    const std::optional<RecordedCall> call = culpritCall(statuses, rank);
+    const std::optional<RecordedCall> call = blockedCall(statuses, rank);
     if (!call) return {};
-    const std::vector<int> missing = Attendance(statuses, *call, rank).missing;
-    const auto next = std::ranges::find_if(missing, [&](int each) { return culpritCall(statuses, each).has_value(); });
+    const std::vector<int> missing = Participation(statuses, *call, rank).missing;
+    const auto next = std::ranges::find_if(missing, [&](int each) { return blockedCall(statuses, each).has_value(); });
     if (next == missing.end()) return {};
     rank = *next;
   }
@@ -143,7 +144,7 @@ std::string describeStatus(const RankStatuses& statuses, int rank) {
   const std::optional<RankStatus>& status = statuses[rank];
   if (!status) return explainSilence(statuses, rank);
   if (!status->failure.empty()) return "failed: " + status->failure;
-  if (status->isWaiting()) return "waiting in " + describeWait(culpritCall(statuses, rank));
+  if (status->isWaiting()) return "waiting in " + describeWait(blockedCall(statuses, rank));
   return status->recent.empty() ? "no call yet" : "not waiting; last called " + describe(status->recent.back());
 }
 
@@ -171,52 +172,52 @@ std::string describeMismatch(const ControlPlane& plane, const std::map<int, Reco
   if (calls.size() < 2) return {};
   if (calls.begin()->second.isTransfer()) return describeTransferMismatch(plane, calls);
   for (size_t field = 0; field < kFields.size(); ++field) {
-    Camps camps;
-    for (const auto& [rank, call] : calls) camps[describeField(call, field)].push_back(rank);
-    if (camps.size() == 1) continue;
-    const auto sorted = smallestFirst(camps);
+    RankGroups groups;
+    for (const auto& [rank, call] : calls) groups[describeField(call, field)].push_back(rank);
+    if (groups.size() == 1) continue;
+    const auto sorted = smallestFirst(groups);
     std::vector<std::string> clauses;
     for (const auto& [words, ranks] : sorted) {
       // The odd ones are named with their hosts.
       const std::string who = clauses.empty() ? nameWithPlaces(plane, ranks) : nameRanks(ranks);
-      if (clauses.size() < kMostCamps) clauses.push_back(fmt::format("{} called {}", who, words));
+      if (clauses.size() < kMaxGroups) clauses.push_back(fmt::format("{} called {}", who, words));
     }
     return fmt::format("Collective {} differs in its {}: {}{}.", calls.begin()->second.number, kFields.at(field),
-                       fmt::join(clauses, "; "), sorted.size() > kMostCamps ? "; and so on" : "");
+                       fmt::join(clauses, "; "), sorted.size() > kMaxGroups ? "; and so on" : "");
   }
   return {};
 }
 
 std::string describeStall(const ControlPlane& plane, const RankStatuses& statuses) {
-  const std::optional<RecordedCall> subject = culpritCall(statuses, plane.rank());
+  const std::optional<RecordedCall> subject = blockedCall(statuses, plane.rank());
   const std::string ownWait = describeWait(subject);
   const auto waited = std::chrono::floor<std::chrono::seconds>(statuses[plane.rank()].value_or(RankStatus()).waited);
   std::string text = fmt::format("Rank {} of communicator {:#x} has waited {} s in {}.", plane.rank(), plane.id(),
                                  waited.count(), ownWait);
-  if (subject) text += describeAttendance(plane, statuses, *subject);
-  Camps silent;
-  Camps elsewhere;
+  if (subject) text += describeParticipation(plane, statuses, *subject);
+  RankGroups silent;
+  RankGroups elsewhere;
   for (int rank = 0; rank < plane.size(); ++rank) {
     const std::optional<RankStatus>& status = statuses[rank];
     if (!status) silent[explainSilence(statuses, rank)].push_back(rank);
     if (!status || !status->isWaiting()) continue;
-    if (const std::string wait = describeWait(culpritCall(statuses, rank)); wait != ownWait)
+    if (const std::string wait = describeWait(blockedCall(statuses, rank)); wait != ownWait)
       elsewhere[wait].push_back(rank);
   }
   for (const auto& [why, ranks] : silent)
     text += fmt::format(" {} {}.", capitalised(nameWithPlaces(plane, ranks)), why);
   auto others = smallestFirst(elsewhere);
-  others.resize(std::min(others.size(), kMostCamps));
+  others.resize(std::min(others.size(), kMaxGroups));
   for (const auto& [wait, ranks] : others)
     text += fmt::format(" {} {} in {}.", capitalised(nameRanks(ranks)), ranks.size() == 1 ? "waits" : "wait", wait);
   return text + describeCycle(statuses, plane.rank());
 }
 
 std::string describeStatuses(const ControlPlane& plane, const RankStatuses& statuses) {
-  Camps camps;
-  for (int rank = 0; rank < plane.size(); ++rank) camps[describeStatus(statuses, rank)].push_back(rank);
+  RankGroups groups;
+  for (int rank = 0; rank < plane.size(); ++rank) groups[describeStatus(statuses, rank)].push_back(rank);
   std::string text;
-  for (const auto& [words, ranks] : smallestFirst(camps))
+  for (const auto& [words, ranks] : smallestFirst(groups))
     text += fmt::format("  {}: {}\n", ranks.size() == 1 ? plane.nameOf(ranks[0]) : nameRanks(ranks), words);
   const RankStatus own = statuses[plane.rank()].value_or(RankStatus());
   if (own.isWaiting() && own.failure.empty()) text += fmt::format("  {}\n", describeStall(plane, statuses));

@@ -56,14 +56,14 @@ class FlightRecorder {
 
   // The issuing thread is at work on a batch from record() to noteEnd(). One that was given up never ends.
   void notePoll(bool isStuck) {
-    const uint32_t stuck = pulse_.load(std::memory_order_relaxed) | 1;
-    pulse_.store(isStuck ? stuck : stuck + 1, std::memory_order_relaxed);
+    const uint32_t stuck = progressCount_.load(std::memory_order_relaxed) | 1;
+    progressCount_.store(isStuck ? stuck : stuck + 1, std::memory_order_relaxed);
   }
   void noteEnd() { isAtWork_.store(false, std::memory_order_relaxed); }
 
   bool isAtWork() const { return isAtWork_.load(std::memory_order_relaxed); }
   // It is odd while the thread is stuck, and changes with all progress.
-  uint32_t pulse() const { return pulse_.load(std::memory_order_relaxed); }
+  uint32_t progressCount() const { return progressCount_.load(std::memory_order_relaxed); }
   bool hasCaptured() const { return hasCaptured_; }
   uint32_t lastBatch() const;
 
@@ -88,7 +88,7 @@ class FlightRecorder {
   RecordedCalls latest_;  // By track.
   uint64_t recorded_ = 0;
   uint32_t lastBatch_ = 0;
-  std::atomic<uint32_t> pulse_ = 0;
+  std::atomic<uint32_t> progressCount_ = 0;
   std::atomic<bool> isAtWork_ = false;
   std::atomic<bool> hasCaptured_ = false;
 };

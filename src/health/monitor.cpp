@@ -13,8 +13,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr uint32_t kCallsTag = tags::kFirstHealthTag;
-constexpr uint32_t kQuestionTag = kCallsTag + 1;
-constexpr uint32_t kAnswerTag = kCallsTag + 2;
+constexpr uint32_t kStatusRequestTag = kCallsTag + 1;
+constexpr uint32_t kStatusReplyTag = kCallsTag + 2;
 constexpr uint32_t kAsyncErrorTag = kCallsTag + 3;
 constexpr uint32_t kRevokedTag = kCallsTag + 4;
 
@@ -24,12 +24,12 @@ constexpr int kTicksUntilSleep = 8;
 // Ranks that have all been stuck for this long, each at its last tick, were all stuck at one time.
 constexpr milliseconds kLongWait = 2 * kTick;
 // A connection that breaks may be the echo of a failure whose verdict is just behind it.
-constexpr milliseconds kEchoGrace(100);
+constexpr milliseconds kRootCauseWait(100);
 
-constexpr size_t kCallsInAnAnswer = 8;
-constexpr size_t kCallsInLastWords = 64;
+constexpr size_t kCallsInReply = 8;
+constexpr size_t kCallsInExitNotice = 64;
 
-int ticksToAnswer(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks / 256; }
+int ticksToReply(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks / 256; }
 
 }  // namespace
 
@@ -40,22 +40,22 @@ HealthMonitor::HealthMonitor(ControlPlane& plane, std::string name, std::functio
       recorder_(plane.size(), plane.rank()),
       checker_(plane, recorder_, kCallsTag),
       ticker_(Subscription::to([this] { tick(); })) {
-  listen(kCallsTag, &HealthMonitor::hearCalls);
-  listen(kQuestionTag, &HealthMonitor::hearQuestion);
-  listen(kAnswerTag, &HealthMonitor::hearAnswer);
-  listen(kAsyncErrorTag, &HealthMonitor::hearAsyncError);
-  listen(kRevokedTag, &HealthMonitor::hearLastWords);
-  listen(Mailbox::kFarewell, &HealthMonitor::hearLastWords);
-  listen(Mailbox::kLost, &HealthMonitor::hearOfLoss);
+  listen(kCallsTag, &HealthMonitor::onCalls);
+  listen(kStatusRequestTag, &HealthMonitor::onStatusRequest);
+  listen(kStatusReplyTag, &HealthMonitor::onStatusReply);
+  listen(kAsyncErrorTag, &HealthMonitor::onPeerError);
+  listen(kRevokedTag, &HealthMonitor::onExitNotice);
+  listen(Mailbox::kLeft, &HealthMonitor::onExitNotice);
+  listen(Mailbox::kLost, &HealthMonitor::onConnectionLost);
   registration_.emplace(*this);
 }
 
-void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*hear)(int, std::string_view)) {
-  subscriptions_.push_back(plane_.mailbox().subscribe(tag, [this, hear](const Message& message) {
+void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view)) {
+  subscriptions_.push_back(plane_.mailbox().subscribe(tag, [this, handler](const Message& message) {
     const int peer = message.sender >= 0 ? message.sender : plane_.rankWith(message.origin).value_or(-1);
     if (peer < 0 || peer >= plane_.size()) return;
     const std::scoped_lock lock(mutex_);
-    (this->*hear)(peer, message.body);
+    (this->*handler)(peer, message.body);
   }));
 }
 
@@ -64,21 +64,21 @@ void HealthMonitor::watchKernels(std::shared_ptr<WaitSign> sign) {
   if (!sign || plane_.size() == 1) return;
   {
     const std::scoped_lock lock(mutex_);
-    clock_.watchKernels(std::move(sign));
+    waitClock_.watchKernels(std::move(sign));
   }
   const milliseconds soonest = std::min({plane_.limits().warning, plane_.limits().call, std::chrono::seconds(60)});
-  patrol_ = plane_.mailbox().every(soonest / 4, [this] {
+  kernelPoll_ = plane_.mailbox().every(soonest / 4, [this] {
     const std::scoped_lock lock(mutex_);
-    if (clock_.kernelHasWaited()) wake();
+    if (waitClock_.kernelHasWaited()) wake();
   });
 }
 
-Error HealthMonitor::settle(const Error& error) {
+Error HealthMonitor::reportFailure(const Error& error) {
   std::unique_lock lock(mutex_);
-  if (error.code() == ncclRemoteError) asyncErrorCame_.wait_for(lock, kEchoGrace, [&] { return isOver(); });
+  if (error.code() == ncclRemoteError) asyncErrorSet_.wait_for(lock, kRootCauseWait, [&] { return isOver(); });
   if (isOver()) return asyncError_.value_or(error);
-  const std::string news = fmt::format("{} failed. {}", capitalised(plane_.nameOf(plane_.rank())), error.what());
-  plane_.postToAll(kAsyncErrorTag, toOutcome({ncclRemoteError, news}));
+  const std::string text = fmt::format("{} failed. {}", capitalised(plane_.nameOf(plane_.rank())), error.what());
+  plane_.postToAll(kAsyncErrorTag, toOutcome({ncclRemoteError, text}));
   asyncError_ = error;
   lock.unlock();
   // The caller may well end the process next.
@@ -86,13 +86,14 @@ Error HealthMonitor::settle(const Error& error) {
   return error;
 }
 
-void HealthMonitor::depart(ExitReason how, bool hasDrained) {
+void HealthMonitor::announceExit(ExitReason how, bool hasDrained) {
   std::unique_lock lock(mutex_);
-  Finished finished = hasDrained || !clock_.hasKernels() ? Finished::yes : Finished::perhaps;
-  const bool cutsKernelShort = (how == ExitReason::aborted || how == ExitReason::revoked) && clock_.kernelHasWaited();
+  Finished finished = hasDrained || !waitClock_.hasKernels() ? Finished::yes : Finished::perhaps;
+  const bool cutsKernelShort =
+      (how == ExitReason::aborted || how == ExitReason::revoked) && waitClock_.kernelHasWaited();
   if (asyncError_ || recorder_.isAtWork() || cutsKernelShort) finished = Finished::no;
-  const Bytes words = toBytes(how) + toBytes(finished) + status(kCallsInLastWords).encode();
-  hasDeparted_ = true;
+  const Bytes words = toBytes(how) + toBytes(finished) + status(kCallsInExitNotice).encode();
+  hasExited_ = true;
   lock.unlock();
   if (how != ExitReason::revoked) return plane_.mailbox().leave(words);
   plane_.mailbox().postToNeighbours({plane_.rank(), kRevokedTag, words});
@@ -100,65 +101,65 @@ void HealthMonitor::depart(ExitReason how, bool hasDrained) {
 
 void HealthMonitor::beginStatusQuery() {
   const std::scoped_lock lock(mutex_);
-  statusQuery_ = ask(Purpose::statusQuery);
+  commandQuery_ = startQuery(Purpose::statusCommand);
 }
 
 bool HealthMonitor::isStatusQueryComplete() {
   const std::scoped_lock lock(mutex_);
-  return !statusQuery_ || isComplete(*statusQuery_);
+  return !commandQuery_ || isComplete(*commandQuery_);
 }
 
 std::string HealthMonitor::endStatusQuery() {
   const std::scoped_lock lock(mutex_);
-  const std::optional<Inquiry> statusQuery = std::exchange(statusQuery_, std::nullopt);
-  if (!statusQuery) return {};
+  const std::optional<StatusQuery> query = std::exchange(commandQuery_, std::nullopt);
+  if (!query) return {};
   return fmt::format("Communicator {:#x}{}, rank {} of {}\n{}", plane_.id(), name_.empty() ? "" : " " + name_,
-                     plane_.rank(), plane_.size(), describeStatuses(plane_, statusQuery->answers));
+                     plane_.rank(), plane_.size(), describeStatuses(plane_, query->replies));
 }
 
-void HealthMonitor::hearCalls(int peer, std::string_view message) {
+void HealthMonitor::onCalls(int peer, std::string_view message) {
   if (isOver()) return;
-  checker_.hear(peer, message);
-  pursueMismatch();
+  checker_.onMessage(peer, message);
+  checkMismatch();
 }
 
-void HealthMonitor::hearQuestion(int peer, std::string_view message) {
-  const auto question = fromBytes<Question>(message);
-  const RankStatus answer = answerTo(question);
-  plane_.post(peer, kAnswerTag, toBytes(question.id) + answer.encode(), Persistence::none);
-  if (clock_.kernelHasWaited()) wake();
-  if (question.purpose == Purpose::statusQuery) return;
+void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
+  const auto request = fromBytes<StatusRequest>(message);
+  const RankStatus reply = replyTo(request);
+  plane_.post(peer, kStatusReplyTag, toBytes(request.id) + reply.encode(), ConnectionMode::oneShot);
+  if (waitClock_.kernelHasWaited()) wake();
+  if (request.purpose == Purpose::statusCommand) return;
   // Of those who ask the same at once, the lowest goes on.
-  if (inquiry_ && inquiry_->question.purpose == question.purpose) {
+  if (query_ && query_->request.purpose == request.purpose) {
     if (peer > plane_.rank()) return;
-    inquiry_.reset();
+    query_.reset();
   }
-  if (question.purpose == Purpose::stall) {
-    episode_.isReported = answer.isWaiting();
+  if (request.purpose == Purpose::stall) {
+    wait_.isReported = reply.isWaiting();
   } else {
-    deferringTicks_ = ticksToAnswer(question.purpose == Purpose::mismatch, plane_.size()) + 2;
+    deferringTicks_ = ticksToReply(request.purpose == Purpose::mismatch, plane_.size()) + 2;
     wake();
   }
 }
 
-void HealthMonitor::hearAnswer(int peer, std::string_view message) {
+void HealthMonitor::onStatusReply(int peer, std::string_view message) {
   const auto id = take<uint32_t>(message);
-  if (statusQuery_ && statusQuery_->question.id == id)
-    statusQuery_->answers[peer] = RankStatus::decode(message, plane_.size());
-  if (!inquiry_ || inquiry_->question.id != id) return;
-  inquiry_->answers[peer] = RankStatus::decode(message, plane_.size());
-  if (isComplete(*inquiry_)) conclude();
+  if (commandQuery_ && commandQuery_->request.id == id)
+    commandQuery_->replies[peer] = RankStatus::decode(message, plane_.size());
+  if (!query_ || query_->request.id != id) return;
+  query_->replies[peer] = RankStatus::decode(message, plane_.size());
+  if (isComplete(*query_)) finishQuery();
 }
 
 // It is passed on, since its author may not live to tell everybody.
-void HealthMonitor::hearAsyncError(int /*peer*/, std::string_view message) {
+void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
   if (isOver()) return;
   plane_.mailbox().postToNeighbours({plane_.rank(), kAsyncErrorTag, Bytes(message)});
-  accept(errorIn(message));
+  setAsyncError(errorIn(message));
 }
 
 // There are none from a rank whose init failed.
-void HealthMonitor::hearLastWords(int peer, std::string_view message) {
+void HealthMonitor::onExitNotice(int peer, std::string_view message) {
   Departure departure{.how = ExitReason::aborted};
   if (!message.empty()) {
     departure.how = std::min(take<ExitReason>(message), ExitReason::revoked);
@@ -168,14 +169,14 @@ void HealthMonitor::hearLastWords(int peer, std::string_view message) {
       departure.counts = {last.countOn(kCollectiveTrack), last.countOn(receiveTrack(plane_.rank())),
                           last.countOn(sendTrack(plane_.rank()))};
     }
-    if (!isOver()) checker_.hearLastWords(peer, last);
+    if (!isOver()) checker_.onExitNotice(peer, last);
   }
   departures_.emplace(peer, departure);
-  pursueMismatch();
+  checkMismatch();
   wake();
 }
 
-void HealthMonitor::hearOfLoss(int peer, std::string_view /*message*/) {
+void HealthMonitor::onConnectionLost(int peer, std::string_view /*message*/) {
   departures_.emplace(peer, Departure());
   wake();
 }
@@ -188,22 +189,22 @@ void HealthMonitor::tick() {
   const std::scoped_lock lock(mutex_);
   if (isOver()) return;
   const uint32_t batchBefore = std::exchange(lastBatch_, recorder_.lastBatch());
-  if (clock_.look(kTick)) episode_ = {};
-  const bool isWaiting = clock_.waited().count() > 0;
-  const bool isBusy = isWaiting || recorder_.isAtWork() || lastBatch_ != batchBefore || inquiry_;
+  if (waitClock_.sample(kTick)) wait_ = {};
+  const bool isWaiting = waitClock_.waited().count() > 0;
+  const bool isBusy = isWaiting || recorder_.isAtWork() || lastBatch_ != batchBefore || query_;
   idleTicks_ = isBusy ? 0 : std::min(idleTicks_ + 1, kTicksUntilSleep + 1);
   deferringTicks_ = std::max(deferringTicks_ - 1, 0);
   if (!maySleep()) plane_.mailbox().callAfter(kTick, ticker_);
 
-  checker_.exchange((isWaiting && !std::exchange(episode_.isChecked, true)) || idleTicks_ == 2);
-  if (inquiry_ && (--inquiry_->ticksLeft == 0 || isComplete(*inquiry_))) conclude();
-  pursueMismatch();
-  if (isWaiting) blameDepartures();
-  pursueStall();
+  checker_.exchange((isWaiting && !std::exchange(wait_.isChecked, true)) || idleTicks_ == 2);
+  if (query_ && (--query_->ticksLeft == 0 || isComplete(*query_))) finishQuery();
+  checkMismatch();
+  if (isWaiting) checkDepartures();
+  checkStall();
 }
 
 bool HealthMonitor::maySleep() {
-  const bool kernelMayGetStuck = clock_.hasKernels() && (!departures_.empty() || checker_.mismatch());
+  const bool kernelMayGetStuck = waitClock_.hasKernels() && (!departures_.empty() || checker_.mismatch());
   if (idleTicks_ <= kTicksUntilSleep || deferringTicks_ > 0 || kernelMayGetStuck) return false;
   isAwake_ = false;
   // A call that was recorded since the look may have found us still awake. The recorder's lock orders the two.
@@ -211,117 +212,118 @@ bool HealthMonitor::maySleep() {
   return true;
 }
 
-void HealthMonitor::blameDepartures() {
+void HealthMonitor::checkDepartures() {
   // A rank that left because calls differ is not the cause.
   if (isOver() || departures_.empty() || (checker_.mismatch() && !checker_.mismatch()->involvesGraphs)) return;
-  const RecordedCalls batch = recorder_.callsOfBatch(clock_.batch());
+  const RecordedCalls batch = recorder_.callsOfBatch(waitClock_.batch());
   std::optional<std::pair<int, Departure>> first;
   for (auto [rank, departure] : departures_) {
     if (recorder_.hasCaptured()) departure.counts.reset();
     const std::optional<milliseconds> grace = departure.graceFor(batch, rank);
-    if (!grace || clock_.waited() < *grace || std::chrono::steady_clock::now() < departure.noticed + *grace) continue;
+    if (!grace || waitClock_.waited() < *grace || std::chrono::steady_clock::now() < departure.noticed + *grace)
+      continue;
     if (!first || departure.noticed < first->second.noticed) first = {rank, departure};
   }
   if (!first) return;
   const auto call = std::ranges::find_if(batch, [&](const RecordedCall& each) { return each.involves(first->first); });
-  declare({ncclRemoteError,
-           fmt::format("{} {}, and rank {} waits for it in {}. Look in that rank's log for the first error.",
-                       capitalised(plane_.nameOf(first->first)), describe(first->second.how), plane_.rank(),
-                       call == batch.end() ? "an earlier call" : describe(*call))});
+  broadcastError({ncclRemoteError,
+                  fmt::format("{} {}, and rank {} waits for it in {}. Look in that rank's log for the first error.",
+                              capitalised(plane_.nameOf(first->first)), describe(first->second.how), plane_.rank(),
+                              call == batch.end() ? "an earlier call" : describe(*call))});
 }
 
 // Where graphs are involved, calls that differ are an error only once every rank is stuck.
-void HealthMonitor::pursueMismatch() {
+void HealthMonitor::checkMismatch() {
   const std::optional<Mismatch>& mismatch = checker_.mismatch();
-  if (!mismatch || isOver() || inquiry_ || deferringTicks_ > 0) return;
+  if (!mismatch || isOver() || query_ || deferringTicks_ > 0) return;
   if (mismatch->involvesGraphs) {
-    if (clock_.waited() < std::max(episode_.nextSuspicion, kLongWait)) return;
-    episode_.nextSuspicion = 2 * clock_.waited();
+    if (waitClock_.waited() < std::max(wait_.nextMismatchQuery, kLongWait)) return;
+    wait_.nextMismatchQuery = 2 * waitClock_.waited();
   }
-  inquiry_ = ask(Purpose::mismatch, mismatch->collective);
+  query_ = startQuery(Purpose::mismatch, mismatch->collective);
   wake();
 }
 
 // Higher ranks wait a little longer, so that few ask at once.
-void HealthMonitor::pursueStall() {
-  if (isOver() || inquiry_ || deferringTicks_ > 0) return;
-  const int turn = (static_cast<int>(std::bit_width(static_cast<unsigned>(plane_.rank()))) + 1) / 2;
-  const milliseconds waited = clock_.waited() - turn * kTick;
+void HealthMonitor::checkStall() {
+  if (isOver() || query_ || deferringTicks_ > 0) return;
+  const int stagger = (static_cast<int>(std::bit_width(static_cast<unsigned>(plane_.rank()))) + 1) / 2;
+  const milliseconds waited = waitClock_.waited() - stagger * kTick;
   if (waited >= plane_.limits().call) {
-    inquiry_ = ask(Purpose::timeout);
-  } else if (waited >= plane_.limits().warning && !std::exchange(episode_.isReported, true)) {
-    inquiry_ = ask(Purpose::stall);
+    query_ = startQuery(Purpose::timeout);
+  } else if (waited >= plane_.limits().warning && !std::exchange(wait_.isReported, true)) {
+    query_ = startQuery(Purpose::stall);
   }
 }
 
 RankStatus HealthMonitor::status(size_t recentCalls) const {
   RankStatus own{.hasCaptured = recorder_.hasCaptured(),
-                 .waited = isOver() ? milliseconds() : clock_.waited(),
+                 .waited = isOver() ? milliseconds() : waitClock_.waited(),
                  .latest = recorder_.latest(),
                  .recent = recorder_.recent(recentCalls),
                  .failure = asyncError_ ? asyncError_->what() : ""};
-  if (own.isWaiting()) own.waiting = recorder_.callsOfBatch(clock_.batch());
-  for (const auto& [rank, departure] : departures_) own.absentees.push_back({rank, departure.how});
+  if (own.isWaiting()) own.waiting = recorder_.callsOfBatch(waitClock_.batch());
+  for (const auto& [rank, departure] : departures_) own.departed.push_back({rank, departure.how});
   return own;
 }
 
-RankStatus HealthMonitor::answerTo(const Question& question) const {
-  RankStatus answer = status(kCallsInAnAnswer);
-  if (const auto call = recorder_.find(kCollectiveTrack, question.collective)) answer.recent = {*call};
-  return answer;
+RankStatus HealthMonitor::replyTo(const StatusRequest& request) const {
+  RankStatus reply = status(kCallsInReply);
+  if (const auto call = recorder_.find(kCollectiveTrack, request.collective)) reply.recent = {*call};
+  return reply;
 }
 
-HealthMonitor::Inquiry HealthMonitor::ask(Purpose purpose, uint64_t collective) {
-  Inquiry inquiry{{collective, ++lastQuestion_, purpose}, RankStatuses(plane_.size())};
-  inquiry.ticksLeft = ticksToAnswer(purpose == Purpose::mismatch, plane_.size());
-  inquiry.answers[plane_.rank()] = answerTo(inquiry.question);
-  plane_.postToAll(kQuestionTag, toBytes(inquiry.question));
-  return inquiry;
+HealthMonitor::StatusQuery HealthMonitor::startQuery(Purpose purpose, uint64_t collective) {
+  StatusQuery query{{collective, ++lastRequestId_, purpose}, RankStatuses(plane_.size())};
+  query.ticksLeft = ticksToReply(purpose == Purpose::mismatch, plane_.size());
+  query.replies[plane_.rank()] = replyTo(query.request);
+  plane_.postToAll(kStatusRequestTag, toBytes(query.request));
+  return query;
 }
 
-bool HealthMonitor::isComplete(const Inquiry& inquiry) const {
+bool HealthMonitor::isComplete(const StatusQuery& query) const {
   for (int rank = 0; rank < plane_.size(); ++rank) {
-    if (!inquiry.answers[rank] && !departures_.contains(rank)) return false;
+    if (!query.replies[rank] && !departures_.contains(rank)) return false;
   }
   return true;
 }
 
-void HealthMonitor::conclude() {
-  const std::optional<Inquiry> inquiry = std::exchange(inquiry_, std::nullopt);
-  if (!inquiry || isOver()) return;
-  const Purpose purpose = inquiry->question.purpose;
+void HealthMonitor::finishQuery() {
+  const std::optional<StatusQuery> query = std::exchange(query_, std::nullopt);
+  if (!query || isOver()) return;
+  const Purpose purpose = query->request.purpose;
   if (const auto& mismatch = checker_.mismatch(); mismatch && purpose == Purpose::mismatch)
-    return concludeMismatch(inquiry->answers, *mismatch);
+    return reportMismatch(query->replies, *mismatch);
   const TimeLimits& limits = plane_.limits();
-  if (clock_.waited() < (purpose == Purpose::stall ? limits.warning : limits.call)) return;  // It has moved since.
-  const std::string report = describeStall(plane_, inquiry->answers);
+  if (waitClock_.waited() < (purpose == Purpose::stall ? limits.warning : limits.call)) return;  // It has moved since.
+  const std::string report = describeStall(plane_, query->replies);
   if (purpose == Purpose::stall) return logWarning(report + " This is a report (TUTTI_STALL_WARN), and no error.");
-  declare({ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report)});
+  broadcastError({ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report)});
 }
 
-void HealthMonitor::concludeMismatch(const RankStatuses& answers, const Mismatch& mismatch) {
-  const auto isStuck = [](const std::optional<RankStatus>& answer) { return answer && answer->waited >= kLongWait; };
-  if (mismatch.involvesGraphs && !std::ranges::all_of(answers, isStuck)) return;
+void HealthMonitor::reportMismatch(const RankStatuses& replies, const Mismatch& mismatch) {
+  const auto isStuck = [](const std::optional<RankStatus>& reply) { return reply && reply->waited >= kLongWait; };
+  if (mismatch.involvesGraphs && !std::ranges::all_of(replies, isStuck)) return;
   std::map<int, RecordedCall> calls;
   for (int rank = 0; rank < plane_.size(); ++rank) {
-    const std::optional<RankStatus>& answer = answers[rank];
-    if (!answer) continue;
-    for (const RecordedCall& call : answer->recent) {
+    const std::optional<RankStatus>& reply = replies[rank];
+    if (!reply) continue;
+    for (const RecordedCall& call : reply->recent) {
       if (!call.isTransfer() && call.number == mismatch.collective) calls[rank] = call;
     }
   }
   const std::string text = describeMismatch(plane_, calls);
-  declare({ncclInvalidUsage, text.empty() ? mismatch.text : text});
+  broadcastError({ncclInvalidUsage, text.empty() ? mismatch.text : text});
 }
 
-void HealthMonitor::declare(const Error& error) {
+void HealthMonitor::broadcastError(const Error& error) {
   plane_.postToAll(kAsyncErrorTag, toOutcome(error));
-  accept(error);
+  setAsyncError(error);
 }
 
-void HealthMonitor::accept(const Error& asyncError) {
+void HealthMonitor::setAsyncError(const Error& asyncError) {
   asyncError_ = asyncError;
-  asyncErrorCame_.notify_all();
+  asyncErrorSet_.notify_all();
   onAsyncError_(asyncError);
 }
 

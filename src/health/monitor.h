@@ -28,9 +28,9 @@ class HealthMonitor {
   void watchKernels(std::shared_ptr<WaitSign> sign);
 
   // This rank cannot go on. Tells the others, and gives the reason to report, which may be another rank's earlier one.
-  Error settle(const Error& error);
+  Error reportFailure(const Error& error);
   // This rank will do no more work. Unless it was only revoked, its connections end too.
-  void depart(ExitReason how, bool hasDrained = false);
+  void announceExit(ExitReason how, bool hasDrained = false);
 
   // For `tutti status`.
   void beginStatusQuery();
@@ -38,49 +38,49 @@ class HealthMonitor {
   std::string endStatusQuery();
 
  private:
-  enum class Purpose : uint32_t { statusQuery, stall, timeout, mismatch };
-  struct Question {
+  enum class Purpose : uint32_t { statusCommand, stall, timeout, mismatch };
+  struct StatusRequest {
     uint64_t collective;  // The number of one that the answer should include.
     uint32_t id;
     Purpose purpose;
   };
-  struct Inquiry {
-    Question question;
-    RankStatuses answers;
+  struct StatusQuery {
+    StatusRequest request;
+    RankStatuses replies;
     int ticksLeft;
   };
   // What has been done about the present wait.
-  struct Episode {
+  struct WaitState {
     bool isReported = false;
     bool isChecked = false;
-    WaitClock::Duration nextSuspicion{};
+    WaitClock::Duration nextMismatchQuery{};
   };
 
-  void listen(uint32_t tag, void (HealthMonitor::*hear)(int, std::string_view));
-  void hearCalls(int peer, std::string_view message);
-  void hearQuestion(int peer, std::string_view message);
-  void hearAnswer(int peer, std::string_view message);
-  void hearAsyncError(int peer, std::string_view message);
-  void hearLastWords(int peer, std::string_view message);
-  void hearOfLoss(int peer, std::string_view message);
+  void listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view));
+  void onCalls(int peer, std::string_view message);
+  void onStatusRequest(int peer, std::string_view message);
+  void onStatusReply(int peer, std::string_view message);
+  void onPeerError(int peer, std::string_view message);
+  void onExitNotice(int peer, std::string_view message);
+  void onConnectionLost(int peer, std::string_view message);
 
   void startTicking();
   void tick();
   bool maySleep();
-  void blameDepartures();
-  void pursueMismatch();
-  void pursueStall();
+  void checkDepartures();
+  void checkMismatch();
+  void checkStall();
 
   RankStatus status(size_t recentCalls) const;
-  RankStatus answerTo(const Question& question) const;
-  Inquiry ask(Purpose purpose, uint64_t collective = 0);
-  bool isComplete(const Inquiry& inquiry) const;
-  void conclude();
-  void concludeMismatch(const RankStatuses& answers, const Mismatch& mismatch);
+  RankStatus replyTo(const StatusRequest& request) const;
+  StatusQuery startQuery(Purpose purpose, uint64_t collective = 0);
+  bool isComplete(const StatusQuery& query) const;
+  void finishQuery();
+  void reportMismatch(const RankStatuses& replies, const Mismatch& mismatch);
 
-  void declare(const Error& error);
-  void accept(const Error& asyncError);
-  bool isOver() const { return asyncError_ || hasDeparted_; }
+  void broadcastError(const Error& error);
+  void setAsyncError(const Error& asyncError);
+  bool isOver() const { return asyncError_ || hasExited_; }
 
   ControlPlane& plane_;
   const std::string name_;
@@ -89,23 +89,23 @@ class HealthMonitor {
   std::atomic<bool> isAwake_ = false;
 
   std::mutex mutex_;
-  std::condition_variable asyncErrorCame_;
+  std::condition_variable asyncErrorSet_;
   std::optional<Error> asyncError_;
-  bool hasDeparted_ = false;
-  WaitClock clock_{recorder_};
-  Episode episode_;
+  bool hasExited_ = false;
+  WaitClock waitClock_{recorder_};
+  WaitState wait_;
   CallChecker checker_;
   std::map<int, Departure> departures_;
-  std::optional<Inquiry> inquiry_;
-  std::optional<Inquiry> statusQuery_;
-  uint32_t lastQuestion_ = 0;
+  std::optional<StatusQuery> query_;
+  std::optional<StatusQuery> commandQuery_;
+  uint32_t lastRequestId_ = 0;
   int deferringTicks_ = 0;  // For this long, another rank's inquiry is expected to bring a verdict.
   int idleTicks_ = 0;
   uint32_t lastBatch_ = 0;  // At the last tick.
 
   // Last, so that nothing calls us once the rest has begun to go.
   Subscription ticker_;
-  Subscription patrol_;
+  Subscription kernelPoll_;
   std::vector<Subscription> subscriptions_;
   std::optional<HealthRegistration> registration_;
 };

@@ -20,15 +20,15 @@ uint64_t RankStatus::countOn(Track track) const {
 
 Bytes RankStatus::encode() const {
   return toBytes<uint8_t>(hasCaptured) + toBytes(waited) + toCounted(waiting) + toCounted(latest) + toCounted(recent) +
-         toCounted(absentees) + failure;
+         toCounted(departed) + failure;
 }
 
 RankStatus RankStatus::decode(std::string_view bytes, int ranks) {
   RankStatus status{take<uint8_t>(bytes) != 0, take<std::chrono::milliseconds>(bytes),
                     takeCalls(bytes, ranks),   takeCalls(bytes, ranks),
-                    takeCalls(bytes, ranks),   takeCounted<std::vector<Absentee>>(bytes),
+                    takeCalls(bytes, ranks),   takeCounted<std::vector<DepartedRank>>(bytes),
                     std::string(bytes)};
-  for (const Absentee& each : status.absentees)
+  for (const DepartedRank& each : status.departed)
     requireSense(each.rank >= 0 && each.rank < ranks && each.how <= ExitReason::revoked);
   return status;
 }

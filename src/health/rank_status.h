@@ -11,7 +11,7 @@ namespace tutti {
 
 enum class ExitReason : uint32_t { died, exited, destroyed, aborted, revoked };
 
-struct Absentee {
+struct DepartedRank {
   int32_t rank;
   ExitReason how;
 };
@@ -22,7 +22,7 @@ struct RankStatus {
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
   RecordedCalls latest;                // The last call of each track.
   RecordedCalls recent;
-  std::vector<Absentee> absentees;  // Those whom it has seen go.
+  std::vector<DepartedRank> departed;  // Those whom it has seen go.
   std::string failure;
 
   bool isWaiting() const { return waited.count() > 0; }

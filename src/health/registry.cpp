@@ -59,13 +59,13 @@ class StatusServer {
     beginLibraryThread("tutti-status");
     std::array<pollfd, 2> events{{{ending_.get(), POLLIN}, {listener_.get(), POLLIN}}};
     while (poll(events.data(), events.size(), -1) < 0 || events[0].revents == 0) {
-      const FileDescriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (!caller) std::this_thread::sleep_for(kStatusPause);
-      if (!caller || !peerIsOurUser(caller)) continue;
+      const FileDescriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (!client) std::this_thread::sleep_for(kStatusPause);
+      if (!client || !peerIsOurUser(client)) continue;
       try {
         const std::string text = report_();
-        limitWaits(caller, {.tv_usec = 200'000});
-        send(caller.get(), text.data(), text.size(), MSG_NOSIGNAL);
+        limitWaits(client, {.tv_usec = 200'000});
+        send(client.get(), text.data(), text.size(), MSG_NOSIGNAL);
       } catch (...) {
         logWarning(fmt::format("tutti status got no answer. {}", currentError().what()));
       }
@@ -138,9 +138,9 @@ class HealthRegistry {
 
 // Many programs never destroy their communicators. Their peers must be able to tell that from a death. This runs after
 // the application's exit handlers, which may still make calls.
-[[gnu::destructor]] void departAtExit() {
+[[gnu::destructor]] void announceExitOfAll() {
   if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
-  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.depart(ExitReason::exited); });
+  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.announceExit(ExitReason::exited); });
 }
 
 }  // namespace

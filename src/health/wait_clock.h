@@ -21,9 +21,10 @@ class WaitClock {
   bool kernelHasWaited() const { return sign_ && sign_->load() != 0; }
 
   // Says whether the wait of the last look, if there was one, has ended.
-  bool look(Duration period) {
-    const uint32_t pulse = recorder_.pulse();
-    const bool threadIsStuck = std::exchange(pulse_, pulse) == pulse && pulse % 2 == 1 && recorder_.isAtWork();
+  bool sample(Duration period) {
+    const uint32_t progressCount = recorder_.progressCount();
+    const bool threadIsStuck =
+        std::exchange(progressCount_, progressCount) == progressCount && progressCount % 2 == 1 && recorder_.isAtWork();
     threadWaited_ = threadIsStuck ? threadWaited_ + period : Duration();
     uint32_t batch = recorder_.lastBatch();
     Duration waited = threadWaited_;
@@ -44,7 +45,7 @@ class WaitClock {
  private:
   const FlightRecorder& recorder_;
   std::shared_ptr<WaitSign> sign_;
-  uint32_t pulse_ = 0;
+  uint32_t progressCount_ = 0;
   uint32_t batch_ = 0;
   Duration threadWaited_{};
   Duration waited_{};

@@ -38,9 +38,9 @@ Error disagreement(const ControlPlane& plane) {
   std::vector<std::string> sentences;
   for (const auto& [name, ranksByValue] : ranksByNameAndValue) {
     if (ranksByValue.size() == 1) continue;
-    std::vector<std::string> camps;
-    for (const auto& [value, ranks] : ranksByValue) camps.push_back(fmt::format("{} {}", ranksHave(ranks), value));
-    sentences.push_back(fmt::format("All ranks must have the same {}, but {}.", name, fmt::join(camps, " and ")));
+    std::vector<std::string> groups;
+    for (const auto& [value, ranks] : ranksByValue) groups.push_back(fmt::format("{} {}", ranksHave(ranks), value));
+    sentences.push_back(fmt::format("All ranks must have the same {}, but {}.", name, fmt::join(groups, " and ")));
   }
   if (sentences.empty()) return {ncclInvalidUsage, "The ranks know different settings. Give them one build of Tutti."};
   return {ncclInvalidUsage, fmt::to_string(fmt::join(sentences, " "))};

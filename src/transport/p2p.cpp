@@ -11,25 +11,25 @@ namespace tutti {
 namespace {
 
 // A ticket is a number in this table, and not an address, because the rank that made the offer may since have aborted.
-struct Offers {
+struct ExportTable {
   std::mutex mutex;
   uint64_t lastNumber = 0;
   std::map<uint64_t, Memory> byNumber;
 };
 
-class Offer {
+class ExportEntry {
  public:
-  explicit Offer(const Memory& memory) {
-    auto& offers = processWide<Offers>();
-    const std::scoped_lock lock(offers.mutex);
-    number_ = ++offers.lastNumber;
-    offers.byNumber[number_] = memory;
+  explicit ExportEntry(const Memory& memory) {
+    auto& table = processWide<ExportTable>();
+    const std::scoped_lock lock(table.mutex);
+    number_ = ++table.lastNumber;
+    table.byNumber[number_] = memory;
   }
-  Offer(const Offer&) = delete;
-  ~Offer() {
-    auto& offers = processWide<Offers>();
-    const std::scoped_lock lock(offers.mutex);
-    offers.byNumber.erase(number_);
+  ExportEntry(const ExportEntry&) = delete;
+  ~ExportEntry() {
+    auto& table = processWide<ExportTable>();
+    const std::scoped_lock lock(table.mutex);
+    table.byNumber.erase(number_);
   }
 
   uint64_t number() const { return number_; }
@@ -41,15 +41,15 @@ class Offer {
 }  // namespace
 
 Segment shareInProcess(Memory memory) {
-  const auto offer = std::make_shared<Offer>(memory);
-  return {std::move(memory), toBytes(offer->number()), offer};
+  const auto entry = std::make_shared<ExportEntry>(memory);
+  return {std::move(memory), toBytes(entry->number()), entry};
 }
 
 Memory openInProcess(const std::string& connectInfo) {
-  auto& offers = processWide<Offers>();
-  const std::scoped_lock lock(offers.mutex);
-  const auto found = offers.byNumber.find(fromBytes<uint64_t>(connectInfo));
-  if (found == offers.byNumber.end()) throw Error(ncclRemoteError, "The peer ended its communicator.");
+  auto& table = processWide<ExportTable>();
+  const std::scoped_lock lock(table.mutex);
+  const auto found = table.byNumber.find(fromBytes<uint64_t>(connectInfo));
+  if (found == table.byNumber.end()) throw Error(ncclRemoteError, "The peer ended its communicator.");
   return found->second;
 }
 

@@ -67,12 +67,12 @@ constexpr uint64_t kToken = 0x0123456789abcdef;
 
 std::vector<Message> messagesIn(std::string_view stream) {
   std::vector<Message> messages;
-  for (FrameReader reader(kToken); reader.room().size() <= stream.size();) {
-    stream.remove_prefix(stream.copy(reader.room().data(), reader.room().size()));
+  for (FrameReader reader(kToken); reader.nextBuffer().size() <= stream.size();) {
+    stream.remove_prefix(stream.copy(reader.nextBuffer().data(), reader.nextBuffer().size()));
     const FrameReader::Event event = reader.filled();
-    if (event == FrameReader::Event::junk) break;
+    if (event == FrameReader::Event::invalid) break;
     if (event == FrameReader::Event::message) messages.push_back(reader.takeMessage());
-    expect(reader.room().size() <= kMaxMessageBytes, "a frame's size is limited");
+    expect(reader.nextBuffer().size() <= kMaxMessageBytes, "a frame's size is limited");
   }
   return messages;
 }
@@ -85,7 +85,7 @@ void readBody(const Bytes& body) {
   accepts([&] {
     const RankStatus status = RankStatus::decode(body, kRanks);
     for (const RecordedCall& call : status.recent) describe(call);
-    for (const Absentee& absentee : status.absentees) describe(absentee.how);
+    for (const DepartedRank& departed : status.departed) describe(departed.how);
   });
 }
 
@@ -98,7 +98,7 @@ void fuzzFrames(std::string_view bytes) {
     again += encodeMessage(message);
     readBody(message.body);
   }
-  expect(bytes.starts_with(again), "the letters are what was sent");
+  expect(bytes.starts_with(again), "the messages are what was sent");
 }
 
 void readValues(const Settings& settings) {

@@ -79,18 +79,18 @@ tcp::acceptor listen(asio::io_context& io, const Launch& launch) {
 }
 
 // Replaces the address and the key by those that rank 0, which listens `here`, hands out through the launcher.
-void invite(Launch& launch, const std::optional<tcp::endpoint>& here, int timeoutSeconds) {
-  std::string invitation;
+void shareRootAddress(Launch& launch, const std::optional<tcp::endpoint>& here, int timeoutSeconds) {
+  std::string keyAndAddress;
   if (here) {
-    invitation = fmt::format("{:016x}{:016x}@{}", randomToken(), randomToken(),
-                             RootAddress{here->address().to_string(), here->port()}.text());
+    keyAndAddress = fmt::format("{:016x}{:016x}@{}", randomToken(), randomToken(),
+                                RootAddress{here->address().to_string(), here->port()}.text());
   }
-  invitation = shareThroughLauncher(launch, invitation, timeoutSeconds);
-  const size_t at = invitation.find('@');
-  const std::optional<RootAddress> root = RootAddress::parse(invitation.substr(at + 1));
+  keyAndAddress = shareThroughLauncher(launch, keyAndAddress, timeoutSeconds);
+  const size_t at = keyAndAddress.find('@');
+  const std::optional<RootAddress> root = RootAddress::parse(keyAndAddress.substr(at + 1));
   if (!root) fail(Exit::unsupported, "the launcher did not pass on the address of rank 0. {}", kRootAddressAdvice);
   launch.root = *root;
-  launch.key = invitation.substr(0, at);
+  launch.key = keyAndAddress.substr(0, at);
 }
 
 std::string adviceOnReaching(const Launch& launch) {
@@ -101,9 +101,9 @@ std::string adviceOnReaching(const Launch& launch) {
 }
 
 // Rank 0's side.
-class Reception {
+class Listener {
  public:
-  Reception(tcp::acceptor& acceptor, const Hello& mine, Connections& admitted)
+  Listener(tcp::acceptor& acceptor, const Hello& mine, Connections& admitted)
       : acceptor_(acceptor), mine_(mine), admitted_(admitted) {
     admitted_.resize(mine.size - 1);
     accept();
@@ -121,7 +121,7 @@ class Reception {
 
   void close() {
     acceptor_.close();
-    for (const auto& visitor : visitors_) visitor->close();
+    for (const auto& client : unauthenticated_) client->close();
   }
 
  private:
@@ -129,70 +129,71 @@ class Reception {
     acceptor_.async_accept([this](ErrorCode error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
       if (error == asio::error::no_descriptors) fail(Exit::internal, "too many open files. Raise `ulimit -n`.");
-      if (!error) greet(std::make_shared<Connection>(std::move(socket)));
+      if (!error) awaitHello(std::make_shared<Connection>(std::move(socket)));
       accept();
     });
   }
 
-  void greet(const std::shared_ptr<Connection>& visitor) {
+  void awaitHello(const std::shared_ptr<Connection>& client) {
     // Callers that never speak must not use up the descriptors.
     constexpr size_t kMaxUnauthenticated = 64;
-    if (visitors_.size() == admitted_.size() + kMaxUnauthenticated) {
-      visitors_.front()->close();
-      visitors_.pop_front();
+    if (unauthenticated_.size() == admitted_.size() + kMaxUnauthenticated) {
+      unauthenticated_.front()->close();
+      unauthenticated_.pop_front();
     }
-    visitors_.push_back(visitor);
-    visitor->receive(Hello::kMaxBytes, [this, visitor](const std::optional<Message>& message) {
-      std::erase(visitors_, visitor);
-      if (message && acceptor_.is_open()) admit(visitor, Hello::decode(message->body));
+    unauthenticated_.push_back(client);
+    client->receive(Hello::kMaxBytes, [this, client](const std::optional<Message>& message) {
+      std::erase(unauthenticated_, client);
+      if (message && acceptor_.is_open()) admit(client, Hello::decode(message->body));
     });
   }
 
-  void admit(const std::shared_ptr<Connection>& visitor, const Hello& hello) {
+  void admit(const std::shared_ptr<Connection>& client, const Hello& hello) {
     if (hello.key != mine_.key || hello.rank < 1 || hello.rank >= hello.size) {
-      return visitor->send({.status = Exit::usage},
-                           "the rank 0 at that address belongs to another job. Give each job a --root-address of its "
-                           "own, and all its ranks the same TUTTI_JOB_TOKEN.");
+      return client->send({.status = Exit::usage},
+                          "the rank 0 at that address belongs to another job. Give each job a --root-address of its "
+                          "own, and all its ranks the same TUTTI_JOB_TOKEN.");
     }
-    visitor->peer = fmt::format("rank {} on {}", hello.rank, hello.host);
+    client->peer = fmt::format("rank {} on {}", hello.rank, hello.host);
     if (hello.size != mine_.size) {
-      refuse(visitor, fmt::format("{} expects {} ranks, and rank 0 expects {}. Give all the same --nranks.",
-                                  visitor->peer, hello.size, mine_.size));
+      refuse(client, fmt::format("{} expects {} ranks, and rank 0 expects {}. Give all the same --nranks.",
+                                 client->peer, hello.size, mine_.size));
     }
-    std::shared_ptr<Connection>& seat = admitted_[hello.rank - 1];
-    if (seat) refuse(visitor, fmt::format("{} arrived after {}. Give each its own --rank.", visitor->peer, seat->peer));
-    seat = visitor;
+    std::shared_ptr<Connection>& connection = admitted_[hello.rank - 1];
+    if (connection)
+      refuse(client, fmt::format("{} arrived after {}. Give each its own --rank.", client->peer, connection->peer));
+    connection = client;
     if (hello.sweep == mine_.sweep) return;
     difference_ = fmt::format(
         "the ranks were given different sweeps. Rank 0 has `{}`, and {} has `{}`. Give all the "
         "same command.",
-        mine_.sweep, visitor->peer, hello.sweep);
+        mine_.sweep, client->peer, hello.sweep);
   }
 
-  [[noreturn]] void refuse(const std::shared_ptr<Connection>& visitor, const std::string& why) {
-    admitted_.push_back(visitor);  // So that it hears of the failure too.
+  [[noreturn]] void refuse(const std::shared_ptr<Connection>& client, const std::string& why) {
+    admitted_.push_back(client);  // So that it hears of the failure too.
     failWith(Exit::usage, why);
   }
 
   tcp::acceptor& acceptor_;
   const Hello& mine_;
   Connections& admitted_;
-  std::deque<std::shared_ptr<Connection>> visitors_;
+  std::deque<std::shared_ptr<Connection>> unauthenticated_;
   std::string difference_;
 };
 
 void receiveRanks(asio::io_context& io, tcp::acceptor& acceptor, const Launch& launch, const Hello& mine,
                   int timeoutSeconds, Connections& connections) {
   const auto deadline = Clock::now() + std::chrono::seconds(timeoutSeconds);
-  Reception reception(acceptor, mine, connections);
-  while (!reception.missingRanks().empty()) {
+  Listener listener(acceptor, mine, connections);
+  while (!listener.missingRanks().empty()) {
     if (io.run_one_until(deadline) > 0) continue;
     fail(Exit::timeout, "of {} ranks, these did not reach {} within {} s: {}. {}", launch.size, launch.root.text(),
-         timeoutSeconds, fmt::join(reception.missingRanks(), ", "), adviceOnReaching(launch));
+         timeoutSeconds, fmt::join(listener.missingRanks(), ", "), adviceOnReaching(launch));
   }
   // Only now, so that no rank is left looking for a rank 0 that has gone.
-  if (!reception.difference().empty()) failWith(Exit::usage, reception.difference());
-  reception.close();
+  if (!listener.difference().empty()) failWith(Exit::usage, listener.difference());
+  listener.close();
   io.run();
 }
 
@@ -225,7 +226,7 @@ void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   std::optional<tcp::endpoint> here;
   // It stops listening before anyone hears of the port, who might otherwise call this acceptor and not the next.
   if (launch.rank == 0) here = listen(io, launch).local_endpoint();
-  invite(launch, here, timeoutSeconds);
+  shareRootAddress(launch, here, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;
 }
 
@@ -233,7 +234,7 @@ void meet(asio::io_context& io, Launch launch, const std::string& sweep, int tim
   std::optional<tcp::acceptor> acceptor;
   if (launch.rank == 0) acceptor = listen(io, launch);
   if (launch.exchange != Launch::Exchange::knownAddress)
-    invite(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
+    shareRootAddress(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
 
   const Hello mine{launch.rank, launch.size, shortHostName(), sweep, launch.key};
   if (acceptor) {

@@ -43,11 +43,11 @@ struct Group {
 };
 
 // Leaves the group empty, however it ends.
-class Ending {
+class ClearOnExit {
  public:
-  explicit Ending(Group& group) : group_(group) {}
-  Ending(const Ending&) = delete;
-  ~Ending() { group_.clear(); }
+  explicit ClearOnExit(Group& group) : group_(group) {}
+  ClearOnExit(const ClearOnExit&) = delete;
+  ~ClearOnExit() { group_.clear(); }
 
  private:
   Group& group_;
@@ -58,14 +58,14 @@ bool leaveLevel(Group& group) {
   if (group.depth == 0) throw Error(ncclInvalidUsage, "No group is open on this thread: there was no ncclGroupStart.");
   if (--group.depth > 0) return false;
   if (!group.error) return true;
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   group.discardJobs();
   throw Error(group.error->code(),
               fmt::format("The group was discarded, because a call in it failed. {}", group.error->what()));
 }
 
 ncclResult_t run(Group& group) {
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   ncclResult_t result = ncclSuccess;
   try {
     // A job such as Finalize must find the calls before it already issued.
@@ -89,7 +89,7 @@ ncclResult_t endGroup() {
 std::optional<double> simulateGroup() {
   auto& group = perThread<Group>();
   if (!leaveLevel(group)) return std::nullopt;
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   group.discardJobs();
   return simulate(group.batches());
 }
@@ -106,7 +106,7 @@ ncclResult_t issue(AsyncJob job) {
   return group.depth > 0 ? ncclSuccess : run(group);
 }
 
-void spoilGroup(const Error& error) {
+void failGroup(const Error& error) {
   auto& group = perThread<Group>();
   if (group.depth > 0 && !group.error) group.error = error;
 }

@@ -16,6 +16,6 @@ ncclResult_t issue(CommunicatorPtr communicator, const Call& call);
 ncclResult_t issue(AsyncJob job);
 
 // A call has failed. If a group is open, its end will repeat the error and discard the rest.
-void spoilGroup(const Error& error);
+void failGroup(const Error& error);
 
 }  // namespace tutti

@@ -13,7 +13,7 @@ uint32_t ProxiedFifo::reserveRoute() {
 }
 
 // Acquire: the network reads a slot after the note that says that it is full.
-ProxyRequest ProxiedFifo::noteOf(uint64_t count) const {
+ProxyRequest ProxiedFifo::requestAt(uint64_t count) const {
   return {std::atomic_ref(counters_.requests[count % kSlots]).load(std::memory_order_acquire)};
 }
 
@@ -27,15 +27,16 @@ bool ProxiedFifo::progress(const TraceRings& trace) {
   return true;
 }
 
-bool ProxiedFifo::ship() {
+bool ProxiedFifo::progressSend() {
   const uint64_t before = posted_;
-  for (ProxyRequest note{}; (note = noteOf(posted_ + 1)).saysFilled(posted_ + 1);) post(note.route(), note.bytes());
-  const bool completed = collect();
+  for (ProxyRequest request{}; (request = requestAt(posted_ + 1)).saysFilled(posted_ + 1);)
+    post(request.route(), request.bytes());
+  const bool completed = pollCompletions();
   return completed || posted_ != before;
 }
 
-bool ProxiedFifo::fetch() {
-  const ProxyRequest want = noteOf(0);
+bool ProxiedFifo::progressReceive() {
+  const ProxyRequest want = requestAt(0);
   if (want.route() >= routes_.size() || routes_[want.route()].connection == nullptr) return false;
   const uint64_t wanted = want.wantedCount(completed_);
   // Acquire: the network overwrites a slot after the executor has read it.
@@ -47,7 +48,7 @@ bool ProxiedFifo::fetch() {
     try {
       while (posted_ < (pooled_ ? std::min(room, wanted) : room)) post(want.route(), slotBytes_);
       // A poll can be a system call, so a link that nobody is waiting on is left alone.
-      if (wanted > completed_ || posted_ != before) arrived = collect();
+      if (wanted > completed_ || posted_ != before) arrived = pollCompletions();
     } catch (const Error& error) {
       route.failure = error;
     }
@@ -60,23 +61,23 @@ bool ProxiedFifo::fetch() {
 void ProxiedFifo::post(uint32_t route, uint32_t bytes) {
   const size_t slot = (posted_ + 1) % kSlots;
   routes_[route].connection->post({slots_ + slot * slotBytes_, bytes});
-  flights_[slot] = {route, ++routes_[route].posted};
+  inFlight_[slot] = {route, ++routes_[route].posted};
   ++posted_;
 }
 
-bool ProxiedFifo::collect() {
+bool ProxiedFifo::pollCompletions() {
   // Every route in flight is polled, and not only the oldest, so that a slow peer does not hold up the others' data.
   const Route* polled = nullptr;
   for (uint64_t count = completed_ + 1; count <= posted_; ++count) {
-    const Flight& flight = flights_[count % kSlots];
-    Route& route = routes_[flight.route];
-    if (&route != polled && route.completed < flight.number) route.completed = route.connection->poll();
+    const InFlight& entry = inFlight_[count % kSlots];
+    Route& route = routes_[entry.route];
+    if (&route != polled && route.completed < entry.number) route.completed = route.connection->poll();
     polled = &route;
   }
   const uint64_t before = completed_;
   for (; completed_ < posted_; ++completed_) {
-    const Flight& flight = flights_[(completed_ + 1) % kSlots];
-    if (routes_[flight.route].completed < flight.number) break;
+    const InFlight& entry = inFlight_[(completed_ + 1) % kSlots];
+    if (routes_[entry.route].completed < entry.number) break;
   }
   if (completed_ == before) return false;
   // Release: the network has finished with these slots before the executor hears of it.

@@ -42,10 +42,10 @@ class ProxiedFifo {
   }
 
   // Says whether anything moved.
-  bool progress() { return sends_ ? ship() : fetch(); }
+  bool progress() { return sends_ ? progressSend() : progressReceive(); }
   // The same, and records it on its channel's ring.
   bool progress(const TraceRings& trace);
-  bool hasUnsent() const { return sends_ && (completed_ < posted_ || noteOf(posted_ + 1).saysFilled(posted_ + 1)); }
+  bool hasUnsent() const { return sends_ && (completed_ < posted_ || requestAt(posted_ + 1).saysFilled(posted_ + 1)); }
 
  private:
   struct Route {
@@ -56,16 +56,16 @@ class ProxiedFifo {
   };
 
   // A posted slot: its route, and its number among that route's posts.
-  struct Flight {
+  struct InFlight {
     uint32_t route;
     uint64_t number;
   };
 
-  bool ship();
-  bool fetch();
-  ProxyRequest noteOf(uint64_t count) const;
+  bool progressSend();
+  bool progressReceive();
+  ProxyRequest requestAt(uint64_t count) const;
   void post(uint32_t route, uint32_t bytes);
-  bool collect();
+  bool pollCompletions();
 
   ProxyCounters& counters_;
   std::byte* slots_;
@@ -74,7 +74,7 @@ class ProxiedFifo {
   bool pooled_;
   int channel_ = 0;
   std::vector<Route> routes_;
-  std::array<Flight, kSlots> flights_{};
+  std::array<InFlight, kSlots> inFlight_{};
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
 };

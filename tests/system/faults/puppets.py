@@ -194,8 +194,8 @@ class Job(contextlib.AbstractContextManager):
     def others(self, *ranks):
         return [puppet for rank, puppet in enumerate(self.ranks) if rank not in ranks]
 
-    def start_init(self, ranks=None, maker=None):
-        unique_id = (maker or self[0]).must("id")
+    def start_init(self, ranks=None, root_process=None):
+        unique_id = (root_process or self[0]).must("id")
         for rank in range(len(self.ranks)) if ranks is None else ranks:
             self[rank].tell(f"init {len(self.ranks)} {rank} {unique_id}")
         return unique_id

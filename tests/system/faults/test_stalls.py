@@ -112,7 +112,9 @@ class Stall(FaultTest):
         ours = ("tutti-mailbox\n", "tutti-status\n")
 
         def both_threads():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The rendezvous's thread may be ending.
+            with contextlib.suppress(
+                FileNotFoundError, ProcessLookupError
+            ):  # The bootstrap root's thread may be ending.
                 tasks = Path(f"/proc/{job[0].pid}/task").iterdir()
                 found = [each for each in tasks if (each / "comm").read_text() in ours]
                 return len(found) == 2 and found

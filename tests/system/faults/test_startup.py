@@ -1,4 +1,4 @@
-"""Inits that go wrong, strangers at the job's own ports, resources that run out, and what is left behind."""
+"""Inits that go wrong, clients at the job's own ports, resources that run out, and what is left behind."""
 
 import contextlib
 import os
@@ -55,8 +55,8 @@ def listening_ports(puppet):
 
 
 class Init(FaultTest):
-    def start_without_the_last(self, job, maker=None):
-        job.start_init(range(len(job.ranks) - 1), maker)
+    def start_without_the_last(self, job, root_process=None):
+        job.start_init(range(len(job.ranks) - 1), root_process)
         eventually(lambda: f"ranks, rank {len(job.ranks) - 1} did not join" in job.log())
 
     def test_a_rank_killed_during_init_is_named_even_if_it_made_the_id(self):
@@ -66,13 +66,15 @@ class Init(FaultTest):
                 job[victim].kill()
                 self.assert_fail(job.others(victim, 3), REMOTE_ERROR, f"{names(victim, job[victim])}.* died")
 
-    def test_the_death_of_a_maker_of_the_id_that_is_no_rank_is_named(self):
-        job, maker = self.job(2), self.job(1, TUTTI_STALL_WARN=1)[0]
-        self.start_without_the_last(job, maker)
-        maker.kill()
-        self.assert_fail([job[0]], REMOTE_ERROR, rf"maker of the id on .*process {maker.pid}\) died")
+    def test_the_death_of_a_bootstrap_root_that_is_no_rank_is_named(self):
+        job, root_process = self.job(2), self.job(1, TUTTI_STALL_WARN=1)[0]
+        self.start_without_the_last(job, root_process)
+        root_process.kill()
+        self.assert_fail(
+            [job[0]], REMOTE_ERROR, rf"bootstrap root on .*process {root_process.pid}\), which made the id, died"
+        )
 
-    def test_a_maker_of_the_id_that_is_stopped_is_reported_and_can_come_back(self):
+    def test_a_bootstrap_root_that_is_stopped_is_reported_and_can_come_back(self):
         job = self.job(2, TUTTI_STALL_WARN=1)
         unique_id = job[0].must("id")
         job[0].stop()
@@ -130,30 +132,30 @@ class Init(FaultTest):
         self.assert_fail(job.ranks, INVALID_USAGE, f"version of Tutti.* ranks 1-2 have {ours} and rank 0 has {other}")
 
 
-class Strangers(FaultTest):
-    def pester(self, job):
+class UnauthenticatedClients(FaultTest):
+    def connect_without_token(self, job):
         """Gives the number of ports, at each of which some close, some stay silent and some send junk."""
         ports = [port for puppet in job.ranks for port in listening_ports(puppet)]
         oversized = struct.pack("<QQQiIQ", 0x326974747554, 1, 1, 0, 1, 1 << 60)
         for port in ports:
             for junk in (None, b"", b"x", b"GET / HTTP/1.1\r\n\r\n", random.Random(port).randbytes(5000), oversized):
                 with contextlib.suppress(ConnectionError):
-                    stranger = self.keep(socket.create_connection(("127.0.0.1", port), PATIENCE))
-                    stranger.close() if junk is None else stranger.sendall(junk)
+                    client = self.keep(socket.create_connection(("127.0.0.1", port), PATIENCE))
+                    client.close() if junk is None else client.sendall(junk)
         return len(ports)
 
     def test_are_dropped_during_init_during_the_making_of_links_and_between_calls(self):
         job = self.job(3, 3)
         unique_id = job.start_init([0, 1])
-        eventually(lambda: self.pester(job) >= 3)
+        eventually(lambda: self.connect_without_token(job) >= 3)
         job[2].tell(f"init 3 2 {unique_id}")
         expect_success(job.ranks)
         tell(job.others(2), call())
         eventually(lambda: len(listening_ports(job[0])) > 1)
-        self.pester(job)
+        self.connect_without_token(job)
         job[2].tell(call())
         expect_success(job.ranks)
-        self.assertGreaterEqual(self.pester(job), 3)
+        self.assertGreaterEqual(self.connect_without_token(job), 3)
         run(job.ranks, "loop 1 10")
         self.assertEqual(job.log(), "")
 

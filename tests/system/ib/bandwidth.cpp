@@ -1,4 +1,4 @@
-// Streams messages from one card to another through a connection and prints the rate, as ib_write_bw does.
+// Streams messages from one HCA to another through a connection and prints the rate, as ib_write_bw does.
 #include <chrono>
 #include <future>
 

@@ -45,7 +45,7 @@ INSTANTIATE_TEST_SUITE_P(OverIb, EveryChoice,
                          [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
 
 // On a GPU this is the GPUDirect path, with writes that land only when they are flushed.
-TEST_P(EveryChoice, GivesExactResultsOverTwoCardsAndSeveralQueuePairs) {
+TEST_P(EveryChoice, GivesExactResultsOverTwoHcasAndSeveralQueuePairs) {
   const auto& [algorithm, protocol] = GetParam();
   set("NCCL_ALGO", algorithm + ";AllGather:Ring;ReduceScatter:Ring");
   set("NCCL_PROTO", protocol);
@@ -111,7 +111,7 @@ TEST_F(OverIb, GpuDataIsStagedWhereItsMemoryCannotBeRegistered) {
   EXPECT_EQ(countLines(log.text(), "GDRDMA"), 0);
 }
 
-TEST_F(OverIb, JoinsProcessesOnDifferentCards) {
+TEST_F(OverIb, JoinsProcessesOnDifferentHcas) {
   NEEDS_SOFT_ROCE();
   const int side = isChildProcess() ? 1 : 0;
   set("NCCL_P2P_DISABLE", "0");
@@ -161,7 +161,7 @@ TEST_F(OverIb, WarnsWithTheReasonWhenItFallsBackToSockets) {
 
 // On a GPU the kernels stay until the abort, and on the host the calls return the error too.
 TEST_F(OverIb, AFailedCompletionBecomesAnAsynchronousError) {
-  set("NCCL_IB_HCA", hcaName(1));  // Soft-RoCE still loops packets back on the card that only lost its carrier.
+  set("NCCL_IB_HCA", hcaName(1));  // Soft-RoCE still loops packets back on the HCA that only lost its carrier.
   set("NCCL_IB_TIMEOUT", "14");
   set("NCCL_IB_RETRY_CNT", "3");
   const Log log("WARN");

@@ -26,7 +26,7 @@ std::vector<std::byte> contentsOf(uint64_t message) {
   return bytes;
 }
 
-// A sender on one card and a receiver on the other.
+// A sender on one HCA and a receiver on the other.
 class Link : public OnRig {
  protected:
   std::unique_ptr<Network> openOn(int hca, std::optional<int> trafficClass = {}) {
@@ -299,7 +299,7 @@ TEST_F(Link, ReportsWhatArrivedBeforeItsSenderWentAndThenTheFailure) {
   }
 }
 
-TEST_F(Link, GivesUpOnASilentPeerWhereTheCardWouldNot) {
+TEST_F(Link, GivesUpOnASilentPeerWhereTheHcaWouldNot) {
   NEEDS_SOFT_ROCE();
   set("NCCL_IB_TIMEOUT", "14");
   open();

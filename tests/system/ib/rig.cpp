@@ -88,7 +88,7 @@ InternalLog::~InternalLog() {
 
 void OnRig::SetUp() {
   if (!onDouble() && !inGuest()) GTEST_SKIP() << "needs the double of libibverbs in LD_LIBRARY_PATH, or the guest";
-  // Each test starts from the defaults, whatever this machine's own cards need.
+  // Each test starts from the defaults, whatever this machine's own HCAs need.
   for (const tutti::SettingRow& row : tutti::kSettingRows) {
     if (row.name.starts_with("NCCL_IB_") || row.name.starts_with("NCCL_NET")) set(row.name.data(), std::nullopt);
   }

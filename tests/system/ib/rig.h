@@ -1,6 +1,6 @@
-// What the tests run on: the double of libibverbs, or the Soft-RoCE guest. Never the machine's own cards.
+// What the tests run on: the double of libibverbs, or the Soft-RoCE guest. Never the machine's own HCAs.
 //
-// Both have two RoCE cards, at 10.77.0.1 and 10.77.0.2. The name of the first is a prefix of that of the second.
+// Both have two RoCE HCAs, at 10.77.0.1 and 10.77.0.2. The name of the first is a prefix of that of the second.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -27,7 +27,7 @@ std::string hcaName(int which);
 void editScene(const std::function<void(Scene&)>& edit);
 Scene scene();
 
-// Both cards lose their link, or get it back. Returns once libibverbs shows that.
+// Both HCAs lose their link, or get it back. Returns once libibverbs shows that.
 void setLinks(bool up);
 
 ibv_qp_attr queryQueuePair(ibv_qp* pair);

@@ -16,7 +16,7 @@ std::unique_ptr<Network> openNetwork(std::optional<int> trafficClass = {}) {
   return openIbNetwork(*openDevice(Backend::host, 0), Settings::fromEnvironment(), trafficClass);
 }
 
-// As an mlx5 card lists them: each address once for each version, with a gap where one was removed.
+// As an mlx5 HCA lists them: each address once for each version, with a gap where one was removed.
 ib::GidTable mixedTable() {
   return {gidEntry(0, "fe80::1", IBV_GID_TYPE_ROCE_V1),         gidEntry(1, "fe80::1", IBV_GID_TYPE_ROCE_V2),
           gidEntry(2, "::ffff:10.1.2.3", IBV_GID_TYPE_ROCE_V1), gidEntry(3, "::ffff:10.1.2.3", IBV_GID_TYPE_ROCE_V2),
@@ -105,7 +105,7 @@ TEST_F(Discovery, FollowsTheGrammarOfHcaLists) {
   EXPECT_EQ(portsUsedWith("^=mlx5_1,mlx5_0:1"), "[0]mlx5_0:2/IB [1]mlx5_10:1/RoCE");
 }
 
-TEST_F(Discovery, LogsAPrefixThatAlsoSelectsAnotherCard) {
+TEST_F(Discovery, LogsAPrefixThatAlsoSelectsAnotherHca) {
   const InternalLog log;
   for (const std::string& harmless : {"=" + hcaName(0), hcaName(0) + "," + hcaName(1), hcaName(0).substr(0, 2)}) {
     set("NCCL_IB_HCA", harmless);

@@ -47,7 +47,7 @@ std::byte byteOf(uint64_t message, size_t index) { return std::byte(message * 31
 
 // Both ends of one connection. Each test makes its own, after setting the variables.
 struct Pair {
-  void dial() const {
+  void connectSockets() const {
     receiver.connection->connect(sender.connection->handle(), {});
     sender.connection->connect(receiver.connection->handle(), {});
   }
@@ -58,11 +58,11 @@ struct Pair {
   }
 
   void join() const {
-    dial();
+    connectSockets();
     finish();
   }
 
-  Address address() const { return fromBytes<SocketInvitation>(receiver.connection->handle()).address; }
+  Address address() const { return fromBytes<SocketHandle>(receiver.connection->handle()).address; }
 
   void send(size_t bytes) {
     const std::span<std::byte> message = sender.slot(sizes.size()).first(bytes);
@@ -118,8 +118,8 @@ void expectThrow(ncclResult_t code, const std::string& pattern, const std::funct
 
 // An empty descriptor if the call is refused.
 FileDescriptor call(const Address& address) {
-  FileDescriptor caller(socket(address.family(), SOCK_STREAM, 0));
-  return connect(caller.get(), address.data(), address.size()) == 0 ? std::move(caller) : FileDescriptor();
+  FileDescriptor client(socket(address.family(), SOCK_STREAM, 0));
+  return connect(client.get(), address.data(), address.size()) == 0 ? std::move(client) : FileDescriptor();
 }
 
 std::vector<int> tcpSockets() {
@@ -182,7 +182,7 @@ TEST_P(Connections, HoldOnlyTheirOwnSocketsAndCloseThem) {
 
 TEST_P(Connections, DeliverWhatADepartedSenderCompletedAndThenNameIt) {
   Pair pair;
-  pair.dial();
+  pair.connectSockets();
   pair.sender.connection->finish({});
   for (const size_t bytes : {1, 20'000, 300}) pair.send(bytes);
   pair.sender.await(3);
@@ -255,45 +255,45 @@ TEST(Handshake, WorksOverIpv6) {
   pair.carry(50);
 }
 
-TEST(Handshake, DropsStrangersAndAdmitsThePeerBehindThem) {
+TEST(Handshake, DropsUnauthenticatedClientsAndAcceptsThePeerBehindThem) {
   Pair pair;
   ASSERT_TRUE(call(pair.address()));  // Connects, and closes.
-  std::vector<FileDescriptor> strangers;
+  std::vector<FileDescriptor> clients;
   for (const size_t junkBytes : {3, 16, 5000}) {
     const std::string junk(junkBytes, '\0');
-    ASSERT_EQ(write(strangers.emplace_back(call(pair.address())).get(), junk.data(), junk.size()), junk.size());
+    ASSERT_EQ(write(clients.emplace_back(call(pair.address())).get(), junk.data(), junk.size()), junk.size());
   }
-  for (int silent = 0; silent < 150; ++silent) ASSERT_TRUE(strangers.emplace_back(call(pair.address())));
+  for (int silent = 0; silent < 150; ++silent) ASSERT_TRUE(clients.emplace_back(call(pair.address())));
   pair.join();
   pair.carry(50);
-  for (const FileDescriptor& stranger : strangers) {
+  for (const FileDescriptor& client : clients) {
     char byte = 0;
-    EXPECT_LE(read(stranger.get(), &byte, 1), 0);
+    EXPECT_LE(read(client.get(), &byte, 1), 0);
   }
 }
 
 TEST(Handshake, DoesNotTakeASenderWithAnotherToken) {
   const Variable timeout("TUTTI_INIT_TIMEOUT", "1");
   const Pair pair;
-  auto invitation = fromBytes<SocketInvitation>(pair.receiver.connection->handle());
-  invitation.token ^= 1;
-  pair.sender.connection->connect(toBytes(invitation), {});
+  auto handle = fromBytes<SocketHandle>(pair.receiver.connection->handle());
+  handle.token ^= 1;
+  pair.sender.connection->connect(toBytes(handle), {});
   expectThrow(ncclSystemError, "rank 0 on a did not arrive at lo:127.0.0.1<[0-9]+>.* NCCL_SOCKET_IFNAME",
               [&] { pair.finish(); });
 }
 
 TEST(Handshake, GivesBothAddressesWhenItIsRefused) {
   const Pair pair;
-  auto invitation = fromBytes<SocketInvitation>(pair.receiver.connection->handle());
+  auto handle = fromBytes<SocketHandle>(pair.receiver.connection->handle());
   // A port that is ours, and on which nobody listens.
   const FileDescriptor deaf(socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr bound = *invitation.address.withAnyPort().data();
+  sockaddr bound = *handle.address.withAnyPort().data();
   socklen_t size = sizeof bound;
   ASSERT_EQ(bind(deaf.get(), &bound, size), 0);
   ASSERT_EQ(getsockname(deaf.get(), &bound, &size), 0);
-  invitation.address = Address(&bound);
+  handle.address = Address(&bound);
   expectThrow(ncclRemoteError, "rank 1 on b at 127.0.0.1<[0-9]+> from lo:127.0.0.1 .*refused.* NCCL_SOCKET_IFNAME",
-              [&] { pair.sender.connection->connect(toBytes(invitation), {}); });
+              [&] { pair.sender.connection->connect(toBytes(handle), {}); });
 }
 
 // With its queue full, a listener ignores callers just as a firewall does.
@@ -310,7 +310,7 @@ class UnansweredHandshake : public testing::Test {
 };
 
 TEST_F(UnansweredHandshake, EndsAtItsDeadline) {
-  expectThrow(ncclSystemError, "rank 1 on b at 127.0.0.1.*timed out.*firewall", [&] { pair.dial(); });
+  expectThrow(ncclSystemError, "rank 1 on b at 127.0.0.1.*timed out.*firewall", [&] { pair.connectSockets(); });
 }
 
 TEST_F(UnansweredHandshake, EndsWhenItIsStopped) {

@@ -73,7 +73,7 @@ class Rendezvous : public testing::Test {
     planes.reserve(claims.size());
     for (const auto& claim : claims) {
       planes.push_back(std::async(std::launch::async, [=] {
-        return joinRendezvous(id, claim.first, claim.second, "card " + std::to_string(claim.second), settings, {});
+        return joinRendezvous(id, claim.first, claim.second, "info " + std::to_string(claim.second), settings, {});
       }));
     }
     return planes;
@@ -89,7 +89,7 @@ class Rendezvous : public testing::Test {
 
 ptrdiff_t openDescriptors() { return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}); }
 
-TEST_F(Rendezvous, EveryRankGetsEveryCardOverAFewConnectionsEach) {
+TEST_F(Rendezvous, EveryRankGetsAllPeerInfoOverAFewConnectionsEach) {
   constexpr int kRanks = 48;
   const ptrdiff_t before = openDescriptors();
   std::vector<std::pair<int, int>> claims(kRanks);
@@ -97,7 +97,7 @@ TEST_F(Rendezvous, EveryRankGetsEveryCardOverAFewConnectionsEach) {
   std::vector<std::unique_ptr<ControlPlane>> planes;
   for (auto& plane : join(claims)) planes.push_back(plane.get());
   for (const auto& plane : planes) {
-    for (int rank = 0; rank < kRanks; ++rank) ASSERT_EQ(plane->peerInfo(rank), "card " + std::to_string(rank));
+    for (int rank = 0; rank < kRanks; ++rank) ASSERT_EQ(plane->peerInfo(rank), "info " + std::to_string(rank));
   }
   EXPECT_LT(openDescriptors() - before, 10 * kRanks);
 }
@@ -106,7 +106,7 @@ TEST_F(Rendezvous, WorksOverIpv6) {
   if (std::ranges::none_of(listInterfaces(), [](const Interface& each) { return each.address.isV6Loopback(); }))
     GTEST_SKIP() << "loopback has no IPv6 address";
   setenv("NCCL_SOCKET_FAMILY", "AF_INET6", 1);
-  for (auto& plane : join({{2, 0}, {2, 1}})) EXPECT_EQ(plane.get()->peerInfo(1), "card 1");
+  for (auto& plane : join({{2, 0}, {2, 1}})) EXPECT_EQ(plane.get()->peerInfo(1), "info 1");
 }
 
 TEST_F(Rendezvous, TwoClaimsToOneRankFailOnAll) { expectAllFail({{3, 0}, {3, 1}, {3, 1}}, "Two callers claim rank 1"); }
@@ -143,7 +143,7 @@ TEST_F(Mailboxes, KeepOrderPerTagAndThenSayThatTheSenderHasGone) {
   for (const Message& message : {Message{0, 5, "a"}, {0, 5, "b"}, {0, 6, Bytes(1 << 20, 'x')}})
     EXPECT_EQ(next(*one_, {0, message.tag, sender}).body, message.body);
   EXPECT_EQ(one_->receive({0, 5, sender}, unused_, briefly()), std::errc::connection_reset);
-  EXPECT_EQ(next(*one_, {.tag = Mailbox::kFarewell}).body, "bye");
+  EXPECT_EQ(next(*one_, {.tag = Mailbox::kLeft}).body, "bye");
 }
 
 TEST_F(Mailboxes, DropCallersWithoutTheToken) {
@@ -170,9 +170,9 @@ TEST_F(Mailboxes, GiveASubscriberWaitingAndLaterMessagesToAnswer) {
   EXPECT_EQ(next(*two_, {1, 7}).body, "late!");
 }
 
-TEST_F(Mailboxes, CarryUntiedMessagesWithoutKeepingConnections) {
+TEST_F(Mailboxes, CarryOneShotMessagesWithoutKeepingConnections) {
   constexpr int kMessages = 300;
-  for (int index = 0; index < kMessages; ++index) two_->post(one_->contact(), {index, 5}, Persistence::none);
+  for (int index = 0; index < kMessages; ++index) two_->post(one_->contact(), {index, 5}, ConnectionMode::oneShot);
   for (int index = 0; index < kMessages; ++index) EXPECT_EQ(next(*one_, {index, 5}).origin, 0);
 }
 

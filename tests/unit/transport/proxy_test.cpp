@@ -42,7 +42,7 @@ struct Bench {
   ProxiedFifo fifo;
 };
 
-TEST(Proxy, ShipsOnlyAnnouncedSlotsAsWholeLinesAndKeepsSeveralInFlight) {
+TEST(Proxy, SendsOnlyFilledSlotsAsWholeLinesAndKeepsSeveralInFlight) {
   Bench bench(true, false);
   EXPECT_FALSE(bench.fifo.progress());
   bench.fill(0, 1, Protocol::simple, 9);
@@ -86,7 +86,7 @@ TEST(Proxy, GivesCreditOnlyForSlotsThatTheExecutorHasRead) {
   EXPECT_EQ(bench.peers[0].posts.size(), size_t{kSlots} + 3);
 }
 
-TEST(Proxy, APoolLendsAPeerNoMoreThanTheExecutorWantsOfIt) {
+TEST(Proxy, APoolGivesAPeerNoMoreSlotsThanTheExecutorWantsOfIt) {
   Bench bench(false, true);
   bench.want(1, 3);
   bench.peers[1].completed = 3;

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMaxNics = 32;
 
 // Whoever writes the whole name of one card seldom means the cards whose names begin with it.
-void logAccidents(const PortList& list, const std::vector<Nic>& all) {
+void logPrefixMatches(const PortList& list, const std::vector<Nic>& all) {
   for (const PortList::Entry& entry : list.entries) {
     if (std::ranges::none_of(all, [&](const Nic& nic) { return nic.hca->name() == entry.name; })) continue;
     for (const Nic& nic : all) {
@@ -29,11 +29,11 @@ struct PortScan {
     for (const Nic& nic : ports) {
       list += fmt::format("{}{} ({})", list.empty() ? "" : ", ", nic.name(), stateOf(nic.attributes));
     }
-    return fmt::format("It has: {}.{}", list.empty() ? "no port" : list, troubles);
+    return fmt::format("It has: {}.{}", list.empty() ? "no port" : list, problems);
   }
 
   std::vector<Nic> ports;
-  std::string troubles;  // A sentence for each device that cannot be used at all.
+  std::string problems;  // A sentence for each device that cannot be used at all.
 };
 
 // The kernel may have devices that libibverbs does not show, which is the usual state of a container.
@@ -49,49 +49,49 @@ void requireNoHiddenDevice() {
                           unusable.empty() ? "libibverbs lists none" : unusable));
 }
 
-void addPorts(PortScan& survey, ibv_device* device) {
+void addPorts(PortScan& scan, ibv_device* device) {
   if (device->transport_type != IBV_TRANSPORT_IB) {
     throw Error(ncclSystemError, fmt::format("{} is neither InfiniBand nor RoCE.", device->name));
   }
   const auto hca = std::make_shared<Hca>(device);
   for (int port = 1, count = hca->portCount(); port <= count; ++port) {
-    survey.ports.push_back({hca, static_cast<uint8_t>(port), hca->queryPort(port)});
+    scan.ports.push_back({hca, static_cast<uint8_t>(port), hca->queryPort(port)});
   }
 }
 
-std::optional<PortScan> surveyDevices() {
+std::optional<PortScan> scanPorts() {
   int count = 0;
   const Owned<ibv_device*> devices(verbs().whyUnusable.empty() ? verbs().getDeviceList(&count) : nullptr);
   if (!devices || count == 0) {
     requireNoHiddenDevice();
     return std::nullopt;
   }
-  PortScan survey;
+  PortScan scan;
   for (ibv_device* device : std::span(devices.get(), count)) {
     try {
-      addPorts(survey, device);
+      addPorts(scan, device);
     } catch (const Error& error) {
       logIb("{}", error.what());
-      survey.troubles += fmt::format(" {}", error.what());
+      scan.problems += fmt::format(" {}", error.what());
     }
   }
-  return survey;
+  return scan;
 }
 
 }  // namespace
 
 std::vector<Nic> findNics(const std::string& hcaList) {
-  const std::optional<PortScan> survey = surveyDevices();
-  if (!survey) return {};
+  const std::optional<PortScan> scan = scanPorts();
+  if (!scan) return {};
   const PortList list(hcaList);
-  logAccidents(list, survey->ports);
+  logPrefixMatches(list, scan->ports);
 
-  std::vector<Nic> nics = survey->ports;
+  std::vector<Nic> nics = scan->ports;
   std::erase_if(nics, [&](const Nic& nic) { return !list.selects(nic.hca->name(), nic.port); });
-  if (nics.empty() && !survey->ports.empty()) {
+  if (nics.empty() && !scan->ports.empty()) {
     throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_HCA={} matches no RDMA port on {}. {} Name one of those, or "
                                               "unset the variable.",
-                                              hcaList, shortHostName(), survey->describe()));
+                                              hcaList, shortHostName(), scan->describe()));
   }
 
   const auto isIdle = [](const Nic& nic) { return nic.attributes.state != IBV_PORT_ACTIVE; };
@@ -99,12 +99,12 @@ std::vector<Nic> findNics(const std::string& hcaList) {
   if (std::ranges::all_of(nics, isIdle)) {
     throw Error(ncclSystemError, fmt::format("No RDMA port{} is active on {}. {} {}",
                                              hcaList.empty() ? "" : " of NCCL_IB_HCA=" + hcaList, shortHostName(),
-                                             survey->describe(), remedy));
+                                             scan->describe(), remedy));
   }
   for (const Nic& nic : nics) {
     if (!isIdle(nic)) continue;
-    const std::string news = fmt::format("{} is {}, so it is left out.", nic.name(), stateOf(nic.attributes));
-    list.spellsOut(nic.hca->name()) ? logWarning(fmt::format("NET/IB : {} {}", news, remedy)) : logIb("{}", news);
+    const std::string text = fmt::format("{} is {}, so it is left out.", nic.name(), stateOf(nic.attributes));
+    list.spellsOut(nic.hca->name()) ? logWarning(fmt::format("NET/IB : {} {}", text, remedy)) : logIb("{}", text);
   }
   std::erase_if(nics, isIdle);
   nics.resize(std::min(nics.size(), kMaxNics));

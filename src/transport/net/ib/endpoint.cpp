@@ -25,8 +25,8 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
       options_(options),
       peerName_(std::move(peerName)),
       slots_(std::move(slots)),
-      notes_(getpagesize()),
-      notesRegion_(nic.hca->registerMemory({notes_.data(), notes_.size()}, IBV_ACCESS_LOCAL_WRITE)),
+      control_(getpagesize()),
+      controlRegion_(nic.hca->registerMemory({control_.data(), control_.size()}, IBV_ACCESS_LOCAL_WRITE)),
       // Room for every piece of every message, for the offers of room, and for a flush.
       completions_(verbs().createCq(nic.hca->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
   if (const int failure = errno; !completions_) throw verbsError("make a completion queue on " + nic.name(), failure);
@@ -61,8 +61,8 @@ ibv_sge Endpoint::inSlots(std::span<std::byte> memory) const {
   return {reinterpret_cast<uintptr_t>(memory.data()), static_cast<uint32_t>(memory.size()), slots_->lkey};
 }
 
-ibv_sge Endpoint::inNotes(size_t offset, uint32_t bytes) const {
-  return {reinterpret_cast<uintptr_t>(requests() + offset), bytes, notesRegion_->lkey};
+ibv_sge Endpoint::inControlBuffer(size_t offset, uint32_t bytes) const {
+  return {reinterpret_cast<uintptr_t>(controlBuffer() + offset), bytes, controlRegion_->lkey};
 }
 
 void Endpoint::postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
@@ -128,7 +128,7 @@ void Endpoint::failByStatus(const ibv_wc& completion) {
   if (port.state != IBV_PORT_ACTIVE) {
     advice = fmt::format("{} is now {}. Check its cable and its switch.", nic_.name(), stateOf(port));
   } else if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-    advice = explainSilence();
+    advice = explainNoAnswer();
   }
   fail(ncclRemoteError,
        fmt::format("a request completed with status {} ({}), vendor error {:#x}. {}", int{completion.status},
@@ -144,10 +144,10 @@ void Endpoint::checkDeadline() {
   const Seconds limit(std::max(10.0, 8 * 4 * 4.096e-6 * (1U << options_.timeout)));
   if (now - *silentSince_ < limit) return;
   loopbackFailed_ = true;
-  fail(ncclRemoteError, fmt::format("nothing was acknowledged for {:.0f} s. {}", limit.count(), explainSilence()));
+  fail(ncclRemoteError, fmt::format("nothing was acknowledged for {:.0f} s. {}", limit.count(), explainNoAnswer()));
 }
 
-std::string Endpoint::explainSilence() const {
+std::string Endpoint::explainNoAnswer() const {
   return fmt::format("The peer did not answer within NCCL_IB_TIMEOUT={} and NCCL_IB_RETRY_CNT={}. {}", options_.timeout,
                      options_.retryCount, adviceOnReaching(nic_));
 }

@@ -34,8 +34,8 @@ class Endpoint : public Connection {
   ibv_sge inSlots(std::span<std::byte> memory) const;
 
   // A page of registered host memory for the connection's own small messages.
-  std::byte* requests() const { return notes_.data(); }
-  ibv_sge inNotes(size_t offset, uint32_t bytes) const;
+  std::byte* controlBuffer() const { return control_.data(); }
+  ibv_sge inControlBuffer(size_t offset, uint32_t bytes) const;
 
   void postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local);
   void postReceive(const QueuePair& pair, ibv_sge local = {});
@@ -57,7 +57,7 @@ class Endpoint : public Connection {
   void noteFailureOf(uint32_t pairNumber) { loopbackFailed_ |= loopback_ && loopback_->number() == pairNumber; }
   void failByStatus(const ibv_wc& completion);
   void checkDeadline();
-  std::string explainSilence() const;
+  std::string explainNoAnswer() const;
 
   const Nic& nic_;
   const Options& options_;
@@ -66,8 +66,8 @@ class Endpoint : public Connection {
 
   // In this order, so that the queue pairs have stopped before anything that they use goes.
   std::shared_ptr<ibv_mr> slots_;
-  Mapping notes_;
-  Owned<ibv_mr> notesRegion_;
+  Mapping control_;
+  Owned<ibv_mr> controlRegion_;
   Owned<ibv_cq> completions_;
   std::vector<QueuePair> pairs_;
   std::optional<QueuePair> loopback_;

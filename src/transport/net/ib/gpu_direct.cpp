@@ -13,7 +13,7 @@ constexpr size_t kTrialBytes = 64 * kKiB;
 bool isWithinLevel(const std::string& level) { return !equalsIgnoringCase(level, "LOC") && parseInteger(level) != 0; }
 
 // The setting that rules GPUDirect RDMA out, if one does.
-std::string findVeto(const Settings& settings) {
+std::string findForbiddingSetting(const Settings& settings) {
   if (!settings.enabled("NCCL_IB_CUDA_SUPPORT")) return "NCCL_IB_CUDA_SUPPORT=0";
   const std::string level = settings.text("NCCL_NET_GDR_LEVEL");
   return isWithinLevel(level) ? "" : "NCCL_NET_GDR_LEVEL=" + level;
@@ -28,8 +28,8 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
   // Writes to the slots may pass one another, since only their completion, which passes none, announces them.
   if (options.relaxesOrdering) access_ |= IBV_ACCESS_RELAXED_ORDERING;
   if (!gpu) return;
-  if (const std::string veto = findVeto(settings); !veto.empty()) {
-    logIb("GPUDirect RDMA is off, so data is staged in host memory: {} forbids it.", veto);
+  if (const std::string setting = findForbiddingSetting(settings); !setting.empty()) {
+    logIb("GPUDirect RDMA is off, so data is staged in host memory: {} forbids it.", setting);
     return;
   }
   if (settings.enabled("NCCL_DMABUF_ENABLE")) exportDmaBuf_ = gpu->exportDmaBuf;

@@ -10,15 +10,15 @@
 namespace tutti::ib {
 namespace {
 
-struct Offer {
+struct ClearToSend {
   uint64_t address;
   uint32_t bytes;
   uint32_t key;
 };
 
 // The notes hold a ring of offers, and then the byte that a flush reads into.
-constexpr size_t offerOffset(uint64_t message) { return message % kSlots * sizeof(Offer); }
-constexpr size_t kFlushOffset = kSlots * sizeof(Offer);
+constexpr size_t ctsOffset(uint64_t message) { return message % kSlots * sizeof(ClearToSend); }
+constexpr size_t kFlushOffset = kSlots * sizeof(ClearToSend);
 
 // The posts that are not yet complete. Queue pairs keep no order among themselves, so their pieces are counted.
 class Posts {
@@ -27,12 +27,12 @@ class Posts {
 
   void finishPiece(uint64_t message) {
     --ring_[message % kSlots].piecesLeft;
-    while (whole_ < posted_ && ring_[whole_ % kSlots].piecesLeft == 0) ++whole_;
+    while (completed_ < posted_ && ring_[completed_ % kSlots].piecesLeft == 0) ++completed_;
   }
 
   std::span<std::byte> memoryOf(uint64_t message) const { return ring_[message % kSlots].memory; }
   uint64_t posted() const { return posted_; }
-  uint64_t whole() const { return whole_; }
+  uint64_t completed() const { return completed_; }
 
  private:
   struct Post {
@@ -42,14 +42,14 @@ class Posts {
 
   std::array<Post, kSlots> ring_{};
   uint64_t posted_ = 0;
-  uint64_t whole_ = 0;
+  uint64_t completed_ = 0;
 };
 
 class Sender final : public Endpoint {
  public:
   Sender(const Nic& nic, const Options& options, const std::string& peerName, std::shared_ptr<ibv_mr> region)
       : Endpoint(nic, options, peerName, std::move(region), false) {
-    for (int message = 0; message < kSlots; ++message) awaitOffer(message);
+    for (int message = 0; message < kSlots; ++message) postCtsReceive(message);
   }
 
   void post(std::span<std::byte> memory) override {
@@ -60,35 +60,37 @@ class Sender final : public Endpoint {
   uint64_t poll() override {
     collect();
     writeWhatHasRoom();
-    if (posts_.whole() == reported_) throwIfFailed();
-    return reported_ = posts_.whole();
+    if (posts_.completed() == reported_) throwIfFailed();
+    return reported_ = posts_.completed();
   }
 
  private:
   void onCompletion(const ibv_wc& completion) override {
     if (completion.opcode == IBV_WC_RECV) {
-      ++offers_;
+      ++ctsReceived_;
     } else {
       posts_.finishPiece(completion.wr_id);  // The peer's card has acknowledged it.
     }
   }
 
-  void awaitOffer(uint64_t message) { postReceive(queuePairs().front(), inNotes(offerOffset(message), sizeof(Offer))); }
+  void postCtsReceive(uint64_t message) {
+    postReceive(queuePairs().front(), inControlBuffer(ctsOffset(message), sizeof(ClearToSend)));
+  }
 
   void writeWhatHasRoom() {
-    for (; written_ < std::min(posts_.posted(), offers_) && !hasFailed(); ++written_) {
-      Offer offer{};
-      std::memcpy(&offer, requests() + offerOffset(written_), sizeof offer);
+    for (; written_ < std::min(posts_.posted(), ctsReceived_) && !hasFailed(); ++written_) {
+      ClearToSend cts{};
+      std::memcpy(&cts, controlBuffer() + ctsOffset(written_), sizeof cts);
       // Before the write, since its arrival is what lets the receiver make that offer.
-      awaitOffer(written_ + kSlots);
-      write(written_, offer);
+      postCtsReceive(written_ + kSlots);
+      write(written_, cts);
     }
   }
 
-  void write(uint64_t message, const Offer& offer) {
+  void write(uint64_t message, const ClearToSend& cts) {
     const std::span<std::byte> data = posts_.memoryOf(message);
-    if (data.size() > offer.bytes) {
-      return fail(ncclInternalError, fmt::format("a message of {} bytes met room for {}.", data.size(), offer.bytes));
+    if (data.size() > cts.bytes) {
+      return fail(ncclInternalError, fmt::format("a message of {} bytes met room for {}.", data.size(), cts.bytes));
     }
     // No cut falls within an LL128 line. A piece that is left with nothing still goes, for the receiver to count.
     const size_t share = roundUp(divideUp(data.size(), piecesPerMessage()), kLl128LineBytes);
@@ -97,13 +99,13 @@ class Sender final : public Endpoint {
       const size_t bytes = std::min(share, data.size() - start);
       ibv_send_wr request{.wr_id = message, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
       request.imm_data = htonl(static_cast<uint32_t>(message));
-      request.wr.rdma = {offer.address + (bytes > 0 ? start : 0), offer.key};
+      request.wr.rdma = {cts.address + (bytes > 0 ? start : 0), cts.key};
       postSend(pairFor(message, piece), request, inSlots(data.subspan(start, bytes)));
     }
   }
 
   Posts posts_;
-  uint64_t offers_ = 0;
+  uint64_t ctsReceived_ = 0;
   uint64_t written_ = 0;
   uint64_t reported_ = 0;
 };
@@ -114,16 +116,16 @@ class Receiver final : public Endpoint {
 
   void post(std::span<std::byte> memory) override {
     posts_.add(memory, piecesPerMessage());
-    offerRoom();
+    sendCts();
   }
 
   uint64_t poll() override {
     collect();
-    offerRoom();
+    sendCts();
     // The loopback does not need the peer, so what a sender wrote before it exited is still flushed and reported.
-    const bool flushDue = loopback() && !hasLoopbackFailed() && flushed_ < posts_.whole();
+    const bool flushDue = loopback() && !hasLoopbackFailed() && flushed_ < posts_.completed();
     if (flushDue && !flushing_) flush();
-    const uint64_t complete = loopback() ? flushed_ : posts_.whole();
+    const uint64_t complete = loopback() ? flushed_ : posts_.completed();
     if (complete == reported_ && !flushDue) throwIfFailed();
     return reported_ = complete;
   }
@@ -131,7 +133,7 @@ class Receiver final : public Endpoint {
  private:
   void onCompletion(const ibv_wc& completion) override {
     if (completion.opcode == IBV_WC_SEND) {
-      ++offersAcknowledged_;
+      ++ctsAcknowledged_;
     } else if (completion.opcode == IBV_WC_RDMA_READ) {
       flushed_ = completion.wr_id;
       flushing_ = false;
@@ -141,27 +143,27 @@ class Receiver final : public Endpoint {
   }
 
   // A message can overtake the acknowledgement of its offer, which holds a place in the send queue until it comes.
-  void offerRoom() {
-    for (; offered_ < std::min(posts_.posted(), offersAcknowledged_ + kSlots) && !hasFailed(); ++offered_) {
-      for (int piece = 0; piece < piecesPerMessage(); ++piece) postReceive(pairFor(offered_, piece));
-      const ibv_sge room = inSlots(posts_.memoryOf(offered_));
-      const Offer offer{room.addr, room.length, slots().rkey};
-      std::memcpy(requests() + offerOffset(offered_), &offer, sizeof offer);
-      postSend(queuePairs().front(), {.opcode = IBV_WR_SEND}, inNotes(offerOffset(offered_), sizeof offer));
+  void sendCts() {
+    for (; ctsSent_ < std::min(posts_.posted(), ctsAcknowledged_ + kSlots) && !hasFailed(); ++ctsSent_) {
+      for (int piece = 0; piece < piecesPerMessage(); ++piece) postReceive(pairFor(ctsSent_, piece));
+      const ibv_sge room = inSlots(posts_.memoryOf(ctsSent_));
+      const ClearToSend cts{room.addr, room.length, slots().rkey};
+      std::memcpy(controlBuffer() + ctsOffset(ctsSent_), &cts, sizeof cts);
+      postSend(queuePairs().front(), {.opcode = IBV_WR_SEND}, inControlBuffer(ctsOffset(ctsSent_), sizeof cts));
     }
   }
 
   // One read covers every message that has arrived so far.
   void flush() {
-    ibv_send_wr request{.wr_id = posts_.whole(), .opcode = IBV_WR_RDMA_READ};
-    request.wr.rdma = {inSlots(posts_.memoryOf(posts_.whole() - 1)).addr, slots().rkey};
-    postSend(*loopback(), request, inNotes(kFlushOffset, 1));
+    ibv_send_wr request{.wr_id = posts_.completed(), .opcode = IBV_WR_RDMA_READ};
+    request.wr.rdma = {inSlots(posts_.memoryOf(posts_.completed() - 1)).addr, slots().rkey};
+    postSend(*loopback(), request, inControlBuffer(kFlushOffset, 1));
     flushing_ = true;
   }
 
   Posts posts_;
-  uint64_t offered_ = 0;
-  uint64_t offersAcknowledged_ = 0;
+  uint64_t ctsSent_ = 0;
+  uint64_t ctsAcknowledged_ = 0;
   uint64_t flushed_ = 0;
   uint64_t reported_ = 0;
   bool flushing_ = false;

@@ -19,28 +19,29 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kStopCheckMilliseconds = 10;
 // Silent strangers must not use up the process's descriptors.
-constexpr size_t kMaxCallers = 128;
+constexpr size_t kMaxUnauthenticated = 128;
 constexpr const char* kRemedy =
     "Set NCCL_SOCKET_IFNAME on each machine to interfaces that the others can reach, and let TCP between them through "
     "any firewall.";
 
 // The first bytes on each socket.
-struct Introduction {
+struct SocketHandshake {
   uint64_t token;
   uint64_t socket;
 };
 
 // Someone who has connected, and has yet to say who they are.
-struct Caller {
+struct UnauthenticatedSocket {
   FileDescriptor socket;
-  Introduction handshake{};
-  size_t heard = 0;
+  SocketHandshake handshake{};
+  size_t received = 0;
 
   // Reads no further than the handshake, and hangs up on a caller who has.
-  void listen() {
-    const ssize_t got = recv(socket.get(), reinterpret_cast<char*>(&handshake) + heard, sizeof handshake - heard, 0);
+  void readHandshake() {
+    const ssize_t got =
+        recv(socket.get(), reinterpret_cast<char*>(&handshake) + received, sizeof handshake - received, 0);
     if (got > 0) {
-      heard += got;
+      received += got;
     } else if (got == 0 || errno != EAGAIN) {
       socket = FileDescriptor();
     }
@@ -68,7 +69,7 @@ bool awaitAny(std::span<pollfd> sockets, Clock::time_point deadline, const std::
 }
 
 // Gives 0, or the errno of the failure.
-int connectAndHandshake(int socket, const Address& to, const Introduction& handshake, Clock::time_point deadline,
+int connectAndHandshake(int socket, const Address& to, const SocketHandshake& handshake, Clock::time_point deadline,
                         const std::stop_token& stop) {
   if (connect(socket, to.data(), to.size()) != 0 && errno != EINPROGRESS) return errno;
   pollfd writable{socket, POLLOUT};
@@ -87,27 +88,27 @@ Error unreachable(const Address& address, const SocketRoute& route, int number) 
                       refused ? "That rank has gone, or the address leads elsewhere from here. " : "", kRemedy)};
 }
 
-void admitCaller(int listener, std::deque<Caller>& callers) {
+void acceptOne(int listener, std::deque<UnauthenticatedSocket>& clients) {
   FileDescriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
     if (errno == EMFILE || errno == ENFILE) throw systemError("accept a socket");
     return;  // Nobody is there, or the caller has already failed.
   }
-  if (callers.size() == kMaxCallers) callers.pop_front();
-  callers.push_back({std::move(socket)});
+  if (clients.size() == kMaxUnauthenticated) clients.pop_front();
+  clients.push_back({std::move(socket)});
 }
 
 }  // namespace
 
-std::vector<FileDescriptor> dial(const SocketInvitation& invitation, const SocketRoute& route,
-                                 const std::stop_token& stop) {
+std::vector<FileDescriptor> connectSockets(const SocketHandle& handle, const SocketRoute& route,
+                                           const std::stop_token& stop) {
   // The socket is not bound: the routing table knows best which of our interfaces leads to the peer's.
-  const Address address = invitation.address.seenFrom(route.local.address);
-  const Clock::time_point deadline = Clock::now() + route.patience;
+  const Address address = handle.address.seenFrom(route.local.address);
+  const Clock::time_point deadline = Clock::now() + route.timeout;
   std::vector<FileDescriptor> sockets;
-  for (uint32_t index = 0; index < invitation.sockets; ++index) {
+  for (uint32_t index = 0; index < handle.sockets; ++index) {
     const int socket = sockets.emplace_back(openTcpSocket(address)).get();
-    if (const int number = connectAndHandshake(socket, address, {invitation.token, index}, deadline, stop)) {
+    if (const int number = connectAndHandshake(socket, address, {handle.token, index}, deadline, stop)) {
       throw unreachable(address, route, number);
     }
   }
@@ -123,36 +124,36 @@ SocketListener::SocketListener(const Address& local, uint32_t sockets) : socket_
     const int number = errno;
     throw systemError("listen on " + local.host(), number);
   }
-  invitation_ = {Address(bound), randomToken(), sockets};
+  handle_ = {Address(bound), randomToken(), sockets};
 }
 
 // A forked child may hold the descriptor too. Shutting down ends the listening for both.
 SocketListener::~SocketListener() { shutdown(socket_.get(), SHUT_RDWR); }
 
 std::vector<FileDescriptor> SocketListener::accept(const SocketRoute& route, const std::stop_token& stop) const {
-  const Clock::time_point deadline = Clock::now() + route.patience;
-  std::vector<FileDescriptor> sockets(invitation_.sockets);
-  std::deque<Caller> callers;
+  const Clock::time_point deadline = Clock::now() + route.timeout;
+  std::vector<FileDescriptor> sockets(handle_.sockets);
+  std::deque<UnauthenticatedSocket> clients;
   while (!std::ranges::all_of(sockets, &FileDescriptor::operator bool)) {
     std::vector<pollfd> readable = {{socket_.get(), POLLIN}};
-    for (const Caller& caller : callers) readable.push_back({caller.socket.get(), POLLIN});
+    for (const UnauthenticatedSocket& client : clients) readable.push_back({client.socket.get(), POLLIN});
     if (!awaitAny(readable, deadline, stop)) {
       throw Error(ncclSystemError, fmt::format("The connection of {} did not arrive at {}:{} on {} within {} s. {}",
-                                               route.peerName, route.local.name, invitation_.address.text(),
-                                               shortHostName(), route.patience.count(), kRemedy));
+                                               route.peerName, route.local.name, handle_.address.text(),
+                                               shortHostName(), route.timeout.count(), kRemedy));
     }
-    admitCaller(socket_.get(), callers);
-    for (Caller& caller : callers) {
-      caller.listen();
-      if (caller.heard < sizeof(Introduction)) continue;
-      if (caller.handshake.token == invitation_.token && caller.handshake.socket < sockets.size()) {
-        sockets[caller.handshake.socket] = std::move(caller.socket);
+    acceptOne(socket_.get(), clients);
+    for (UnauthenticatedSocket& client : clients) {
+      client.readHandshake();
+      if (client.received < sizeof(SocketHandshake)) continue;
+      if (client.handshake.token == handle_.token && client.handshake.socket < sockets.size()) {
+        sockets[client.handshake.socket] = std::move(client.socket);
       } else {
-        logInfo(Subsystem::net, "NET/Socket : Dropped a caller at {} with the wrong token", invitation_.address.text());
-        caller.socket = FileDescriptor();
+        logInfo(Subsystem::net, "NET/Socket : Dropped a connection at {} with the wrong token", handle_.address.text());
+        client.socket = FileDescriptor();
       }
     }
-    std::erase_if(callers, [](const Caller& caller) { return !caller.socket; });
+    std::erase_if(clients, [](const UnauthenticatedSocket& client) { return !client.socket; });
   }
   return sockets;
 }

@@ -12,7 +12,7 @@
 namespace tutti {
 
 // The receiver's handle.
-struct SocketInvitation {
+struct SocketHandle {
   Address address;
   uint64_t token;
   uint32_t sockets;
@@ -22,12 +22,12 @@ struct SocketInvitation {
 struct SocketRoute {
   Interface local;
   std::string peerName;
-  std::chrono::seconds patience;
+  std::chrono::seconds timeout;
 };
 
 // The peer's kernel answers, so this waits for no call of the peer's.
-std::vector<FileDescriptor> dial(const SocketInvitation& invitation, const SocketRoute& route,
-                                 const std::stop_token& stop);
+std::vector<FileDescriptor> connectSockets(const SocketHandle& handle, const SocketRoute& route,
+                                           const std::stop_token& stop);
 
 class SocketListener {
  public:
@@ -35,14 +35,14 @@ class SocketListener {
   SocketListener(const SocketListener&) = delete;
   ~SocketListener();
 
-  const SocketInvitation& invitation() const { return invitation_; }
+  const SocketHandle& handle() const { return handle_; }
 
   // The sockets, in the order in which dial() gave them. Callers that do not present the token are dropped.
   std::vector<FileDescriptor> accept(const SocketRoute& route, const std::stop_token& stop) const;
 
  private:
   FileDescriptor socket_;
-  SocketInvitation invitation_;
+  SocketHandle handle_;
 };
 
 }  // namespace tutti

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMaxThreads = 16;
 constexpr int64_t kMaxSockets = 64;
 // The peer is known to be running, so only a lost packet or a wrong route makes setting up slow.
-constexpr int64_t kMaxPatienceSeconds = 30;
+constexpr int64_t kMaxConnectSeconds = 30;
 
 class SocketConnection final : public Connection {
  public:
@@ -28,10 +28,10 @@ class SocketConnection final : public Connection {
     for (size_t index = 0; index < streams_.size(); ++index) threadOf(index).forget(streams_[index]);
   }
 
-  std::string handle() const override { return listener_ ? toBytes(listener_->invitation()) : std::string(); }
+  std::string handle() const override { return listener_ ? toBytes(listener_->handle()) : std::string(); }
 
   void connect(const std::string& peerHandle, const std::stop_token& stop) override {
-    if (!listener_) start(dial(fromBytes<SocketInvitation>(peerHandle), route_, stop), true);
+    if (!listener_) start(connectSockets(fromBytes<SocketHandle>(peerHandle), route_, stop), true);
   }
 
   void finish(const std::stop_token& stop) override {
@@ -92,7 +92,7 @@ class SocketNetwork final : public Network {
  public:
   explicit SocketNetwork(const Settings& settings)
       : interfaces_(chooseInterfaces(listInterfaces(), InterfaceOptions::from(settings))),
-        patience_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxPatienceSeconds)) {
+        timeout_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxConnectSeconds)) {
     std::string list;
     for (size_t nic = 0; nic < interfaces_.size(); ++nic) {
       list += fmt::format(" [{}]{}:{}", nic, interfaces_[nic].name, interfaces_[nic].address.text());
@@ -115,12 +115,12 @@ class SocketNetwork final : public Network {
 
   std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
     return std::make_unique<SocketConnection>(
-        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, patience_}, sockets_, threads_);
+        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, timeout_}, sockets_, threads_);
   }
 
  private:
   std::vector<Interface> interfaces_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   uint32_t sockets_ = 1;
   std::deque<StreamThread> threads_;
 };

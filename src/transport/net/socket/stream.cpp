@@ -12,7 +12,7 @@ namespace tutti {
 namespace {
 
 // Copying this much costs less than a second system call.
-constexpr size_t kStashBytes = 16 * kKiB;
+constexpr size_t kReadAheadBytes = 16 * kKiB;
 
 // Linux acknowledges every message of a socket that never replies, and inside the receiver's system call. This makes
 // it every second one. The kernel forgets the wish after a pause, so it is renewed from time to time.
@@ -32,7 +32,10 @@ void SocketStream::Pieces::add(std::span<std::byte> piece) {
 }
 
 SocketStream::SocketStream(FileDescriptor socket, bool sends, std::string peerName)
-    : socket_(std::move(socket)), sends_(sends), peerName_(std::move(peerName)), stash_(sends ? 0 : kStashBytes) {}
+    : socket_(std::move(socket)),
+      sends_(sends),
+      peerName_(std::move(peerName)),
+      readAhead_(sends ? 0 : kReadAheadBytes) {}
 
 // A child that has yet to exec may hold the descriptor too, and the peer must learn of the end all the same.
 SocketStream::~SocketStream() { shutdown(socket_.get(), SHUT_RDWR); }
@@ -65,7 +68,7 @@ bool SocketStream::send() {
     }
     Pieces pieces = restOfFrame();
     const size_t sent = transfer(pieces);
-    passOver(sent);
+    markMoved(sent);
     moved |= sent > 0;
     if (sent < pieces.bytes) break;
   }
@@ -76,17 +79,17 @@ bool SocketStream::receive() {
   bool moved = false;
   bool drained = false;
   while (completed_ < posted_) {
-    if (!stashed_.empty()) {
-      unstashOnePiece();
+    if (!buffered_.empty()) {
+      copyFromReadAhead();
       continue;
     }
     if (drained) break;
     Pieces pieces = completed_ < frameEnd_ ? restOfFrame() : Pieces();
     const size_t placed = pieces.bytes;
-    pieces.add(stash_);
+    pieces.add(readAhead_);
     const size_t got = transfer(pieces);
-    passOver(std::min(got, placed));
-    stashed_ = std::span(stash_).first(got - std::min(got, placed));
+    markMoved(std::min(got, placed));
+    buffered_ = std::span(readAhead_).first(got - std::min(got, placed));
     moved |= got > 0;
     drained = got < pieces.bytes;
   }
@@ -94,13 +97,13 @@ bool SocketStream::receive() {
   return moved;
 }
 
-void SocketStream::unstashOnePiece() {
+void SocketStream::copyFromReadAhead() {
   const iovec place = restOfFrame().list[0];
-  const size_t bytes = std::min(place.iov_len, stashed_.size());
-  std::memcpy(place.iov_base, stashed_.data(), bytes);
-  stashed_ = stashed_.subspan(bytes);
-  passOver(bytes);
-  if (completed_ == frameEnd_ && headerPassed_ == sizeof header_) beginFrame();
+  const size_t bytes = std::min(place.iov_len, buffered_.size());
+  std::memcpy(place.iov_base, buffered_.data(), bytes);
+  buffered_ = buffered_.subspan(bytes);
+  markMoved(bytes);
+  if (completed_ == frameEnd_ && headerMoved_ == sizeof header_) beginFrame();
 }
 
 void SocketStream::beginFrame() {
@@ -112,7 +115,7 @@ void SocketStream::beginFrame() {
 // As far as there are posts for it.
 SocketStream::Pieces SocketStream::restOfFrame() {
   Pieces pieces;
-  pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerPassed_));
+  pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerMoved_));
   const uint64_t first = completed_;
   const uint64_t end = std::min<uint64_t>(frameEnd_, posted_);
   for (uint64_t message = first; message < end; ++message) {
@@ -125,20 +128,20 @@ SocketStream::Pieces SocketStream::restOfFrame() {
                       "ranks make matching calls.",
                       sizeOf(message), peerName_, room.size()));
     }
-    pieces.add(room.first(sizeOf(message)).subspan(message == first ? messagePassed_ : 0));
+    pieces.add(room.first(sizeOf(message)).subspan(message == first ? messageMoved_ : 0));
   }
   return pieces;
 }
 
 // Notes that the first `bytes` of restOfFrame() have been moved.
-void SocketStream::passOver(size_t bytes) {
-  const size_t ofHeader = std::min(bytes, sizeof header_ - headerPassed_);
-  headerPassed_ += ofHeader;
-  messagePassed_ += bytes - ofHeader;
+void SocketStream::markMoved(size_t bytes) {
+  const size_t ofHeader = std::min(bytes, sizeof header_ - headerMoved_);
+  headerMoved_ += ofHeader;
+  messageMoved_ += bytes - ofHeader;
   uint64_t message = completed_;
-  while (message < frameEnd_ && messagePassed_ >= sizeOf(message)) {
-    messagePassed_ -= sizeOf(message);
-    if (++message == frameEnd_) headerPassed_ = 0;
+  while (message < frameEnd_ && messageMoved_ >= sizeOf(message)) {
+    messageMoved_ -= sizeOf(message);
+    if (++message == frameEnd_) headerMoved_ = 0;
     completed_.store(message, std::memory_order_release);
   }
 }

@@ -49,12 +49,12 @@ class SocketStream {
 
   bool send();
   bool receive();
-  void unstashOnePiece();
+  void copyFromReadAhead();
 
   void beginFrame();
   size_t sizeOf(uint64_t message) const { return header_[message - frameBegin_]; }
   Pieces restOfFrame();
-  void passOver(size_t bytes);
+  void markMoved(size_t bytes);
   size_t transfer(Pieces& pieces);
 
   FileDescriptor socket_;
@@ -71,14 +71,14 @@ class SocketStream {
 
   // The current frame. Its messages are numbered from frameBegin_ up to frameEnd_.
   std::array<uint32_t, kSlots> header_{};  // Sizes, and then zeros.
-  size_t headerPassed_ = 0;
+  size_t headerMoved_ = 0;
   uint64_t frameBegin_ = 0;
   uint64_t frameEnd_ = 0;
-  size_t messagePassed_ = 0;
+  size_t messageMoved_ = 0;
 
   // Bytes whose place is not yet known are read into the stash, so that a small frame takes one system call.
-  std::vector<std::byte> stash_;
-  std::span<std::byte> stashed_;
+  std::vector<std::byte> readAhead_;
+  std::span<std::byte> buffered_;
   uint32_t reads_ = 0;
 };
 

@@ -1,7 +1,7 @@
 // The objects behind the double's handles, and the thread that plays every NIC of the process.
 //
 // The thread keeps only the order that verbs promise. It serves the queue pairs at random, with pauses, and delivers a
-// request and acknowledges it in separate steps. It is stricter than a card: it never retries.
+// request and acknowledges it in separate steps. It is stricter than an HCA: it never retries.
 #pragma once
 
 #include <condition_variable>

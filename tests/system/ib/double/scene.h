@@ -41,14 +41,14 @@ struct Hca {
 };
 
 struct Scene {
-  // Change the number of cards or ports only while none is open. A change of a port's state raises an event.
+  // Change the number of HCAs or ports only while none is open. A change of a port's state raises an event.
   std::vector<Hca> hcas = {{"double1", {Port::roce(1)}}, {"double11", {Port::roce(2)}}};
 
   bool paused = false;              // The NIC does nothing.
   bool limitsLockedMemory = false;  // A registration larger than RLIMIT_MEMLOCK fails.
   bool hasPeermem = true;
   bool hasDmaBuf = true;
-  // A write to GPU memory completes at once, but lands only when GPU memory is next read through that card.
+  // A write to GPU memory completes at once, but lands only when GPU memory is next read through that HCA.
   // At the start of a process this is set if NCCL_NET_FORCE_FLUSH=1 is.
   bool holdsGpuWrites = false;
   std::span<std::byte> pretendGpu;  // Host memory to treat as GPU memory.

@@ -19,8 +19,8 @@ function(tutti_layer name)
 endfunction()
 
 tutti_layer(base
-  USES tutti_headers fmt::fmt Threads::Threads
-  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp settings/conf_file.cpp
+  USES tutti_headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp wire.cpp settings/conf_file.cpp
           settings/findings.cpp settings/names.cpp settings/settings.cpp settings/sources.cpp)
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 

@@ -3,7 +3,9 @@
 
 #include <netinet/in.h>
 
+#include <span>
 #include <string>
+#include <tuple>
 
 namespace tutti {
 
@@ -30,6 +32,10 @@ class Address {
 
   std::string host() const;
   std::string text() const { return host() + "<" + std::to_string(port()) + ">"; }
+
+  friend auto wireFields(Address& self) {
+    return std::tuple(std::span(reinterpret_cast<char*>(&self.v6_), sizeof self.v6_));
+  }
 
  private:
   // The two structures agree on where the family and the port are.

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
@@ -26,21 +26,35 @@ bool meansGone(std::error_code error) {
          error == permission_denied || error == operation_canceled;
 }
 
-bool succeeded(const Bytes& outcome) { return fromBytes<int>(outcome) == ncclSuccess; }
+// What one rank's part of a collective step gave: a value, or the reason why it failed.
+template <class Value>
+struct StepResult {
+  Value value{};
+  std::optional<RemoteError> error;
+
+  friend auto wireFields(StepResult& self) { return std::tie(self.value, self.error); }
+};
 
 }  // namespace
 
+// The message of a gather: on the way up the entries of a subtree, and on the way down those of all ranks. A failure
+// travels in place of the entries, so that it too reaches every rank.
+struct ControlPlane::Gathered {
+  std::map<int, Bytes> entries;  // By position in the tree.
+  std::optional<RemoteError> error;
+
+  static Bytes encodeFailure(const Error& error) { return wire::encode(Gathered{.error = RemoteError::of(error)}); }
+
+  friend auto wireFields(Gathered& self) { return std::tie(self.entries, self.error); }
+};
+
+Error RemoteError::toError() const {
+  const bool isFailure = code > ncclSuccess && code < ncclInProgress;
+  return {isFailure ? static_cast<ncclResult_t>(code) : ncclInternalError, text};
+}
+
 Member Member::here(const Mailbox& mailbox, const Bytes& peerInfo) {
   return {mailbox.contact(), shortHostName(), getpid(), peerInfo};
-}
-
-Bytes Member::encode() const {
-  return toBytes(contact.token) + toBytes(contact.address) + toCounted(hostName) + toBytes(pid) + peerInfo;
-}
-
-Member Member::decode(std::string_view bytes) {
-  return {
-      {take<uint64_t>(bytes), take<Address>(bytes)}, takeCounted<std::string>(bytes), take<int>(bytes), Bytes(bytes)};
 }
 
 std::string Member::place() const { return fmt::format("{} (process {})", hostName, pid); }
@@ -56,11 +70,9 @@ std::vector<int> childrenInTree(int position, int size) {
   return children;
 }
 
-ControlPlane::ControlPlane(std::unique_ptr<Mailbox> mailbox, int rank, const std::vector<Bytes>& encodedMembers,
+ControlPlane::ControlPlane(std::unique_ptr<Mailbox> mailbox, int rank, std::vector<Member> members,
                            const TimeLimits& limits)
-    : rank_(rank), limits_(limits), mailbox_(std::move(mailbox)) {
-  for (const Bytes& encoded : encodedMembers) members_.push_back(Member::decode(encoded));
-}
+    : rank_(rank), limits_(limits), members_(std::move(members)), mailbox_(std::move(mailbox)) {}
 
 std::vector<int> ControlPlane::everyone() const {
   std::vector<int> ranks(members_.size());
@@ -114,20 +126,26 @@ uint32_t ControlPlane::nextGatherTag(Occasion occasion, const std::vector<int>& 
   return tags::kFirstGatherTag + 2 * (digest + gathers_[digest]++) % tags::kFirstGatherTag;
 }
 
-// Entries go up a tree and come down again. A failure takes their place, so that it too reaches every rank.
 std::vector<Bytes> ControlPlane::allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
                                            const WaitLimit& limit) {
   const uint32_t tag = nextGatherTag(occasion, among);
   const auto seconds = occasion == Occasion::init ? limits_.init : limits_.call;
-  const Bytes outcome = gatherOutcome(tag, among, mine, {limit.stop, steady_clock::now() + seconds});
+  const Bytes encoded = gather(tag, among, mine, {limit.stop, steady_clock::now() + seconds});
   for (const int child : childrenInTree(positionIn(among), static_cast<int>(among.size()))) {
-    sendIfAlive(among[child], tag + 1, outcome, limit);
+    sendIfAlive(among[child], tag + 1, encoded, limit);
   }
-  return fromEntries(payloadOf(outcome), among.size());
+  auto all = wire::decode<Gathered>(encoded);
+  if (all.error) throw all.error->toError();
+  std::vector<Bytes> entries(among.size());
+  for (auto& [position, entry] : all.entries) {
+    wire::require(position >= 0 && position < std::ssize(entries), "it names an unknown rank");
+    entries[position] = std::move(entry);
+  }
+  return entries;
 }
 
-Bytes ControlPlane::gatherOutcome(uint32_t tag, const std::vector<int>& among, const Bytes& mine,
-                                  const WaitLimit& limit) {
+// Sends this subtree's entries up the binary tree, and returns the encoded Gathered that comes back down.
+Bytes ControlPlane::gather(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit) {
   const int position = positionIn(among);
   // Each step of the way up and down has a little longer, so that the rank next to the culprit is the one to name it.
   const auto levels = static_cast<int>(std::bit_width(among.size()));
@@ -135,24 +153,25 @@ Bytes ControlPlane::gatherOutcome(uint32_t tag, const std::vector<int>& among, c
   const auto after = [&](int steps) {
     return WaitLimit{limit.stop, *limit.deadline + steps * std::chrono::milliseconds(200)};
   };
-  Bytes outcome = toBytes(ncclSuccess) + toEntry(position, mine);
+  Gathered subtree{.entries = {{position, mine}}};
   for (const int child : childrenInTree(position, static_cast<int>(among.size()))) {
-    const Bytes theirs = receiveOutcome(among[child], tag, after(levels - level), true);
-    if (!succeeded(outcome)) continue;
-    if (succeeded(theirs)) {
-      outcome += payloadOf(theirs);
+    auto theirs = wire::decode<Gathered>(receiveGathered(among[child], tag, after(levels - level), true));
+    if (subtree.error) continue;
+    if (theirs.error) {
+      subtree = std::move(theirs);
     } else {
-      outcome = theirs;
+      subtree.entries.merge(theirs.entries);
     }
   }
-  if (position == 0) return outcome;
+  Bytes encoded = wire::encode(subtree);
+  if (position == 0) return encoded;
   const int parent = among[(position - 1) / 2];
-  if (const auto error = mailbox_->send(members_[parent].contact, {rank_, tag, outcome}, after(levels)))
-    return toOutcome(failure("reach", parent, error));
-  return receiveOutcome(parent, tag + 1, after(levels + level), position == 1);
+  if (const auto error = mailbox_->send(members_[parent].contact, {rank_, tag, encoded}, after(levels)))
+    return Gathered::encodeFailure(failure("reach", parent, error));
+  return receiveGathered(parent, tag + 1, after(levels + level), position == 1);
 }
 
-Bytes ControlPlane::receiveOutcome(int peer, uint32_t tag, const WaitLimit& limit, bool warns) {
+Bytes ControlPlane::receiveGathered(int peer, uint32_t tag, const WaitLimit& limit, bool warns) {
   const Mailbox::Wanted wanted{peer, tag, members_[peer].contact};
   const Deadline warning = steady_clock::now() + limits_.warning;
   warns = warns && warning < limit.deadline;
@@ -165,44 +184,47 @@ Bytes ControlPlane::receiveOutcome(int peer, uint32_t tag, const WaitLimit& limi
                     rank_, limits_.warning.count(), nameOf(peer)));
     error = mailbox_->receive(wanted, message, limit);
   }
-  return error ? toOutcome(failure("hear from", peer, error)) : std::move(message.body);
+  return error ? Gathered::encodeFailure(failure("hear from", peer, error)) : std::move(message.body);
 }
 
 std::vector<Bytes> ControlPlane::allOrNone(const WaitLimit& limit, const std::function<Bytes()>& step) {
   std::optional<Error> failure;
-  Bytes own;
+  StepResult<Bytes> own;
   try {
-    own = toBytes(ncclSuccess) + step();
+    own.value = step();
   } catch (...) {
     failure = currentError();
-    own = toOutcome(*failure);
+    own.error = RemoteError::of(*failure);
   }
-  std::vector<Bytes> outcomes = allGather(Occasion::init, everyone(), own, limit);
+  std::vector<Bytes> values = allGather(Occasion::init, everyone(), wire::encode(own), limit);
   if (failure) throw Error(*failure);
-  for (size_t rank = 0; rank < outcomes.size(); ++rank) {
-    if (!succeeded(outcomes[rank])) {
-      const Error error = errorIn(outcomes[rank]);
-      throw Error(error.code(), fmt::format("Rank {} failed. {}", rank, error.what()));
-    }
-    outcomes[rank] = payloadOf(outcomes[rank]);
+  for (size_t rank = 0; rank < values.size(); ++rank) {
+    auto result = wire::decode<StepResult<Bytes>>(values[rank]);
+    if (result.error)
+      throw Error(result.error->toError().code(), fmt::format("Rank {} failed. {}", rank, result.error->text));
+    values[rank] = std::move(result.value);
   }
-  return outcomes;
+  return values;
 }
 
 std::unique_ptr<ControlPlane> ControlPlane::branch(const std::vector<int>& among, const Bytes& peerInfo,
                                                    const TimeLimits& limits, const WaitLimit& limit) {
   std::unique_ptr<Mailbox> mailbox;
-  Bytes own;
+  StepResult<Member> own;
   try {
     mailbox = std::make_unique<Mailbox>(mailbox_->contact().address.withAnyPort(), randomToken());
-    own = toBytes(ncclSuccess) + Member::here(*mailbox, peerInfo).encode();
+    own.value = Member::here(*mailbox, peerInfo);
   } catch (...) {
     const Error error = currentError();
-    own = toOutcome(Error(error.code(), fmt::format("Rank {} failed. {}", rank_, error.what())));
+    own.error = {error.code(), fmt::format("Rank {} failed. {}", rank_, error.what())};
   }
-  std::vector<Bytes> members = allGather(Occasion::branch, among, own, limit);
-  std::ranges::transform(members, members.begin(), payloadOf);
-  return std::make_unique<ControlPlane>(std::move(mailbox), positionIn(among), members, limits);
+  std::vector<Member> members;
+  for (const Bytes& encoded : allGather(Occasion::branch, among, wire::encode(own), limit)) {
+    auto each = wire::decode<StepResult<Member>>(encoded);
+    if (each.error) throw each.error->toError();
+    members.push_back(std::move(each.value));
+  }
+  return std::make_unique<ControlPlane>(std::move(mailbox), positionIn(among), std::move(members), limits);
 }
 
 int ControlPlane::positionIn(const std::vector<int>& among) const {

@@ -33,11 +33,23 @@ struct Member {
 
   // The rank of this process that has `mailbox`.
   static Member here(const Mailbox& mailbox, const Bytes& peerInfo);
-  Bytes encode() const;
-  static Member decode(std::string_view bytes);
 
   // "gpu07 (process 4711)".
   std::string place() const;
+
+  friend auto wireFields(Member& self) { return std::tie(self.contact, self.hostName, self.pid, self.peerInfo); }
+};
+
+// An Error in the form in which it is sent to another rank.
+struct RemoteError {
+  int code;
+  std::string text;
+
+  static RemoteError of(const Error& error) { return {error.code(), error.what()}; }
+  // A code that is not one of failure becomes ncclInternalError.
+  Error toError() const;
+
+  friend auto wireFields(RemoteError& self) { return std::tie(self.code, self.text); }
 };
 
 // Where one is turned off, it is a very long time.
@@ -54,8 +66,7 @@ std::vector<int> childrenInTree(int position, int size);
 
 class ControlPlane {
  public:
-  ControlPlane(std::unique_ptr<Mailbox> mailbox, int rank, const std::vector<Bytes>& encodedMembers,
-               const TimeLimits& limits);
+  ControlPlane(std::unique_ptr<Mailbox> mailbox, int rank, std::vector<Member> members, const TimeLimits& limits);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
@@ -95,10 +106,12 @@ class ControlPlane {
                                        const WaitLimit& limit);
 
  private:
+  struct Gathered;
+
   int positionIn(const std::vector<int>& among) const;
   uint32_t nextGatherTag(Occasion occasion, const std::vector<int>& among);
-  Bytes gatherOutcome(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit);
-  Bytes receiveOutcome(int peer, uint32_t tag, const WaitLimit& limit, bool warns);
+  Bytes gather(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit);
+  Bytes receiveGathered(int peer, uint32_t tag, const WaitLimit& limit, bool warns);
   Error failure(const char* action, int peer, std::error_code error) const;
 
   int rank_;

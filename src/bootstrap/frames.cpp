@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
 
-constexpr uint64_t kMagic = 0x32'69'74'74'75'54;  // "Tutti2"
+constexpr uint64_t kMagic = 0x33'69'74'74'75'54;  // "Tutti3"
 
 struct Handshake {
   uint64_t magic;

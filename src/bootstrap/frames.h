@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
-namespace tutti {
+#include "base/wire.h"
 
-using Bytes = std::string;
+namespace tutti {
 
 inline constexpr size_t kMaxMessageBytes = 64 << 20;
 

@@ -14,6 +14,8 @@ namespace tutti {
 struct Contact {
   uint64_t token = 0;
   Address address;
+
+  friend auto wireFields(Contact& self) { return std::tie(self.token, self.address); }
 };
 
 // Whether a message may leave a connection behind. Only those that do are sure to arrive in the order of sending.

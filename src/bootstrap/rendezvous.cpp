@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <thread>
 
 #include "base/arithmetic.h"
@@ -10,7 +12,7 @@
 #include "base/process.h"
 #include "base/rank_list.h"
 #include "base/settings/sources.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "bootstrap/interface.h"
 #include "bootstrap/root.h"
 
@@ -21,17 +23,27 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr uint64_t kIdMagic = 0x64'49'69'74'74'75'54;  // "TuttiId"
-constexpr size_t kMaxHostNameBytes = 64;
 
-// The content of an ncclUniqueId.
+// The fixed frame inside an ncclUniqueId.
+struct IdFrame {
+  uint64_t magic;
+  uint64_t token;
+  Address address;
+  int32_t pid;
+  std::array<char, 64> hostName;  // Cut short, or padded with zeros.
+};
+static_assert(sizeof(IdFrame) <= sizeof(ncclUniqueId));
+
+// Where the bootstrap root is.
 struct RootInfo {
   Member root;  // With NCCL_COMM_ID, only its contact is known.
   bool isAtCommId;
 
   ncclUniqueId encode() const {
+    IdFrame frame{.magic = kIdMagic, .token = root.contact.token, .address = root.contact.address, .pid = root.pid};
+    root.hostName.copy(frame.hostName.data(), frame.hostName.size());
     ncclUniqueId id{};
-    const Member brief{root.contact, root.hostName.substr(0, kMaxHostNameBytes), root.pid};
-    (toBytes(kIdMagic) + brief.encode()).copy(id.internal, sizeof id.internal);
+    std::memcpy(id.internal, &frame, sizeof frame);
     return id;
   }
 };
@@ -40,19 +52,20 @@ struct RootInfo {
 RootInfo rootAtCommId(const Address& commId, const Settings& settings) {
   uint64_t token = kIdMagic + commId.port();
   for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
-  return {{{scramble(token), commId}}, true};
+  return {.root = {.contact = {scramble(token), commId}}, .isAtCommId = true};
 }
 
 RootInfo readUniqueId(const ncclUniqueId& id, const Settings& settings) {
   if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings);
-  std::string_view bytes(id.internal, sizeof id.internal);
-  try {
-    if (take<uint64_t>(bytes) == kIdMagic) return {Member::decode(bytes), false};
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged id gets the advice below.
+  const auto frame = fromBytes<IdFrame>({id.internal, sizeof id.internal});
+  if (frame.magic != kIdMagic || (frame.address.family() != AF_INET && frame.address.family() != AF_INET6)) {
+    throw Error(ncclInvalidArgument,
+                "The unique id did not come from Tutti's ncclGetUniqueId. Check that all 128 bytes "
+                "reach every rank, and that every process loads the same library.");
   }
-  throw Error(ncclInvalidArgument,
-              "The unique id did not come from Tutti's ncclGetUniqueId. Check that all 128 bytes "
-              "reach every rank, and that every process loads the same library.");
+  const std::string hostName(frame.hostName.begin(), std::ranges::find(frame.hostName, '\0'));
+  return {.root = {.contact = {frame.token, frame.address}, .hostName = hostName, .pid = frame.pid},
+          .isAtCommId = false};
 }
 
 std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
@@ -64,16 +77,15 @@ std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
 // One rank's dealings with the host.
 class RootClient {
  public:
-  RootClient(Mailbox& mailbox, RootInfo rootInfo, const CheckIn& checkIn, const Settings& settings,
-             std::stop_token stop)
+  RootClient(Mailbox& mailbox, RootInfo rootInfo, CheckIn checkIn, const Settings& settings, std::stop_token stop)
       : mailbox_(mailbox),
         rootInfo_(std::move(rootInfo)),
-        checkIn_(checkIn),
+        checkIn_(std::move(checkIn)),
         limits_(settings),
         limit_{std::move(stop), Clock::now() + limits_.init} {}
 
-  void checkIn(const Bytes& member, ConnectionMode mode) {
-    const Message message{checkIn_.rank, tags::kCheckIn, toBytes(checkIn_) + member};
+  void checkIn(ConnectionMode mode) {
+    const Message message{checkIn_.rank, tags::kCheckIn, wire::encode(checkIn_)};
     Deadline warning = Clock::now() + limits_.warning;
     while (true) {
       const std::error_code error = mailbox_.send(root(), message, {limit_.stop, soonerOf(warning)}, mode);
@@ -91,8 +103,9 @@ class RootClient {
     }
   }
 
-  // The list of members comes from the host or from our parent in the tree. Throws the host's refusal.
-  Bytes awaitAnswer() {
+  // Returns the members, which come from the root or from our parent in the tree. Throws the root's error if it sends
+  // one.
+  std::vector<Member> awaitMembers() {
     // A little longer than the host waits, because its refusal names the ranks that are missing.
     limit_.deadline = Clock::now() + limits_.init + 2s;
     Mailbox::Wanted wanted{.tag = tags::kAnswer};
@@ -108,10 +121,20 @@ class RootClient {
         continue;
       }
       if (error) throw unanswered(error);
-      if (fromBytes<int>(message.body) != ncclInProgress) return std::move(message.body);
-      logWarning(errorIn(message.body).what());
+      auto answer = wire::decode<RootAnswer>(message.body);
+      if (answer.error) throw answer.error->toError();
+      if (!answer.warning.empty()) {
+        logWarning(answer.warning);
+        continue;
+      }
+      wire::require(std::ssize(answer.members) == checkIn_.ranks, "it has the wrong number of ranks");
+      encodedAnswer_ = std::move(message.body);
+      return std::move(answer.members);
     }
   }
+
+  // The answer from which awaitMembers() took the members, for passing on to our children.
+  const Bytes& encodedAnswer() const { return encodedAnswer_; }
 
   void checkOut() {
     if (checkIn_.connectionMode() == ConnectionMode::persistent)
@@ -126,7 +149,7 @@ class RootClient {
     if (rootInfo_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", root().address.text());
     Message message{};
     if (!mailbox_.receive({.tag = tags::kRootRank}, message, {{}, Clock::now()}))
-      rootRank_ = fromBytes<int>(message.body);
+      rootRank_ = wire::decode<int>(message.body);
     if (!rootRank_) return fmt::format("the bootstrap root on {}, which made the id,", rootInfo_.root.place());
     return fmt::format("rank {} on {}, which made the id,", *rootRank_, rootInfo_.root.place());
   }
@@ -164,6 +187,7 @@ class RootClient {
   TimeLimits limits_;
   WaitLimit limit_;
   std::optional<int> rootRank_;
+  Bytes encodedAnswer_;
 };
 
 }  // namespace
@@ -171,7 +195,7 @@ class RootClient {
 ncclUniqueId makeUniqueId(const Settings& settings) {
   if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings).encode();
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const RootInfo rootInfo{Member::here(*mailbox, {}), false};
+  const RootInfo rootInfo{.root = Member::here(*mailbox, {}), .isAtCommId = false};
   // No object of the caller's outlives this call to own the thread. It ends by itself when the ranks have met.
   std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
   return rootInfo.encode();
@@ -180,8 +204,7 @@ ncclUniqueId makeUniqueId(const Settings& settings) {
 void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readUniqueId(id, settings); }
 
 void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
-  RootClient(*openMailbox(settings), readUniqueId(id, settings), {}, settings, stop)
-      .checkIn({}, ConnectionMode::oneShot);
+  RootClient(*openMailbox(settings), readUniqueId(id, settings), {}, settings, stop).checkIn(ConnectionMode::oneShot);
 }
 
 std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
@@ -194,14 +217,14 @@ std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, 
         std::jthread(runBootstrapRoot, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
   }
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const CheckIn checkIn{ranks, rank};
+  const CheckIn checkIn{.ranks = ranks, .rank = rank, .member = Member::here(*mailbox, peerInfo)};
   RootClient client(*mailbox, rootInfo, checkIn, settings, stop);
-  client.checkIn(Member::here(*mailbox, peerInfo).encode(), checkIn.connectionMode());
-  const Bytes answer = client.awaitAnswer();
-  auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, fromEntries(payloadOf(answer), ranks),
-                                              TimeLimits(settings));
+  client.checkIn(checkIn.connectionMode());
+  std::vector<Member> members = client.awaitMembers();
+  auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, std::move(members), TimeLimits(settings));
   const WaitLimit limit{stop, Clock::now() + plane->limits().init};
-  for (const int child : childrenInTree(rank, ranks)) plane->sendIfAlive(child, tags::kAnswer, answer, limit);
+  for (const int child : childrenInTree(rank, ranks))
+    plane->sendIfAlive(child, tags::kAnswer, client.encodedAnswer(), limit);
   client.checkOut();
   const std::stop_callback stopRoot(stop, [source = root.get_stop_source()]() mutable { source.request_stop(); });
   if (root.joinable()) root.join();

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
@@ -41,22 +41,23 @@ class BootstrapRoot {
       if (!message) continue;
       requireNoDeparture(*message);
       if (message->tag != tags::kCheckIn) continue;
-      std::string_view rest = message->body;
-      const auto checkIn = take<CheckIn>(rest);
+      const auto checkIn = wire::decode<CheckIn>(message->body);
       if (checkIn.ranks == 0) return false;
-      admit(checkIn, Member::decode(rest));
+      wire::require(checkIn.rank >= 0 && checkIn.rank < checkIn.ranks, "it names an unknown rank");
+      admit(checkIn);
     }
     return true;
   }
 
-  void admit(const CheckIn& checkIn, const Member& member) {
+  void admit(const CheckIn& checkIn) {
+    const Member& member = checkIn.member;
     if (first_.ranks == 0) {
       first_ = checkIn;
       began_ = Clock::now();
     }
     expected_ = std::max(expected_, checkIn.ranks);
     ++arrivals_;
-    waiting_[member.contact.token] = {member.contact, checkIn};
+    waiting_[member.contact.token] = checkIn;
     if (checkIn.ranks != first_.ranks) {
       throw Error(
           ncclInvalidUsage,
@@ -67,29 +68,30 @@ class BootstrapRoot {
       throw Error(ncclInvalidUsage, fmt::format("Two callers claim rank {}: one on {} and one on {}.", checkIn.rank,
                                                 members_.at(checkIn.rank).place(), member.place()));
     }
-    announceOwnRank(checkIn, member);
+    announceOwnRank(checkIn);
   }
 
   // If we die, the ranks can then say which of them did.
-  void announceOwnRank(const CheckIn& checkIn, const Member& member) {
+  void announceOwnRank(const CheckIn& checkIn) {
+    const Member& member = checkIn.member;
     const bool isFirstMatch = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
     if (isFirstMatch) ownRank_ = checkIn.rank;
     for (const auto& [token, client] : waiting_) {
-      if (ownRank_ && client.checkIn.connectionMode() == ConnectionMode::persistent &&
+      if (ownRank_ && client.connectionMode() == ConnectionMode::persistent &&
           (isFirstMatch || token == member.contact.token))
-        mailbox_.post(client.contact, {kRootSender, tags::kRootRank, toBytes(*ownRank_)});
+        mailbox_.post(client.member.contact, {kRootSender, tags::kRootRank, wire::encode(*ownRank_)});
     }
   }
 
   // The list goes down a tree, which a death would break. So we stay until the ranks that we watch have checked out.
   void distribute() {
-    Bytes list = toBytes(ncclSuccess);
-    for (const auto& [rank, member] : members_) list += toEntry(rank, member.encode());
+    RootAnswer success;
+    for (const auto& [rank, member] : members_) success.members.push_back(member);
     // With NCCL_COMM_ID, a rank that has its answer may come straight back for its next communicator.
     mailbox_.stopListening();
-    mailbox_.post(members_.at(0).contact, {kRootSender, tags::kAnswer, list});
+    mailbox_.post(members_.at(0).contact, {kRootSender, tags::kAnswer, wire::encode(success)});
     const auto isWatched = [](const auto& entry) {
-      return entry.second.checkIn.connectionMode() == ConnectionMode::persistent;
+      return entry.second.connectionMode() == ConnectionMode::persistent;
     };
     while (std::ranges::any_of(waiting_, isWatched)) {
       const std::optional<Message> message = nextMessage();
@@ -113,17 +115,16 @@ class BootstrapRoot {
                                                describeMissing()));
     }
     hasWarned_ = true;
-    const auto lowest =
-        std::ranges::min_element(waiting_, {}, [](const auto& entry) { return entry.second.checkIn.rank; });
-    answer(lowest->second, toBytes(ncclInProgress) +
-                               fmt::format("Init has waited {} s. {}", limits_.warning.count(), describeMissing()));
+    const auto lowest = std::ranges::min_element(waiting_, {}, [](const auto& entry) { return entry.second.rank; });
+    answer(lowest->second,
+           {.warning = fmt::format("Init has waited {} s. {}", limits_.warning.count(), describeMissing())});
     return std::nullopt;
   }
 
   void requireNoDeparture(const Message& message) {
     const auto client = waiting_.find(message.origin);
     if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kLeft) || client == waiting_.end()) return;
-    const int rank = client->second.checkIn.rank;
+    const int rank = client->second.rank;
     waiting_.erase(client);
     throw Error(ncclRemoteError, fmt::format("Rank {} on {} {} during init.", rank, members_.at(rank).place(),
                                              message.tag == Mailbox::kLost ? "died" : "gave up or was aborted"));
@@ -132,7 +133,7 @@ class BootstrapRoot {
   std::string describeMissing() const {
     std::vector<int> missing;
     if (std::ssize(members_) == first_.ranks) {
-      for (const auto& [token, client] : waiting_) missing.push_back(client.checkIn.rank);
+      for (const auto& [token, client] : waiting_) missing.push_back(client.rank);
       std::ranges::sort(missing);
       return fmt::format("All ranks joined, but {} is stopped or cut off, and holds up {}.", nameRanks({missing[0]}),
                          nameRanks(missing));
@@ -149,24 +150,18 @@ class BootstrapRoot {
 
   // Latecomers get the same reason, and not a refused connection.
   void refuse(const Error& error) {
-    const Bytes refusal = toOutcome(error);
+    const RootAnswer refusal{.error = RemoteError::of(error)};
     for (const auto& [token, client] : waiting_) answer(client, refusal);
     const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerTimeout)};
     for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);
          ++arrivals_) {
-      std::string_view rest = message.body;
-      const auto checkIn = take<CheckIn>(rest);
-      if (checkIn.ranks != 0) answer({Member::decode(rest).contact, checkIn}, refusal);
+      const auto checkIn = wire::decode<CheckIn>(message.body);
+      if (checkIn.ranks != 0) answer(checkIn, refusal);
     }
   }
 
-  struct Client {
-    Contact contact;
-    CheckIn checkIn;
-  };
-
-  void answer(const Client& client, const Bytes& body) {
-    mailbox_.post(client.contact, {kRootSender, tags::kAnswer, body}, ConnectionMode::oneShot);
+  void answer(const CheckIn& client, const RootAnswer& body) {
+    mailbox_.post(client.member.contact, {kRootSender, tags::kAnswer, wire::encode(body)}, ConnectionMode::oneShot);
   }
 
   Mailbox& mailbox_;
@@ -179,7 +174,7 @@ class BootstrapRoot {
   int expected_ = 0;
   std::optional<int> ownRank_;
   std::map<int, Member> members_;
-  std::map<uint64_t, Client> waiting_;  // By token: those that have checked in, and not yet out.
+  std::map<uint64_t, CheckIn> waiting_;  // By token: those that have checked in, and not yet out.
 };
 
 }  // namespace

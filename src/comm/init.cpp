@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "bootstrap/rendezvous.h"
 #include "comm/handles.h"
 
@@ -64,6 +64,8 @@ struct Child {
 struct SplitRequest {
   int color;
   int key;
+
+  friend auto wireFields(SplitRequest& self) { return std::tie(self.color, self.key); }
 };
 
 }  // namespace
@@ -104,12 +106,14 @@ AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int
   const auto run = [child, color, key] {
     const Communicator::Use use(child.parent);
     std::vector<int> members = use.plane().everyone();
-    const std::vector<Bytes> requests = use.plane().allGather(ControlPlane::Occasion::split, members,
-                                                              toBytes(SplitRequest{color, key}), {child.stop()});
+    const Bytes own = wire::encode(SplitRequest{color, key});
+    std::vector<SplitRequest> requests;
+    for (const Bytes& each : use.plane().allGather(ControlPlane::Occasion::split, members, own, {child.stop()}))
+      requests.push_back(wire::decode<SplitRequest>(each));
     const int splitCount = child.parent->countSplit();
     if (color == NCCL_SPLIT_NOCOLOR) return;
-    std::erase_if(members, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).color != color; });
-    std::ranges::stable_sort(members, {}, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).key; });
+    std::erase_if(members, [&](int rank) { return requests[rank].color != color; });
+    std::ranges::stable_sort(members, {}, [&](int rank) { return requests[rank].key; });
     child.make(members, "ncclCommSplit", fmt::format("splitCount {} color {} key {}", splitCount, color, key));
   };
   return child.job(run);

@@ -1,17 +1,22 @@
 #include "comm/registration_cache.h"
 
 #include "base/log.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 
 struct RegistrationCache::Notice {
-  enum Kind : uint64_t { offer, answer, remove };
+  enum Kind : uint8_t { offer, answer, remove };
 
   Kind kind;
-  uint64_t number;
-  const std::byte* base;  // In the owner's process.
-  uint64_t mappedAt;      // Of an answer: the address in the borrower's, or zero if it could not map the memory.
+  uint64_t number;    // That of the export.
+  uint64_t base;      // The allocation's address in the owner's process.
+  Bytes ipcHandle;    // In an offer: what importAllocation() needs.
+  uint64_t mappedAt;  // In an answer: the address in the importer's process, or zero if it could not map the memory.
+
+  friend auto wireFields(Notice& self) {
+    return std::tie(self.kind, self.number, self.base, self.ipcHandle, self.mappedAt);
+  }
 };
 
 RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map)
@@ -72,7 +77,10 @@ RegistrationCache::Export& RegistrationCache::openExport(IpcAllocation memory) {
     return exports_.emplace(base, std::move(exported)).first->second;
   }();
   publish(kept);
-  tellOtherProcesses({Notice::offer, kept.number, base}, kept.memory.handle);
+  tellOtherProcesses({.kind = Notice::offer,
+                      .number = kept.number,
+                      .base = reinterpret_cast<uint64_t>(base),
+                      .ipcHandle = kept.memory.handle});
   return kept;
 }
 
@@ -90,7 +98,7 @@ void RegistrationCache::remove(const void* handle, Executor& executor) {
   change.unlock();
   // A kernel that has already read the view needs the peers' mappings until it ends.
   if (exported.wasUsed) executor.drain();
-  tellOtherProcesses({Notice::remove, exported.number});
+  tellOtherProcesses({.kind = Notice::remove, .number = exported.number});
 }
 
 bool RegistrationCache::sharesProcess(int peer) const {
@@ -105,17 +113,19 @@ void RegistrationCache::publish(const Export& exported) const {
           static_cast<const void*>(exported.memory.base));
 }
 
-void RegistrationCache::tellOtherProcesses(const Notice& notice, const Bytes& handle) {
+void RegistrationCache::tellOtherProcesses(const Notice& notice) {
+  const Bytes encoded = wire::encode(notice);
   for (int peer = 0; peer < plane_.size(); ++peer) {
-    if (!sharesProcess(peer)) plane_.post(peer, tags::kRegistration, toBytes(notice) + handle);
+    if (!sharesProcess(peer)) plane_.post(peer, tags::kRegistration, encoded);
   }
 }
 
 void RegistrationCache::hear(int sender, std::string_view message) {
-  const auto notice = take<Notice>(message);
+  const auto notice = wire::decode<Notice>(message);
   if (notice.kind == Notice::offer) {
-    const uint64_t address = importFrom(sender, notice.number, Bytes(message));
-    plane_.post(sender, tags::kRegistration, toBytes(Notice{Notice::answer, notice.number, notice.base, address}));
+    const uint64_t address = importFrom(sender, notice.number, notice.ipcHandle);
+    const Notice answer{.kind = Notice::answer, .number = notice.number, .base = notice.base, .mappedAt = address};
+    plane_.post(sender, tags::kRegistration, wire::encode(answer));
   } else if (notice.kind == Notice::answer) {
     onAnswer(sender, notice);
   } else if (imports_.erase({sender, notice.number}) != 0) {
@@ -136,13 +146,13 @@ uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& 
 
 void RegistrationCache::onAnswer(int peer, const Notice& answer) {
   const std::scoped_lock change(changing_);
-  const auto found = exports_.find(answer.base);
+  const auto found = exports_.find(reinterpret_cast<const std::byte*>(answer.base));
   if (found == exports_.end() || found->second.number != answer.number) return;
   if (answer.mappedAt == 0) {
     return logInfo(Subsystem::reg, "The memory at {} will go through the links' slots. Rank {} cannot map it.",
-                   static_cast<const void*>(answer.base), peer);
+                   reinterpret_cast<const void*>(answer.base), peer);
   }
-  found->second.words[peer] = kMapped + answer.mappedAt - reinterpret_cast<uint64_t>(answer.base);
+  found->second.words[peer] = kMapped + answer.mappedAt - answer.base;
   publish(found->second);
 }
 

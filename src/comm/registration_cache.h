@@ -51,7 +51,7 @@ class RegistrationCache {
   bool sharesProcess(int peer) const;
   Export& openExport(IpcAllocation memory);
   void publish(const Export& exported) const;
-  void tellOtherProcesses(const Notice& notice, const Bytes& handle = {});
+  void tellOtherProcesses(const Notice& notice);
   void hear(int sender, std::string_view message);
   uint64_t importFrom(int owner, uint64_t number, const Bytes& handle);
   void onAnswer(int peer, const Notice& answer);

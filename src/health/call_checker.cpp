@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "health/diagnosis.h"
 
 namespace tutti {
@@ -25,12 +25,12 @@ void CallChecker::exchange(bool withAllTransfers) {
 }
 
 void CallChecker::onMessage(int peer, std::string_view message) {
-  const bool isHistory = take<uint8_t>(message) != 0;
-  const bool hasCaptured = take<uint8_t>(message) != 0;
-  RecordedCalls calls = takeCalls(message, plane_.size());
-  const Key key{calls.at(0).trackAtPeer(peer), peer};
+  auto theirs = wire::decode<PeerCalls>(message);
+  validate(theirs.calls, plane_.size());
+  wire::require(!theirs.calls.empty(), "it lists no call");
+  const Key key{theirs.calls[0].trackAtPeer(peer), peer};
   Comparison& comparison = comparisons_[key];
-  comparison.unchecked = {std::move(calls), isHistory, hasCaptured};
+  comparison.unchecked = std::move(theirs);
   check(key, comparison);
   if (!comparison.unchecked.calls.empty()) sendCheckpoint(key, comparison);
 }
@@ -43,7 +43,7 @@ void CallChecker::onExitNotice(int peer, const RankStatus& status) {
                          [&](const RecordedCall& call) { return call.track() == last.track(); });
     if (calls.empty()) calls.push_back(last);
     const Key key{last.trackAtPeer(peer), peer};
-    comparisons_[key].unchecked = {std::move(calls), true, status.hasCaptured};
+    comparisons_[key].unchecked = {.calls = std::move(calls), .isHistory = true, .hasCaptured = status.hasCaptured};
     check(key, comparisons_[key]);
   }
 }
@@ -85,7 +85,8 @@ void CallChecker::findFirstDifference(const Key& key, const PeerCalls& theirs) {
 }
 
 void CallChecker::send(int peer, bool isHistory, const RecordedCalls& calls) {
-  plane_.post(peer, tag_, toBytes<uint8_t>(isHistory) + toBytes<uint8_t>(recorder_.hasCaptured()) + toCounted(calls));
+  const PeerCalls ours{.calls = calls, .isHistory = isHistory, .hasCaptured = recorder_.hasCaptured()};
+  plane_.post(peer, tag_, wire::encode(ours));
 }
 
 }  // namespace tutti

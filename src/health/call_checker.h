@@ -36,6 +36,8 @@ class CallChecker {
     RecordedCalls calls;
     bool isHistory = false;  // Otherwise it is a mark.
     bool hasCaptured = false;
+
+    friend auto wireFields(PeerCalls& self) { return std::tie(self.calls, self.isHistory, self.hasCaptured); }
   };
   // What passes between a track of ours and one peer.
   struct Comparison {

@@ -13,6 +13,15 @@ namespace tutti {
 // Whether a rank had done its part in all the calls that it had made.
 enum class Finished : uint32_t { no, perhaps, yes };
 
+// What a rank tells its peers when it stops working, unless it is killed.
+struct ExitNotice {
+  ExitReason how;
+  Finished finished;
+  RankStatus status;
+
+  friend auto wireFields(ExitNotice& self) { return std::tie(self.how, self.finished, self.status); }
+};
+
 struct Departure {
   ExitReason how = ExitReason::died;
   Finished finished = Finished::no;

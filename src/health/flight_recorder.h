@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "exec/call.h"
@@ -27,7 +28,7 @@ struct RecordedCall {
   uint32_t op;
   uint16_t type;
   Collective collective;
-  uint8_t isCaptured;
+  bool isCaptured;
 
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
   Track track() const {
@@ -38,6 +39,11 @@ struct RecordedCall {
     return !isTransfer() ? kCollectiveTrack : collective == Collective::send ? receiveTrack(caller) : sendTrack(caller);
   }
   bool involves(int rank) const { return !isTransfer() || root == rank; }
+
+  friend auto wireFields(RecordedCall& self) {
+    return std::tie(self.number, self.digest, self.blockBytes, self.batch, self.root, self.op, self.type,
+                    self.collective, self.isCaptured);
+  }
 };
 using RecordedCalls = std::vector<RecordedCall>;
 

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/rank_list.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "health/diagnosis.h"
 
 namespace tutti {
@@ -78,7 +78,7 @@ Error HealthMonitor::reportFailure(const Error& error) {
   if (error.code() == ncclRemoteError) asyncErrorSet_.wait_for(lock, kRootCauseWait, [&] { return isOver(); });
   if (isOver()) return asyncError_.value_or(error);
   const std::string text = fmt::format("{} failed. {}", capitalised(plane_.nameOf(plane_.rank())), error.what());
-  plane_.postToAll(kAsyncErrorTag, toOutcome({ncclRemoteError, text}));
+  plane_.postToAll(kAsyncErrorTag, wire::encode(RemoteError{ncclRemoteError, text}));
   asyncError_ = error;
   lock.unlock();
   // The caller may well end the process next.
@@ -92,11 +92,11 @@ void HealthMonitor::announceExit(ExitReason how, bool hasDrained) {
   const bool cutsKernelShort =
       (how == ExitReason::aborted || how == ExitReason::revoked) && waitClock_.kernelHasWaited();
   if (asyncError_ || recorder_.isAtWork() || cutsKernelShort) finished = Finished::no;
-  const Bytes words = toBytes(how) + toBytes(finished) + status(kCallsInExitNotice).encode();
+  const Bytes notice = wire::encode(ExitNotice{how, finished, status(kCallsInExitNotice)});
   hasExited_ = true;
   lock.unlock();
-  if (how != ExitReason::revoked) return plane_.mailbox().leave(words);
-  plane_.mailbox().postToNeighbours({plane_.rank(), kRevokedTag, words});
+  if (how != ExitReason::revoked) return plane_.mailbox().leave(notice);
+  plane_.mailbox().postToNeighbours({plane_.rank(), kRevokedTag, notice});
 }
 
 void HealthMonitor::beginStatusQuery() {
@@ -124,9 +124,9 @@ void HealthMonitor::onCalls(int peer, std::string_view message) {
 }
 
 void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
-  const auto request = fromBytes<StatusRequest>(message);
+  const auto request = wire::decode<StatusRequest>(message);
   const RankStatus reply = replyTo(request);
-  plane_.post(peer, kStatusReplyTag, toBytes(request.id) + reply.encode(), ConnectionMode::oneShot);
+  plane_.post(peer, kStatusReplyTag, wire::encode(StatusReply{request.id, reply}), ConnectionMode::oneShot);
   if (waitClock_.kernelHasWaited()) wake();
   if (request.purpose == Purpose::statusCommand) return;
   // Of those who ask the same at once, the lowest goes on.
@@ -143,28 +143,31 @@ void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
 }
 
 void HealthMonitor::onStatusReply(int peer, std::string_view message) {
-  const auto id = take<uint32_t>(message);
-  if (commandQuery_ && commandQuery_->request.id == id)
-    commandQuery_->replies[peer] = RankStatus::decode(message, plane_.size());
-  if (!query_ || query_->request.id != id) return;
-  query_->replies[peer] = RankStatus::decode(message, plane_.size());
+  auto reply = wire::decode<StatusReply>(message);
+  validate(reply.status, plane_.size());
+  if (commandQuery_ && commandQuery_->request.id == reply.id) commandQuery_->replies[peer] = reply.status;
+  if (!query_ || query_->request.id != reply.id) return;
+  query_->replies[peer] = std::move(reply.status);
   if (isComplete(*query_)) finishQuery();
 }
 
 // It is passed on, since its author may not live to tell everybody.
 void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
   if (isOver()) return;
+  const Error error = wire::decode<RemoteError>(message).toError();
   plane_.mailbox().postToNeighbours({plane_.rank(), kAsyncErrorTag, Bytes(message)});
-  setAsyncError(errorIn(message));
+  setAsyncError(error);
 }
 
 // There are none from a rank whose init failed.
 void HealthMonitor::onExitNotice(int peer, std::string_view message) {
   Departure departure{.how = ExitReason::aborted};
   if (!message.empty()) {
-    departure.how = std::min(take<ExitReason>(message), ExitReason::revoked);
-    departure.finished = take<Finished>(message);
-    const RankStatus last = RankStatus::decode(message, plane_.size());
+    const auto notice = wire::decode<ExitNotice>(message);
+    const RankStatus& last = notice.status;
+    validate(last, plane_.size());
+    departure.how = std::min(notice.how, ExitReason::revoked);
+    departure.finished = notice.finished;
     if (!last.hasCaptured) {
       departure.counts = {last.countOn(kCollectiveTrack), last.countOn(receiveTrack(plane_.rank())),
                           last.countOn(sendTrack(plane_.rank()))};
@@ -277,7 +280,7 @@ HealthMonitor::StatusQuery HealthMonitor::startQuery(Purpose purpose, uint64_t c
   StatusQuery query{{collective, ++lastRequestId_, purpose}, RankStatuses(plane_.size())};
   query.ticksLeft = ticksToReply(purpose == Purpose::mismatch, plane_.size());
   query.replies[plane_.rank()] = replyTo(query.request);
-  plane_.postToAll(kStatusRequestTag, toBytes(query.request));
+  plane_.postToAll(kStatusRequestTag, wire::encode(query.request));
   return query;
 }
 
@@ -317,7 +320,7 @@ void HealthMonitor::reportMismatch(const RankStatuses& replies, const Mismatch& 
 }
 
 void HealthMonitor::broadcastError(const Error& error) {
-  plane_.postToAll(kAsyncErrorTag, toOutcome(error));
+  plane_.postToAll(kAsyncErrorTag, wire::encode(RemoteError::of(error)));
   setAsyncError(error);
 }
 

@@ -43,6 +43,14 @@ class HealthMonitor {
     uint64_t collective;  // The number of one that the answer should include.
     uint32_t id;
     Purpose purpose;
+
+    friend auto wireFields(StatusRequest& self) { return std::tie(self.collective, self.id, self.purpose); }
+  };
+  struct StatusReply {
+    uint32_t id;  // That of the request.
+    RankStatus status;
+
+    friend auto wireFields(StatusReply& self) { return std::tie(self.id, self.status); }
   };
   struct StatusQuery {
     StatusRequest request;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <chrono>
-#include <string_view>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
 
-#include "bootstrap/frames.h"
 #include "health/flight_recorder.h"
 
 namespace tutti {
@@ -14,6 +16,8 @@ enum class ExitReason : uint32_t { died, exited, destroyed, aborted, revoked };
 struct DepartedRank {
   int32_t rank;
   ExitReason how;
+
+  friend auto wireFields(DepartedRank& self) { return std::tie(self.rank, self.how); }
 };
 
 struct RankStatus {
@@ -28,13 +32,14 @@ struct RankStatus {
   bool isWaiting() const { return waited.count() > 0; }
   uint64_t countOn(Track track) const;
 
-  Bytes encode() const;
-  // Throws if the bytes are not those of a rank in a communicator of `ranks`.
-  static RankStatus decode(std::string_view bytes, int ranks);
+  friend auto wireFields(RankStatus& self) {
+    return std::tie(self.hasCaptured, self.waited, self.waiting, self.latest, self.recent, self.departed, self.failure);
+  }
 };
 
-// Reads a counted list from the front of `bytes`, and checks it likewise.
-RecordedCalls takeCalls(std::string_view& bytes, int ranks);
+// These check what another rank has sent. They throw unless it can have come from a communicator of `ranks` ranks.
+void validate(const RecordedCalls& calls, int ranks);
+void validate(const RankStatus& status, int ranks);
 
 // By rank. One that has not answered has nothing.
 using RankStatuses = std::vector<std::optional<RankStatus>>;

@@ -4,24 +4,42 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/rank_list.h"
+#include "base/wire.h"
 #include "exec/work.h"
 
 namespace tutti {
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, backend, ordinal, uuid, busId, multiprocessors, reachable)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PeerInfo, hostName, hostId, pidNamespace, pid, device, p2pDisabled, shmDisabled)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChannelBounds, least, most)
-// NOLINTEND(bugprone-macro-parentheses)
+static auto wireFields(DeviceInfo& self) {
+  return std::tie(self.backend, self.ordinal, self.uuid, self.busId, self.multiprocessors, self.reachable);
+}
+
+static auto wireFields(PeerInfo& self) {
+  return std::tie(self.hostName, self.hostId, self.pidNamespace, self.pid, self.device, self.p2pDisabled,
+                  self.shmDisabled);
+}
+
+static auto wireFields(ChannelBounds& self) { return std::tie(self.least, self.most); }
 
 namespace {
 
-using Json = nlohmann::json;
 using SharedValues = std::map<std::string, std::string>;
+using OwnValues = std::pair<PeerInfo, ChannelBounds>;
+
+// The two parts are encoded apart. So the shared values of hundreds of ranks can be compared as bytes, and a rank of
+// another version is named as such even if its own values have other fields.
+struct EncodedPeerInfo {
+  Bytes shared;  // SharedValues: what must be equal on all ranks.
+  Bytes own;     // OwnValues.
+
+  friend auto wireFields(EncodedPeerInfo& self) { return std::tie(self.shared, self.own); }
+};
+
+EncodedPeerInfo peerInfoOf(const ControlPlane& plane, int rank) {
+  return wire::decode<EncodedPeerInfo>(plane.peerInfo(rank));
+}
 
 std::string ranksHave(const std::vector<int>& ranks) {
   return nameRanks(ranks) + (ranks.size() == 1 ? " has" : " have");
@@ -31,7 +49,7 @@ std::string ranksHave(const std::vector<int>& ranks) {
 Error disagreement(const ControlPlane& plane) {
   std::map<std::string, std::map<std::string, std::vector<int>>> ranksByNameAndValue;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const SharedValues values = Json::from_cbor(plane.peerInfo(rank)).at("shared");
+    const auto values = wire::decode<SharedValues>(peerInfoOf(plane, rank).shared);
     for (const auto& [name, value] : values)
       ranksByNameAndValue[name][value.empty() ? "no value" : value].push_back(rank);
   }
@@ -53,20 +71,20 @@ Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Se
   SharedValues shared = settings.jobValues();
   shared["version of Tutti"] = TUTTI_VERSION;
   shared["back end (TUTTI_BACKEND)"] = nameOf(backend);
-  Bytes peerInfo;
-  Json::to_cbor({{"shared", shared}, {"site", PeerInfo::here(device, settings)}, {"channels", channelBounds}},
-                peerInfo);
-  return peerInfo;
+  const OwnValues own{PeerInfo::here(device, settings), channelBounds};
+  return wire::encode(EncodedPeerInfo{.shared = wire::encode(shared), .own = wire::encode(own)});
 }
 
 PeerTable::PeerTable(const ControlPlane& plane) : channelBounds{kMaxChannels, kMaxChannels} {
-  const Json shared = Json::from_cbor(plane.peerInfo(0)).at("shared");
+  const Bytes shared = peerInfoOf(plane, 0).shared;
   std::map<std::string, size_t> nodeOfHost;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const Json peerInfo = Json::from_cbor(plane.peerInfo(rank));
-    if (peerInfo.at("shared") != shared) throw disagreement(plane);
-    peers.push_back(peerInfo.at("site"));
-    const ChannelBounds bounds = peerInfo.at("channels");
+    const EncodedPeerInfo encoded = peerInfoOf(plane, rank);
+    if (encoded.shared != shared) throw disagreement(plane);
+    auto [peer, bounds] = wire::decode<OwnValues>(encoded.own);
+    wire::require(peer.device.backend == Backend::host || peer.device.backend == Backend::cuda,
+                  "it names an unknown back end");
+    peers.push_back(std::move(peer));
     channelBounds = {std::min(channelBounds.least, bounds.least), std::min(channelBounds.most, bounds.most)};
     const size_t node = nodeOfHost.try_emplace(peers.back().hostId, nodes.size()).first->second;
     nodes.resize(nodeOfHost.size());

@@ -1,8 +1,6 @@
 // What the ranks tell each other at init, and what they all conclude from it.
 #pragma once
 
-#include <vector>
-
 #include <algorithm>
 #include <vector>
 

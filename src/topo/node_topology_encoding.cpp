@@ -1,35 +1,70 @@
-// A survey as bytes, for the rank that made it to send to the others.
-#include <nlohmann/json.hpp>
+// Encodes a NodeTopology, so that the rank that discovered it can send it to the others.
+#include <utility>
+#include <vector>
 
+#include "base/wire.h"
 #include "topo/node_topology.h"
 
 namespace tutti::topo {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Channel, entry, order, exit)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Graph, shape, channels, speedIntra, speedInter, latencyInter, typeIntra, typeInter)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeTopology::Reach, type, bandwidth, direct)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeTopology::Rank, gpu, sm, numa, cores, peers, nics, nearestNics)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeTopology, trivial, standIns, nics, ring, tree, topologyXml, graphXml)
+static auto wireFields(Channel& self) { return std::tie(self.entry, self.order, self.exit); }
+
+static auto wireFields(Graph& self) {
+  return std::tie(self.shape, self.channels, self.speedIntra, self.speedInter, self.latencyInter, self.typeIntra,
+                  self.typeInter);
+}
+
+static auto wireFields(NodeTopology::Reach& self) { return std::tie(self.type, self.bandwidth, self.direct); }
+
+static auto wireFields(NodeTopology::Rank& self) {
+  return std::tie(self.gpu, self.sm, self.numa, self.cores, self.peers, self.nics, self.nearestNics);
+}
+
+// All but the ranks, which travel as RankRuns.
+static auto wireFields(NodeTopology& self) {
+  return std::tie(self.trivial, self.standIns, self.nics, self.ring, self.tree, self.topologyXml, self.graphXml);
+}
+
+namespace {
+
+// Consecutive ranks that are equal. Each rank lists all its peers, so without this run-length coding hundreds of host
+// ranks would cost their number squared.
+struct RankRun {
+  NodeTopology::Rank rank;
+  uint32_t length;
+
+  friend auto wireFields(RankRun& self) { return std::tie(self.rank, self.length); }
+};
+
+using EncodedTopology = std::pair<NodeTopology, std::vector<RankRun>>;
+
+// A short message can describe long runs, so their expansion has a limit of its own. It allows over 5000 ranks a node.
+constexpr size_t kMaxExpandedEntries = size_t{1} << 25;
+
+size_t entriesOf(const NodeTopology::Rank& rank) {
+  constexpr size_t kFixedFields = 8;
+  return kFixedFields + rank.cores.size() + rank.peers.size() + rank.nics.size() + rank.nearestNics.size();
+}
+
+}  // namespace
 
 std::string encode(const NodeTopology& topology) {
-  nlohmann::json fields = topology;
-  // A rank just like the one before goes as null, so that hundreds of host ranks do not cost their number squared.
-  nlohmann::json& ranks = fields["ranks"] = nlohmann::json::array();
-  for (size_t rank = 0; rank < topology.ranks.size(); ++rank) {
-    const bool repeats = rank > 0 && topology.ranks[rank] == topology.ranks[rank - 1];
-    ranks.push_back(repeats ? nlohmann::json() : nlohmann::json(topology.ranks[rank]));
+  std::vector<RankRun> runs;
+  for (const NodeTopology::Rank& rank : topology.ranks) {
+    if (runs.empty() || runs.back().rank != rank) runs.push_back({rank, 0});
+    ++runs.back().length;
   }
-  std::string bytes;
-  nlohmann::json::to_cbor(fields, bytes);
-  return bytes;
+  return wire::encode(std::pair(topology, std::move(runs)));
 }
 
 NodeTopology decodeTopology(std::string_view bytes) {
-  const nlohmann::json fields = nlohmann::json::from_cbor(bytes);
-  auto topology = fields.get<NodeTopology>();
-  for (const nlohmann::json& rank : fields.at("ranks")) {
-    topology.ranks.push_back(rank.is_null() ? topology.ranks.at(topology.ranks.size() - 1)
-                                            : rank.get<NodeTopology::Rank>());
+  auto decoded = wire::decode<EncodedTopology>(bytes);
+  NodeTopology topology = std::move(decoded.first);
+  size_t entries = 0;
+  for (const RankRun& run : decoded.second) {
+    entries += run.length * entriesOf(run.rank);
+    wire::require(entries <= kMaxExpandedEntries, "a node has too many ranks");
+    topology.ranks.insert(topology.ranks.end(), run.length, run.rank);
   }
   return topology;
 }

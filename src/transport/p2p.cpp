@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "transport/segment.h"
 
 namespace tutti {

@@ -1,5 +1,5 @@
 // SHM: segments in a shared file.
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "device/shared_file.h"
 #include "transport/segment.h"
 

@@ -16,14 +16,17 @@
 #include "base/settings/findings.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
+#include "base/wire.h"
 #include "bootstrap/control_plane.h"
-#include "bootstrap/encoding.h"
 #include "bootstrap/interface.h"
+#include "bootstrap/root.h"
 #include "exec/obstacles.h"
+#include "health/departure.h"
 #include "health/diagnosis.h"
 #include "plan/allow_list.h"
 #include "plan/tuning.h"
 #include "topo/graph_file.h"
+#include "topo/node_topology.h"
 #include "topo/search.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
@@ -79,11 +82,17 @@ std::vector<Message> messagesIn(std::string_view stream) {
 
 void readBody(const Bytes& body) {
   constexpr int kRanks = 4;
-  accepts([&] { fromEntries(body, kRanks); });
-  accepts([&] { expect(errorIn(body).code() != ncclSuccess, "a failure is not taken for a success"); });
-  accepts([&] { Member::decode(body).place(); });
+  accepts([&] { wire::decode<CheckIn>(body).member.place(); });
+  accepts([&] { topo::decodeTopology(body); });
   accepts([&] {
-    const RankStatus status = RankStatus::decode(body, kRanks);
+    const auto answer = wire::decode<RootAnswer>(body);
+    const Bytes again = wire::encode(answer);
+    expect(wire::encode(wire::decode<RootAnswer>(again)) == again, "an answer survives being written and read");
+    if (answer.error) expect(answer.error->toError().code() != ncclSuccess, "a failure is not taken for a success");
+  });
+  accepts([&] {
+    const RankStatus status = wire::decode<ExitNotice>(body).status;
+    validate(status, kRanks);
     for (const RecordedCall& call : status.recent) describe(call);
     for (const DepartedRank& departed : status.departed) describe(departed.how);
   });

@@ -6,6 +6,7 @@ add_executable(unit_tests
   algo/verifier_test.cpp
   base/base_test.cpp
   bootstrap/bootstrap_test.cpp
+  bootstrap/wire_test.cpp
   exec/exec_test.cpp
   topo/node_topology_test.cpp
   transport/proxy_test.cpp)

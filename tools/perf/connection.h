@@ -18,7 +18,7 @@ using asio::ip::tcp;
 using ErrorCode = boost::system::error_code;
 
 struct Message {
-  static constexpr uint64_t kMagic = 0x31'66'70'69'74'74'75'54;  // "Tuttipf1"
+  static constexpr uint64_t kMagic = 0x32'66'70'69'74'74'75'54;  // "Tuttipf2"
 
   struct Header {
     uint64_t magic = kMagic;

@@ -4,11 +4,11 @@
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/ip/v6_only.hpp>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/wire.h"
 #include "bootstrap/interface.h"
 #include "perf/launcher_store.h"
 
@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A process's first message, a field to a line. The key comes last, since it may hold any text.
+// The first message that a process sends to rank 0.
 struct Hello {
   static constexpr size_t kMaxBytes = 1 << 16;
 
@@ -27,18 +27,17 @@ struct Hello {
   std::string sweep;
   std::string key;
 
-  std::string encode() const { return fmt::format("{} {}\n{}\n{}\n{}", rank, size, host, sweep, key); }
-
-  static Hello decode(const std::string& text) {
-    Hello hello;
-    std::istringstream lines(text);
-    (lines >> hello.rank >> hello.size).ignore();
-    std::getline(lines, hello.host);
-    std::getline(lines, hello.sweep);
-    std::getline(lines, hello.key, '\0');
-    return hello;
-  }
+  friend auto wireFields(Hello& self) { return std::tie(self.rank, self.size, self.host, self.sweep, self.key); }
 };
+
+// Anyone can connect, so a malformed message must not end the job. It becomes a Hello with no rank, which is refused.
+Hello decodeHello(std::string_view bytes) {
+  try {
+    return wire::decode<Hello>(bytes);
+  } catch (const Error&) {
+    return {};
+  }
+}
 
 tcp::endpoint endpointOfInterface() {
   try {
@@ -144,7 +143,7 @@ class Listener {
     unauthenticated_.push_back(client);
     client->receive(Hello::kMaxBytes, [this, client](const std::optional<Message>& message) {
       std::erase(unauthenticated_, client);
-      if (message && acceptor_.is_open()) admit(client, Hello::decode(message->body));
+      if (message && acceptor_.is_open()) admit(client, decodeHello(message->body));
     });
   }
 
@@ -236,13 +235,14 @@ void meet(asio::io_context& io, Launch launch, const std::string& sweep, int tim
   if (launch.exchange != Launch::Exchange::knownAddress)
     shareRootAddress(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
 
-  const Hello mine{launch.rank, launch.size, shortHostName(), sweep, launch.key};
+  const Hello mine{
+      .rank = launch.rank, .size = launch.size, .host = shortHostName(), .sweep = sweep, .key = launch.key};
   if (acceptor) {
     receiveRanks(io, *acceptor, launch, mine, timeoutSeconds, connections);
   } else {
     connections.push_back(std::make_shared<Connection>(reachRoot(io, launch, timeoutSeconds)));
     connections.front()->peer = "rank 0 at " + launch.root.text();
-    connections.front()->send({}, mine.encode());
+    connections.front()->send({}, wire::encode(mine));
   }
   io.restart();
 }

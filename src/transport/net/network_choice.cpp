@@ -5,17 +5,26 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
 
 enum class IbState : uint8_t { usable, absent, declined, broken };
 
-struct IbAttempt {
+// What a rank tells the others of its attempt to open the IB network.
+struct IbReport {
+  int rank;
   IbState state;
   std::string reason;  // Why it is not usable.
-  std::unique_ptr<Network> network;
+
+  friend auto wireFields(IbReport& self) { return std::tie(self.rank, self.state, self.reason); }
+};
+
+struct IbAttempt {
+  IbState state;
+  std::string reason;
+  std::unique_ptr<Network> network;  // Null unless it is usable.
 };
 
 IbAttempt tryIb(const std::string& asked, const NetworkOptions& options, const Device& device,
@@ -32,6 +41,30 @@ IbAttempt tryIb(const std::string& asked, const NetworkOptions& options, const D
   }
 }
 
+std::vector<IbReport> gatherReports(const IbReport& own, ControlPlane& plane, const std::stop_token& stop) {
+  std::vector<IbReport> reports;
+  for (const Bytes& each : plane.allGather(ControlPlane::Occasion::init, plane.everyone(), wire::encode(own), {stop}))
+    reports.push_back(wire::decode<IbReport>(each));
+  return reports;
+}
+
+// Names a rank that cannot use IB, and its reason. Empty if all can. A rank whose hardware is broken is preferred,
+// since that is what the user can mend.
+std::string whyNotIb(const std::vector<IbReport>& reports) {
+  auto found = std::ranges::find(reports, IbState::broken, &IbReport::state);
+  if (found == reports.end())
+    found = std::ranges::find_if(reports, [](const IbReport& each) { return each.state != IbState::usable; });
+  return found == reports.end() ? "" : fmt::format("rank {} cannot use it. {}", found->rank, found->reason);
+}
+
+// The lowest rank that has RDMA hardware warns of a fall-back to TCP, unless the user has asked for that.
+bool warnsOfFallback(const std::vector<IbReport>& reports, int rank) {
+  if (std::ranges::count(reports, IbState::declined, &IbReport::state) != 0) return false;
+  const auto equipped =
+      std::ranges::find_if(reports, [](const IbReport& each) { return each.state != IbState::absent; });
+  return equipped != reports.end() && equipped->rank == rank;
+}
+
 }  // namespace
 
 std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
@@ -39,22 +72,9 @@ std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& option
   const std::string asked = settings.text("NCCL_NET").empty() ? options.name : settings.text("NCCL_NET");
   if (!needed && asked.empty()) return nullptr;
   IbAttempt own = tryIb(asked, options, device, settings);
-  const Bytes report = toBytes(own.state) + own.reason;
-  const std::vector<Bytes> reports =
-      needed ? plane.allGather(ControlPlane::Occasion::init, plane.everyone(), report, {stop}) : std::vector{report};
-  const auto firstThat = [&](auto matches) {
-    return std::ranges::find_if(reports, [&](const Bytes& each) { return matches(fromBytes<IbState>(each)); }) -
-           reports.begin();
-  };
-  const auto firstWith = [&](IbState state) { return firstThat([&](IbState each) { return each == state; }); };
-  const auto why = [&](ptrdiff_t rank) {
-    return fmt::format("rank {} cannot use it. {}", needed ? rank : plane.rank(),
-                       reports[rank].substr(sizeof(IbState)));
-  };
-  const ptrdiff_t none = std::ssize(reports);
-  const ptrdiff_t lacking = firstWith(IbState::broken) != none
-                                ? firstWith(IbState::broken)
-                                : firstThat([](IbState each) { return each != IbState::usable; });
+  const IbReport report{.rank = plane.rank(), .state = own.state, .reason = own.reason};
+  const std::vector<IbReport> reports = needed ? gatherReports(report, plane, stop) : std::vector{report};
+  const std::string whyNot = whyNotIb(reports);
 
   if (!asked.empty() && !equalsIgnoringCase(asked, "Socket")) {
     if (!equalsIgnoringCase(asked, "IB")) {
@@ -64,14 +84,13 @@ std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& option
               "NCCL_NET or config.netName asks for {}, but the networks are IB and Socket. Tutti loads no plugins.",
               asked));
     }
-    if (lacking != none) throw Error(ncclInvalidUsage, "NCCL_NET or config.netName asks for IB, but " + why(lacking));
+    if (!whyNot.empty()) throw Error(ncclInvalidUsage, "NCCL_NET or config.netName asks for IB, but " + whyNot);
   }
   if (!needed) return nullptr;
-  const ptrdiff_t equipped = std::min(firstWith(IbState::usable), firstWith(IbState::broken));
-  if (lacking != none && firstWith(IbState::declined) == none && equipped == plane.rank()) {
-    logWarning("Data will go over TCP, which is much slower, although there is RDMA hardware: " + why(lacking));
+  if (!whyNot.empty() && warnsOfFallback(reports, plane.rank())) {
+    logWarning("Data will go over TCP, which is much slower, although there is RDMA hardware: " + whyNot);
   }
-  std::unique_ptr<Network> network = lacking == none ? std::move(own.network) : openSocketNetwork(settings);
+  std::unique_ptr<Network> network = whyNot.empty() ? std::move(own.network) : openSocketNetwork(settings);
   logInfo(Subsystem::init, "Using network {}", network->name());
   return network;
 }

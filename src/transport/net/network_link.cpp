@@ -1,7 +1,7 @@
 #include "transport/net/network_link.h"
 
 #include "base/log.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 
@@ -21,14 +21,15 @@ class NetworkLinks::Link final : public PeerLink {
   }
 
   std::string connectInfo() const override {
-    std::string handles;
-    for (size_t index = 0; index < strands_.size(); ++index)
-      handles += toEntry(static_cast<int>(index), strands_[index].connection->handle());
-    return handles;
+    std::vector<std::string> handles;
+    handles.reserve(strands_.size());
+    for (const Strand& strand : strands_) handles.push_back(strand.connection->handle());
+    return wire::encode(handles);
   }
 
   void open(const std::string& peerConnectInfo, const std::stop_token& stop) override {
-    const std::vector<std::string> handles = fromEntries(peerConnectInfo, strands_.size());
+    const auto handles = wire::decode<std::vector<std::string>>(peerConnectInfo);
+    wire::require(handles.size() == strands_.size(), "it has the wrong number of connections");
     for (size_t index = 0; index < strands_.size(); ++index) strands_[index].connection->connect(handles[index], stop);
   }
 

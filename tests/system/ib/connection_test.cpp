@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "base/wire.h"
 #include "end.h"
 #include "rig.h"
 #include "transport/net/ib/ib_network.h"
@@ -265,12 +266,12 @@ TEST_F(Link, NamesTheLockedMemoryLimitWhenItIsTooLow) {
 
 TEST_F(Link, NamesBothAddressesWhenNothingAnswersAtThePeers) {
   openEnds();
-  std::string handle = receiver_->connection->handle();
-  handle[offsetof(ib::PortAddress, gid) + 15] = 99;
+  auto handle = tutti::wire::decode<ib::EndpointHandle>(receiver_->connection->handle());
+  handle.address.gid.raw[15] = 99;
   expectThrow(ncclSystemError,
               concat(R"(Cannot reach rank 1 on b \(GID ::ffff:10.77.0.99\) from )", hcaName(0),
                      R"(:1 \(GID ::ffff:10.77.0.1\).*ping)"),
-              [&] { sender_->connection->connect(handle, {}); });
+              [&] { sender_->connection->connect(tutti::wire::encode(handle), {}); });
 }
 
 TEST_F(Link, ReportsWhatArrivedBeforeItsSenderWentAndThenTheFailure) {

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "support/check.h"
 #include "support/environment.h"
 #include "support/reference.h"

@@ -2,19 +2,30 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/wire.h"
 #include "perf/provenance.h"
 #include "tutti/doctor/report.h"
 
 namespace tutti::doctor {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, grade, check, text, remedy)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeFacts, name, node, machine, sysfs, ncclWish, isCluster, findings, traits,
-                                   jobSettings, engine, nccl, gpus, hasDmaBuf, promise, isNvlinked, interface, address,
-                                   isReachable, hasCommId, rdmaRates, tcpRates, declinesRdma, counters)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, library, variables, process, processes, ranksPerProcess, rootHost, rootPort,
-                                   key, mostBytes, timeoutSeconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, failure, isUnsupported, isSilent, wrong, bandwidth, bytes, algorithm,
-                                   protocol, transports, nics, warning)
+static auto wireFields(Finding& self) { return std::tie(self.grade, self.check, self.text, self.remedy); }
+
+static auto wireFields(NodeFacts& self) {
+  return std::tie(self.name, self.node, self.machine, self.sysfs, self.ncclWish, self.isCluster, self.findings,
+                  self.traits, self.jobSettings, self.engine, self.nccl, self.gpus, self.hasDmaBuf, self.promise,
+                  self.isNvlinked, self.interface, self.address, self.isReachable, self.hasCommId, self.rdmaRates,
+                  self.tcpRates, self.declinesRdma, self.counters);
+}
+
+static auto wireFields(Order& self) {
+  return std::tie(self.library, self.variables, self.process, self.processes, self.ranksPerProcess, self.rootHost,
+                  self.rootPort, self.key, self.mostBytes, self.timeoutSeconds);
+}
+
+static auto wireFields(Outcome& self) {
+  return std::tie(self.failure, self.isUnsupported, self.isSilent, self.wrong, self.bandwidth, self.bytes,
+                  self.algorithm, self.protocol, self.transports, self.nics, self.warning);
+}
 
 namespace {
 
@@ -36,17 +47,14 @@ Json jsonOf(const Outcome& outcome) {
 
 }  // namespace
 
-// MessagePack, because a variable's value or a log's line need not be UTF-8.
 template <class Message>
 std::string encode(const Message& message) {
-  std::string bytes;
-  Json::to_msgpack(Json(message), bytes);
-  return bytes;
+  return wire::encode(message);
 }
 
 template <class Message>
 Message decode(std::string_view bytes) {
-  return Json::from_msgpack(bytes).get<Message>();
+  return wire::decode<Message>(bytes);
 }
 
 template std::string encode(const NodeFacts&);

@@ -1,4 +1,4 @@
-// The bytes that pass between the doctor's processes, and the JSON of its report.
+// Encodes the messages between the doctor's processes, and writes its report as JSON.
 #pragma once
 
 #include <string>
@@ -8,7 +8,8 @@ namespace tutti::doctor {
 
 class Report;
 
-// For NodeFacts, Order and Outcome. Decoding throws at bytes that another version of the program wrote.
+// These are base/wire.h's encoding, for NodeFacts, Order and Outcome. Decoding throws an Error if the bytes are not
+// such a message, as when another version of the program wrote them.
 template <class Message>
 std::string encode(const Message& message);
 template <class Message>

@@ -2,20 +2,13 @@
 
 #include <algorithm>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "transport/link.h"
 
 namespace tutti::ib {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
-
-// A handle is this, and then the number of each queue pair.
-struct Handshake {
-  PortAddress address;
-  int queuePairs;
-  int pieces;
-};
 
 }  // namespace
 
@@ -37,23 +30,22 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
 }
 
 std::string Endpoint::handle() const {
-  std::string bytes = toBytes(Handshake{PortAddress::of(nic_), options_.queuePairs, piecesPerMessage()});
-  for (const QueuePair& pair : pairs_) bytes += toBytes(pair.number());
-  return bytes;
+  EndpointHandle own{.address = PortAddress::of(nic_), .piecesPerMessage = piecesPerMessage()};
+  for (const QueuePair& pair : pairs_) own.queuePairs.push_back(pair.number());
+  return wire::encode(own);
 }
 
 void Endpoint::connect(const std::string& peerHandle, const std::stop_token& stop) {
-  std::string_view bytes = peerHandle;
-  const auto handshake = take<Handshake>(bytes);
-  if (handshake.queuePairs != options_.queuePairs || handshake.pieces != piecesPerMessage()) {
+  const auto peer = wire::decode<EndpointHandle>(peerHandle);
+  if (peer.queuePairs.size() != pairs_.size() || peer.piecesPerMessage != piecesPerMessage()) {
     throw Error(ncclInvalidUsage, fmt::format("This rank and {} differ in NCCL_IB_QPS_PER_CONNECTION ({} and {}) or in "
                                               "NCCL_IB_SPLIT_DATA_ON_QPS. Give every rank the same values.",
-                                              peerName_, options_.queuePairs, handshake.queuePairs));
+                                              peerName_, options_.queuePairs, peer.queuePairs.size()));
   }
-  peer_ = handshake.address;
-  for (QueuePair& pair : pairs_) {
+  peer_ = peer.address;
+  for (size_t index = 0; index < pairs_.size(); ++index) {
     if (stop.stop_requested()) throw abortedError();
-    pair.connect(peer_, take<uint32_t>(bytes), peerName_);
+    pairs_[index].connect(peer_, peer.queuePairs[index], peerName_);
   }
 }
 

@@ -11,6 +11,17 @@
 
 namespace tutti::ib {
 
+// What one end gives the other for connect().
+struct EndpointHandle {
+  PortAddress address;
+  std::vector<uint32_t> queuePairs;  // Their numbers.
+  int piecesPerMessage;
+
+  friend auto wireFields(EndpointHandle& self) {
+    return std::tie(self.address, self.queuePairs, self.piecesPerMessage);
+  }
+};
+
 // Nothing that moves data throws here. A failure is kept, so that what completed before it can be reported first.
 class Endpoint : public Connection {
  public:

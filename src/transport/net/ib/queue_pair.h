@@ -1,12 +1,15 @@
 // A reliable-connected queue pair, taken from reset to ready-to-send with the user's options.
 #pragma once
 
+#include <span>
+#include <tuple>
+
 #include "transport/net/ib/hca.h"
 #include "transport/net/ib/options.h"
 
 namespace tutti::ib {
 
-// What a queue pair must know of the port at its other end. It travels as plain bytes.
+// What a queue pair must know of the port at its other end.
 struct PortAddress {
   static PortAddress of(const Nic& nic);
   std::string text() const;
@@ -16,6 +19,11 @@ struct PortAddress {
   uint8_t mtu;
   bool isRoce;
   bool needsGlobalRoute;
+
+  friend auto wireFields(PortAddress& self) {
+    const std::span gid(reinterpret_cast<char*>(self.gid.raw), sizeof self.gid.raw);
+    return std::tuple_cat(std::tuple(gid), std::tie(self.lid, self.mtu, self.isRoce, self.needsGlobalRoute));
+  }
 };
 
 // Holds up to kSlots requests in each direction. `nic` and `options` outlive it.

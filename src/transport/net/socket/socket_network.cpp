@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "base/log.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "transport/net/network.h"
 #include "transport/net/socket/handshake.h"
 #include "transport/net/socket/stream_thread.h"

@@ -5,6 +5,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <atomic>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -12,7 +13,10 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/write.hpp>
+#include <condition_variable>
+#include <deque>
 #include <future>
+#include <map>
 #include <set>
 #include <thread>
 
@@ -78,6 +82,31 @@ FileDescriptor openSocket(const Address& address) {
 std::error_code toErrorCode(const AsioError& error) {
   return {error == asio::error::eof ? ECONNRESET : error.value(), std::generic_category()};
 }
+
+// Where the I/O thread leaves what other threads wait for: messages, the outcomes of sends, and which peers have gone.
+struct Inbox {
+  template <class Change>
+  void update(Change change) {
+    const std::scoped_lock lock(mutex);
+    change();
+    changed.notify_all();
+  }
+
+  template <class Ready>
+  std::error_code wait(std::unique_lock<std::mutex>& lock, const WaitLimit& limit, Ready ready) {
+    if (limit.deadline ? changed.wait_until(lock, limit.stop, *limit.deadline, ready)
+                       : changed.wait(lock, limit.stop, ready))
+      return {};
+    if (limit.stop.stop_requested()) throw abortedError();
+    return std::make_error_code(std::errc::timed_out);
+  }
+
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  std::deque<Message> messages;
+  std::map<uint64_t, std::error_code> gone;  // By token, the mailboxes that we cannot reach, and why.
+  std::error_code acceptError;               // Why callers cannot be let in, if that has gone on for a while.
+};
 
 struct PendingSend {
   Bytes bytes;

@@ -30,8 +30,8 @@
 #include "topo/search.h"
 #include "topo/study.h"
 #include "topo/topology_file.h"
+#include "transport/net/ib/discovery.h"
 #include "transport/net/ib/options.h"
-#include "transport/net/ib/port_list.h"
 #include "tutti/compare/results.h"
 
 namespace tutti {

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/process.h"
-#include "transport/net/ib/port_list.h"
 
 namespace tutti::ib {
 namespace {

@@ -1,6 +1,7 @@
 // The entry points that move data, and groups.
 #include "api/entry.h"
 #include "base/log.h"
+#include "comm/communicator.h"
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
 #include "comm/user_memory.h"

@@ -2,6 +2,7 @@
 #include <nccl_device.h>
 
 #include "api/entry.h"
+#include "comm/communicator.h"
 #include "comm/handles.h"
 
 using namespace tutti;

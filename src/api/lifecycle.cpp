@@ -1,6 +1,7 @@
 // The entry points that make and end communicators.
 #include "api/entry.h"
 #include "bootstrap/rendezvous.h"
+#include "comm/communicator.h"
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
 #include "comm/init.h"

@@ -3,6 +3,7 @@
 
 #include "api/entry.h"
 #include "base/log.h"
+#include "comm/communicator.h"
 #include "comm/handles.h"
 #include "device/device_model.h"
 

@@ -1,5 +1,6 @@
 // The entry points for memory, registrations and reduction operators.
 #include "api/entry.h"
+#include "comm/communicator.h"
 #include "comm/handles.h"
 #include "comm/user_memory.h"
 

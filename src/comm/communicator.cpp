@@ -2,8 +2,6 @@
 
 #include "base/log.h"
 
-#include "comm/handles.h"
-
 namespace tutti {
 namespace {
 
@@ -58,6 +56,7 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
   std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
     health_ =
         std::make_unique<HealthMonitor>(*plane_, config_.name, [this](const Error& error) { acceptAsyncError(error); });
+    healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
     const auto onFailure = [this, &health = *health_](const Error& error) {
       if (!interrupt_.stop_requested()) acceptAsyncError(health.reportFailure(error));
     };
@@ -207,6 +206,7 @@ void Communicator::end(ExitReason how) {
     lock.lock();
     const std::unique_ptr<ControlPlane> plane = std::move(plane_);
     const std::unique_ptr<HealthMonitor> health = std::move(health_);
+    const std::unique_ptr<HealthRegistration> registration = std::move(healthRegistration_);
     const std::unique_ptr<Engine> engine = std::move(engine_);
     lock.unlock();  // The engine's thread may need it in order to end.
   }

@@ -9,16 +9,14 @@
 #include <optional>
 
 #include "base/error.h"
-#include "base/fork.h"
 #include "comm/config.h"
 #include "comm/engine.h"
+#include "comm/handles.h"
 #include "comm/red_op_table.h"
 #include "health/monitor.h"
+#include "health/registry.h"
 
 namespace tutti {
-
-class Communicator;
-using CommunicatorPtr = std::shared_ptr<Communicator>;
 
 // One thread at a time issues work on it. Any thread may ask for its state, revoke it or abort it.
 class Communicator : public std::enable_shared_from_this<Communicator> {
@@ -48,7 +46,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Settings& settings() const { return settings_; }
   const Config& config() const { return config_; }
   bool checksPointers() const { return checksPointers_; }
-  bool isInheritedByFork() const { return generation_ != forkGeneration(); }
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
@@ -101,7 +98,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const int ranks_;
   const int rank_;
   ncclComm* const handle_;
-  const uint32_t generation_ = forkGeneration();
   RedOpTable redOps_;
   std::stop_source life_;
   std::stop_source work_;
@@ -121,6 +117,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   std::unique_ptr<ControlPlane> plane_;
   std::unique_ptr<HealthMonitor> health_;  // Never call it with the mutex held: it calls us under its own.
+  std::unique_ptr<HealthRegistration> healthRegistration_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -1,9 +1,12 @@
 #include "comm/handles.h"
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
+#include "base/error.h"
+#include "base/fork.h"
 #include "base/process.h"
 
 namespace tutti {
@@ -11,9 +14,14 @@ namespace {
 
 constexpr uintptr_t kHandleStep = 16;
 
+struct Entry {
+  CommunicatorPtr communicator;
+  uint32_t generation;  // The forkGeneration() of the process that made it.
+};
+
 struct alignas(128) Shard {
   std::mutex mutex;
-  std::unordered_map<ncclComm_t, CommunicatorPtr> live;
+  std::unordered_map<ncclComm_t, Entry> live;
 };
 
 // Consecutive handles are on different shelves, so that the threads of different ranks share no lock or cache line.
@@ -31,10 +39,10 @@ Shard& shardOf(ncclComm_t handle) {
 
 ncclComm_t newHandle() { return reinterpret_cast<ncclComm_t>(processWide<Handles>().last += kHandleStep); }
 
-void publishHandle(const CommunicatorPtr& communicator) {
-  Shard& shard = shardOf(communicator->handle());
+void publishHandle(ncclComm_t handle, CommunicatorPtr communicator) {
+  Shard& shard = shardOf(handle);
   const std::scoped_lock lock(shard.mutex);
-  shard.live[communicator->handle()] = communicator;
+  shard.live[handle] = {std::move(communicator), forkGeneration()};
 }
 
 void forgetHandle(ncclComm_t handle) {
@@ -49,7 +57,7 @@ CommunicatorPtr findCommunicator(ncclComm_t handle) {
   const std::scoped_lock lock(shard.mutex);
   const auto found = shard.live.find(handle);
   if (found != shard.live.end()) {
-    if (!found->second->isInheritedByFork()) return found->second;
+    if (found->second.generation == forkGeneration()) return found->second.communicator;
     throw Error(ncclInvalidUsage, "comm belongs to the process that this one was forked from, and serves only there.");
   }
   throw Error(ncclInvalidArgument,

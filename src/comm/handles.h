@@ -2,12 +2,19 @@
 // foreign handle gives an error, even when one thread aborts a communicator just as another is about to use it.
 #pragma once
 
-#include "comm/communicator.h"
+#include <nccl.h>
+
+#include <memory>
 
 namespace tutti {
 
+// The table only holds the pointers, and never looks inside a communicator.
+class Communicator;
+using CommunicatorPtr = std::shared_ptr<Communicator>;
+
 ncclComm_t newHandle();
-void publishHandle(const CommunicatorPtr& communicator);
+// Makes findCommunicator() succeed in this process, until forgetHandle().
+void publishHandle(ncclComm_t handle, CommunicatorPtr communicator);
 void forgetHandle(ncclComm_t handle);
 
 // Throws if there is none.

@@ -50,7 +50,7 @@ struct Child {
     child->initialise(bootstrap, stop(), origin,
                       fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
     child->endBackgroundTask();
-    publishHandle(child);
+    publishHandle(child->handle(), child);
     *out = child->handle();
   }
 
@@ -96,7 +96,7 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
     if (!communicator->lifeToken().stop_requested()) *out = nullptr;
     communicator->abort();
   };
-  publishHandle(communicator);
+  publishHandle(communicator->handle(), communicator);
   *out = communicator->handle();
   return {communicator, run, undo};
 }

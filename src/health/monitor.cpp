@@ -47,7 +47,6 @@ HealthMonitor::HealthMonitor(ControlPlane& plane, std::string name, std::functio
   listen(kRevokedTag, &HealthMonitor::onExitNotice);
   listen(Mailbox::kLeft, &HealthMonitor::onExitNotice);
   listen(Mailbox::kLost, &HealthMonitor::onConnectionLost);
-  registration_.emplace(*this);
 }
 
 void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view)) {

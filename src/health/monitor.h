@@ -9,7 +9,6 @@
 
 #include "health/call_checker.h"
 #include "health/departure.h"
-#include "health/registry.h"
 #include "health/wait_clock.h"
 
 namespace tutti {
@@ -115,7 +114,6 @@ class HealthMonitor {
   Subscription ticker_;
   Subscription kernelPoll_;
   std::vector<Subscription> subscriptions_;
-  std::optional<HealthRegistration> registration_;
 };
 
 }  // namespace tutti

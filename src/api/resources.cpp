@@ -15,18 +15,15 @@ void* addRegistration(ncclComm_t comm, RegistrationKind kind, void* buffer, size
   notNull(buffer, "buffer");
   const std::string fault = communicator->checksPointers() ? communicator->device()->findFault(buffer, size) : "";
   if (!fault.empty()) throw Error(ncclInvalidArgument, fmt::format("buffer {} {}.", buffer, fault));
-  const Communicator::Use use(communicator);
-  void* const handle = communicator->redOps().addRegistration(kind);
-  use.engine().registrations.add(handle, buffer, size);
-  return handle;
+  return Communicator::Use(communicator).engine().registrations.add(kind, buffer, size);
 }
 
 void removeRegistration(ncclComm_t comm, RegistrationKind kind, void* handle) {
   const CommunicatorPtr communicator = findCommunicator(comm);
   if (handle == nullptr) return;
-  communicator->redOps().removeRegistration(kind, handle);
+  if (!communicator->isInitialised()) throw notRegisteredError(kind, handle);
   const Communicator::Use use(communicator);
-  use.engine().registrations.remove(handle, *use.engine().executor);
+  use.engine().registrations.remove(kind, handle, *use.engine().executor);
 }
 
 }  // namespace

@@ -46,6 +46,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Settings& settings() const { return settings_; }
   const Config& config() const { return config_; }
   bool checksPointers() const { return checksPointers_; }
+  bool isInitialised() const { return initialised_; }
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 

@@ -78,21 +78,4 @@ Reduction RedOpTable::reductionFor(ncclRedOp_t op, ncclDataType_t type, int rank
   return found->second;
 }
 
-void* RedOpTable::addRegistration(RegistrationKind kind) {
-  void* const handle = reinterpret_cast<void*>(nextNumber() << 4);
-  const std::scoped_lock lock(mutex_);
-  registrations_[handle] = kind;
-  return handle;
-}
-
-void RedOpTable::removeRegistration(RegistrationKind kind, void* handle) {
-  const std::scoped_lock lock(mutex_);
-  const auto found = registrations_.find(handle);
-  if (found == registrations_.end() || found->second != kind) {
-    throw Error(ncclInvalidArgument, fmt::format("{} {} is not registered with this communicator.",
-                                                 kind == RegistrationKind::window ? "window" : "handle", handle));
-  }
-  registrations_.erase(found);
-}
-
 }  // namespace tutti

@@ -10,8 +10,6 @@
 
 namespace tutti {
 
-enum class RegistrationKind { buffer, window };
-
 // Handles are unique in the process, so one that belongs to another communicator is recognised.
 class RedOpTable {
  public:
@@ -21,14 +19,9 @@ class RedOpTable {
   // A copy, so an operator may be destroyed while a call that uses it is still in a group.
   Reduction reductionFor(ncclRedOp_t op, ncclDataType_t type, int ranks) const;
 
-  // Only the handle. The RegistrationCache knows the memory.
-  void* addRegistration(RegistrationKind kind);
-  void removeRegistration(RegistrationKind kind, void* handle);
-
  private:
   mutable std::mutex mutex_;
   std::map<int, Reduction> operators_;
-  std::map<void*, RegistrationKind> registrations_;
 };
 
 }  // namespace tutti

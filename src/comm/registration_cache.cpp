@@ -1,9 +1,17 @@
 #include "comm/registration_cache.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "base/log.h"
 #include "base/wire.h"
 
 namespace tutti {
+
+Error notRegisteredError(RegistrationKind kind, const void* handle) {
+  return {ncclInvalidArgument, fmt::format("{} {} is not registered with this communicator.",
+                                           kind == RegistrationKind::window ? "window" : "handle", handle)};
+}
 
 struct RegistrationCache::Notice {
   enum Kind : uint8_t { offer, answer, remove };
@@ -47,7 +55,27 @@ PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
   return nullptr;
 }
 
-void RegistrationCache::add(const void* handle, const void* buffer, size_t bytes) {
+void* RegistrationCache::add(RegistrationKind kind, const void* buffer, size_t bytes) {
+  // A handle is a number that is never reused, so a stale one or that of another communicator is recognised.
+  static std::atomic<uintptr_t> lastHandle = 0;
+  void* const handle = reinterpret_cast<void*>(lastHandle += 16);
+  exportRange(handle, buffer, bytes);
+  const std::scoped_lock lock(looking_);
+  handles_[handle] = kind;
+  return handle;
+}
+
+void RegistrationCache::remove(RegistrationKind kind, const void* handle, Executor& executor) {
+  {
+    const std::scoped_lock lock(looking_);
+    const auto found = handles_.find(handle);
+    if (found == handles_.end() || found->second != kind) throw notRegisteredError(kind, handle);
+    handles_.erase(found);
+  }
+  withdrawRange(handle, executor);
+}
+
+void RegistrationCache::exportRange(const void* handle, const void* buffer, size_t bytes) {
   if (map_.expectsZeroCopy()) return logInfo(Subsystem::reg, "{} bytes at {} need no registration", bytes, buffer);
   try {
     if (!map_.allowsZeroCopy())
@@ -84,7 +112,7 @@ RegistrationCache::Export& RegistrationCache::openExport(IpcAllocation memory) {
   return kept;
 }
 
-void RegistrationCache::remove(const void* handle, Executor& executor) {
+void RegistrationCache::withdrawRange(const void* handle, Executor& executor) {
   std::unique_lock change(changing_);
   std::unique_lock lock(looking_);
   const auto found =

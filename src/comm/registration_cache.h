@@ -21,15 +21,22 @@
 
 namespace tutti {
 
+// Whether a handle came from ncclCommRegister or from ncclCommWindowRegister.
+enum class RegistrationKind { buffer, window };
+
+// The error for a handle that a communicator does not know.
+Error notRegisteredError(RegistrationKind kind, const void* handle);
+
 // Any thread may use it.
 class RegistrationCache {
  public:
   RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map);
 
-  // A registration is a hint. If the buffer cannot be lent, the log says why.
-  void add(const void* handle, const void* buffer, size_t bytes);
-  // Waits for `executor` if a call may still be using the loan.
-  void remove(const void* handle, Executor& executor);
+  // Returns the user's handle, which is unique in the process. A registration is only a hint: if the peers cannot map
+  // the buffer, the log says why and the handle is valid all the same.
+  void* add(RegistrationKind kind, const void* buffer, size_t bytes);
+  // Throws unless add() gave `handle` for `kind`. Waits for `executor` if a call may still be using the export.
+  void remove(RegistrationKind kind, const void* handle, Executor& executor);
 
   // Null if no peer can. A buffer of no bytes is one that the call does not use, and stands in nobody's way.
   PeerOffsets offsetsOf(const void* buffer, size_t bytes);
@@ -48,6 +55,8 @@ class RegistrationCache {
 
   struct Notice;
 
+  void exportRange(const void* handle, const void* buffer, size_t bytes);
+  void withdrawRange(const void* handle, Executor& executor);
   bool sharesProcess(int peer) const;
   Export& openExport(IpcAllocation memory);
   void publish(const Export& exported) const;
@@ -69,6 +78,7 @@ class RegistrationCache {
 
   std::mutex looking_;  // Taken second, and only for a moment, so that a call never waits behind the driver.
   std::map<const std::byte*, Export> exports_;
+  std::map<const void*, RegistrationKind> handles_;
 
   std::map<std::pair<int, uint64_t>, Memory> imports_;  // By owner and number. Only errands touch it.
   TaskQueue tasks_{"tutti-register", device_};

@@ -71,7 +71,7 @@ ncclResult_t pncclCommUserRank(ncclComm_t comm, int* rank) {
 TUTTI_EXPORT(ncclCommUserRank);
 
 ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  return entry([&] { *notNull(state, "asyncError") = findCommunicator(comm)->state(); });
+  return entry([&] { *notNull(state, "asyncError") = findCommunicator(comm)->asyncError(); });
 }
 TUTTI_EXPORT(ncclCommGetAsyncError);
 

@@ -17,11 +17,15 @@ void logVersionAndBackend(const Communicator& communicator) {
   logInfo(Subsystem::init, "Tutti {} uses the {} back end, because {}", TUTTI_VERSION, nameOf(backend), why);
 }
 
+Error endedError(SourceLine where = SourceLine::here()) {
+  return {ncclInvalidArgument, "comm has been destroyed or aborted.", where};
+}
+
 }  // namespace
 
 Communicator::Use::Use(CommunicatorPtr communicator) : communicator_(std::move(communicator)) {
   const std::scoped_lock lock(communicator_->mutex_);
-  if (communicator_->ended_) throw Error(ncclInvalidArgument, "comm has been destroyed or aborted.");
+  if (communicator_->hasEnded()) throw endedError();
   ++communicator_->users_;
 }
 
@@ -70,21 +74,19 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
   requireOneSchedule(fingerprints);
   engine_->logLayout(handle_);
   logInfo(Subsystem::init, "{} - Init COMPLETE", subject);
-  initialised_ = true;
+  markInitialised();
 }
 
-void Communicator::beginBackgroundTask() { state_ = ncclInProgress; }
-
-void Communicator::endBackgroundTask() {
+void Communicator::markInitialised() {
   const std::scoped_lock lock(mutex_);
-  state_ = failure_ ? failure_->code() : ncclSuccess;
+  state_ = state_ == State::abandoned ? State::ended : State::ready;
 }
 
 void Communicator::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
   if (failure_) return;
   failure_ = error;
-  if (state_ != ncclInProgress) state_ = error.code();
+  failureCode_ = error.code();
 }
 
 void Communicator::failWork(const Error& error) {
@@ -113,7 +115,7 @@ std::optional<Error> Communicator::failure() const {
 }
 
 void Communicator::requireIdle() const {
-  if (state_ == ncclInProgress) {
+  if (isBusy_) {
     throw Error(ncclInvalidArgument,
                 "comm is not ready: an earlier call is still in progress. End its group, or poll ncclCommGetAsyncError "
                 "until that gives ncclSuccess.");
@@ -127,12 +129,12 @@ void Communicator::repeatFailure() const {
 
 void Communicator::requireInitialised() const {
   requireIdle();
-  if (!initialised_) repeatFailure();
+  if (!isInitialised()) repeatFailure();
 }
 
 void Communicator::requireNoFailure() const {
-  const ncclResult_t state = state_;
-  if (state != ncclSuccess && state != ncclInProgress) repeatFailure();
+  const ncclResult_t code = asyncError();
+  if (code != ncclSuccess && code != ncclInProgress) repeatFailure();
 }
 
 void Communicator::requireAbleToWork() const {
@@ -140,19 +142,30 @@ void Communicator::requireAbleToWork() const {
   requireInitialised();
   if (work_.stop_requested())
     throw Error(ncclInvalidUsage, "comm has been revoked. It can only be split, shrunk or destroyed.");
-  if (finalised_) throw Error(ncclInvalidUsage, "comm has been finalized. It can only be destroyed.");
+  if (state_ == State::finalised) throw Error(ncclInvalidUsage, "comm has been finalized. It can only be destroyed.");
 }
 
 void Communicator::markFinalised() {
   requireInitialised();
-  if (revoked_) throw Error(ncclInvalidArgument, "comm has been revoked, so it cannot be finalized. Destroy it.");
-  if (finalised_.exchange(true)) throw Error(ncclInvalidArgument, "comm has already been finalized.");
+  const std::scoped_lock lock(mutex_);
+  if (state_ == State::ended) throw endedError();
+  if (state_ == State::revoked)
+    throw Error(ncclInvalidArgument, "comm has been revoked, so it cannot be finalized. Destroy it.");
+  if (state_ == State::finalised) throw Error(ncclInvalidArgument, "comm has already been finalized.");
+  state_ = State::finalised;
+}
+
+// A communicator that is being destroyed stays `ended`, but its work can still be cancelled.
+void Communicator::markRevoked() {
+  const std::scoped_lock lock(mutex_);
+  if (state_ == State::finalised) throw Error(ncclInvalidArgument, "comm has been finalized, so it cannot be revoked.");
+  if (state_ == State::revoked) throw Error(ncclInvalidArgument, "comm has already been revoked.");
+  if (state_ == State::ready) state_ = State::revoked;
 }
 
 void Communicator::revoke() {
-  if (!initialised_) requireInitialised();
-  if (finalised_) throw Error(ncclInvalidArgument, "comm has been finalized, so it cannot be revoked.");
-  if (revoked_.exchange(true)) throw Error(ncclInvalidArgument, "comm has already been revoked.");
+  if (!isInitialised()) requireInitialised();  // Being busy is an obstacle only during init.
+  markRevoked();
   cancelWork();
 }
 
@@ -166,7 +179,7 @@ void Communicator::cancelWork() {
   std::unique_lock lock(mutex_);
   awaitUsers(lock);
   if (engine_) engine_->executor->drain();
-  if (ended_) return;
+  if (hasEnded()) return;
   lock.unlock();
   Use(shared_from_this()).health().announceExit(ExitReason::revoked);
 }
@@ -178,7 +191,7 @@ bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
 
 void Communicator::destroy() {
   requireIdle();
-  const bool wasHealthy = state_ == ncclSuccess;
+  const bool wasHealthy = asyncError() == ncclSuccess;
   end(ExitReason::destroyed);
   // It failed while we waited for its last kernels, whose results must not be taken for good.
   if (wasHealthy && device_->info().backend == Backend::cuda) requireNoFailure();
@@ -192,14 +205,15 @@ void Communicator::abort() {
 
 void Communicator::end(ExitReason how) {
   std::unique_lock lock(mutex_);
-  if (std::exchange(ended_, true)) return;
+  if (hasEnded()) return;
+  state_ = isInitialised() ? State::ended : State::abandoned;
   // If a user remains, the parts go with the last pointer to us.
   const bool alone = awaitUsers(lock);
   lock.unlock();
-  if (alone && engine_ && state_ == ncclSuccess) engine_->executor->drain();
+  if (alone && engine_ && asyncError() == ncclSuccess) engine_->executor->drain();
   // The kernels of a failed communicator may be waiting for something that will never come.
-  if (state_ != ncclSuccess) stopWork();
-  if (initialised_) health_->announceExit(how, alone && !work_.stop_requested());
+  if (asyncError() != ncclSuccess) stopWork();
+  if (isInitialised()) health_->announceExit(how, alone && !work_.stop_requested());
   // Only now, so that another thread can still abort a Destroy that is waiting for a stuck kernel.
   forgetHandle(handle_);
   if (alone) {

@@ -1,4 +1,27 @@
-// One rank of one job, through its life: being made, ready, perhaps failed or revoked, and ended.
+// What stands behind an ncclComm_t: one rank's share of a job, and the state of its life.
+//
+//   State          Entered from                    By                                Allows
+//   initialising                                   the constructor                   abort; destroy, if init failed
+//   ready          initialising                    initialise() succeeding           everything
+//   finalised      ready                           ncclCommFinalize                  all but data calls and revoke
+//   revoked        ready                           ncclCommRevoke                    all but data calls and finalize
+//   ended          ready, finalised or revoked     ncclCommDestroy, ncclCommAbort    nothing that needs a Use
+//   abandoned      initialising                    ncclCommDestroy, ncclCommAbort    nothing that needs a Use
+//
+// An init that succeeds while it is being aborted takes `abandoned` on to `ended`. In both, the handle stays valid
+// until the kernels have finished, so that another thread can still abort a destroy that is stuck.
+//
+// Two facts can hold in any state, and together they are what ncclCommGetAsyncError reports:
+//   - The communicator is *busy* during init and while a task of a non-blocking call runs in the background. It then
+//     reports ncclInProgress, and refuses new calls other than abort and revoke.
+//   - It has *failed* once an error has ended its init or its work. It keeps the first error, and data calls repeat it.
+//
+// Three stop tokens end waits. Each event also stops the tokens of the rows above it:
+//
+//   Token        Stopped by                                Ends
+//   interrupt_   a failure                                 the waits of host threads in data calls
+//   work_        revoke, or a shrink with the abort flag   the waits of kernels too; later data calls are refused
+//   life_        abort                                     waits for other ranks in init, split and shrink
 #pragma once
 
 #include <atomic>
@@ -7,6 +30,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 
 #include "base/error.h"
 #include "comm/config.h"
@@ -46,7 +70,6 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Settings& settings() const { return settings_; }
   const Config& config() const { return config_; }
   bool checksPointers() const { return checksPointers_; }
-  bool isInitialised() const { return initialised_; }
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
@@ -59,10 +82,17 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                   std::string_view lineage = {});
 
-  // What ncclCommGetAsyncError reports.
-  ncclResult_t state() const { return state_; }
-  void beginBackgroundTask();
-  void endBackgroundTask();
+  // Whether initialise() has succeeded, whatever has happened since. Any thread may ask, and it takes no lock.
+  bool isInitialised() const {
+    const State state = state_;
+    return state != State::initialising && state != State::abandoned;
+  }
+  // What ncclCommGetAsyncError reports. Any thread may ask, and it takes no lock.
+  ncclResult_t asyncError() const { return isBusy_ ? ncclInProgress : failureCode_.load(); }
+
+  // The communicator is busy between these two. It is constructed busy, so an init calls only the second.
+  void beginBackgroundTask() { isBusy_ = true; }
+  void endBackgroundTask() { isBusy_ = false; }
   // The first failure is kept, and later calls repeat it.
   void fail(const Error& error);
   // The same for a data call, unless it was cut short on purpose: a revoked communicator has not failed.
@@ -85,6 +115,14 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void abort();
 
  private:
+  enum class State { initialising, ready, finalised, revoked, ended, abandoned };
+
+  bool hasEnded() const {
+    const State state = state_;
+    return state == State::ended || state == State::abandoned;
+  }
+  void markInitialised();
+  void markRevoked();
   void requireIdle() const;
   [[noreturn]] void repeatFailure() const;
   bool awaitUsers(std::unique_lock<std::mutex>& lock);
@@ -104,17 +142,17 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::stop_source work_;
   std::stop_source interrupt_;  // See Engine::Setup.
 
-  std::atomic<ncclResult_t> state_ = ncclInProgress;
-  std::atomic<bool> initialised_ = false;
-  std::atomic<bool> finalised_ = false;
-  std::atomic<bool> revoked_ = false;
   std::atomic<int> splits_ = 0;
+  std::atomic<bool> isBusy_ = true;
 
+  // The mutex guards every change of the members in this block. The atomic ones are also read without it, by each data
+  // call and by ncclCommGetAsyncError.
   mutable std::mutex mutex_;
-  std::condition_variable usersLeft_;
-  int users_ = 0;
-  bool ended_ = false;
+  std::atomic<State> state_ = State::initialising;
   std::optional<Error> failure_;
+  std::atomic<ncclResult_t> failureCode_ = ncclSuccess;  // That of failure_.
+  int users_ = 0;                                        // How many Use objects exist.
+  std::condition_variable usersLeft_;
 
   std::unique_ptr<ControlPlane> plane_;
   std::unique_ptr<HealthMonitor> health_;  // Never call it with the mutex held: it calls us under its own.

@@ -111,12 +111,6 @@ void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, ConnectionMod
   mailbox_->post(members_[peer].contact, {rank_, tag, body}, mode);
 }
 
-void ControlPlane::postToAll(uint32_t tag, const Bytes& body) {
-  for (int peer = 0; peer < size(); ++peer) {
-    if (peer != rank_) post(peer, tag, body, ConnectionMode::oneShot);
-  }
-}
-
 // A gather that timed out leaves messages behind, which a later one must not take. So each has its own tags: this for
 // the way up, and the next for the way down.
 uint32_t ControlPlane::nextGatherTag(Occasion occasion, const std::vector<int>& among) {

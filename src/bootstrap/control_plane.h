@@ -92,7 +92,6 @@ class ControlPlane {
 
   // For work in the background. These never wait, and drop a message to a peer that is gone.
   void post(int peer, uint32_t tag, const Bytes& body, ConnectionMode mode = ConnectionMode::persistent);
-  void postToAll(uint32_t tag, const Bytes& body);
 
   // Each rank of `among` calls these with the same list, and only they do. If one is gone, they throw on all.
   // A long wait is reported, and ends after TUTTI_INIT_TIMEOUT in an init, and otherwise after TUTTI_TIMEOUT.

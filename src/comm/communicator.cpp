@@ -58,8 +58,8 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
   logInfo(Subsystem::init, "{} - Init START", subject);
   DiscoveredCluster cluster = discoverCluster(*device_, *plane_, config_.network, settings_, stop);
   std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
-    health_ =
-        std::make_unique<HealthMonitor>(*plane_, config_.name, [this](const Error& error) { acceptAsyncError(error); });
+    health_ = std::make_unique<HealthMonitor>(*plane_, std::make_unique<ControlPlaneIo>(*plane_), config_.name,
+                                              [this](const Error& error) { acceptAsyncError(error); });
     healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
     const auto onFailure = [this, &health = *health_](const Error& error) {
       if (!interrupt_.stop_requested()) acceptAsyncError(health.reportFailure(error));

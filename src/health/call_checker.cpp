@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-CallChecker::CallChecker(ControlPlane& plane, const FlightRecorder& recorder, uint32_t tag)
-    : plane_(plane), recorder_(recorder), tag_(tag) {
+CallChecker::CallChecker(const ControlPlane& plane, HealthIo& io, const FlightRecorder& recorder, uint32_t tag)
+    : plane_(plane), io_(io), recorder_(recorder), tag_(tag) {
   for (const int child : childrenInTree(plane.rank(), plane.size())) comparisons_[{kCollectiveTrack, child}];
   if (plane.rank() > 0) comparisons_[{kCollectiveTrack, (plane.rank() - 1) / 2}];
 }
@@ -86,7 +86,7 @@ void CallChecker::findFirstDifference(const Key& key, const PeerCalls& theirs) {
 
 void CallChecker::send(int peer, bool isHistory, const RecordedCalls& calls) {
   const PeerCalls ours{.calls = calls, .isHistory = isHistory, .hasCaptured = recorder_.hasCaptured()};
-  plane_.post(peer, tag_, wire::encode(ours));
+  io_.post(peer, tag_, wire::encode(ours), ConnectionMode::persistent);
 }
 
 }  // namespace tutti

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "bootstrap/control_plane.h"
+#include "health/io.h"
 #include "health/rank_status.h"
 
 namespace tutti {
@@ -21,7 +22,7 @@ struct Mismatch {
 
 class CallChecker {
  public:
-  CallChecker(ControlPlane& plane, const FlightRecorder& recorder, uint32_t tag);
+  CallChecker(const ControlPlane& plane, HealthIo& io, const FlightRecorder& recorder, uint32_t tag);
 
   // Compares what was ahead of us, and sends the marks that are new.
   void exchange(bool withAllTransfers);
@@ -52,7 +53,8 @@ class CallChecker {
   void findFirstDifference(const Key& key, const PeerCalls& theirs);
   void send(int peer, bool isHistory, const RecordedCalls& calls);
 
-  ControlPlane& plane_;
+  const ControlPlane& plane_;
+  HealthIo& io_;
   const FlightRecorder& recorder_;
   uint32_t tag_;
   std::map<Key, Comparison> comparisons_;

@@ -5,6 +5,8 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
+#include <optional>
 
 #include "health/rank_status.h"
 
@@ -25,12 +27,20 @@ struct ExitNotice {
 struct Departure {
   ExitReason how = ExitReason::died;
   Finished finished = Finished::no;
-  // Its calls on our tracks: the collectives, our Sends and our Recvs. Unknown if it died, or if graphs hide them.
-  std::optional<std::array<uint64_t, 3>> counts;
-  std::chrono::steady_clock::time_point noticed = std::chrono::steady_clock::now();
+  // How many calls it had made that need a counterpart here.
+  struct Counts {
+    uint64_t collectives;
+    uint64_t recvsFromUs;
+    uint64_t sendsToUs;
+  };
+  std::optional<Counts> counts;                   // Unknown if it died, or if graph replays hide them.
+  std::chrono::steady_clock::time_point noticed;  // When this rank learned of it.
 
   bool neverMade(const RecordedCall& call) const {
-    return counts && call.number > counts->at(!call.isTransfer() ? 0 : call.collective == Collective::send ? 1 : 2);
+    if (!counts) return false;
+    if (call.collective == Collective::send) return call.number > counts->recvsFromUs;
+    if (call.collective == Collective::recv) return call.number > counts->sendsToUs;
+    return call.number > counts->collectives;
   }
 
   // How long `batch` may be stuck before `rank`'s going is taken for the reason, if it can be. An empty batch is one

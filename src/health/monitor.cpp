@@ -1,6 +1,8 @@
 #include "health/monitor.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/log.h"
 #include "base/rank_list.h"
@@ -33,12 +35,14 @@ int ticksToReply(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks /
 
 }  // namespace
 
-HealthMonitor::HealthMonitor(ControlPlane& plane, std::string name, std::function<void(const Error&)> onAsyncError)
+HealthMonitor::HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
+                             std::function<void(const Error&)> onAsyncError)
     : plane_(plane),
+      io_(std::move(io)),
       name_(std::move(name)),
       onAsyncError_(std::move(onAsyncError)),
       recorder_(plane.size(), plane.rank()),
-      checker_(plane, recorder_, kCallsTag),
+      checker_(plane, *io_, recorder_, kCallsTag),
       ticker_(Subscription::to([this] { tick(); })) {
   listen(kCallsTag, &HealthMonitor::onCalls);
   listen(kStatusRequestTag, &HealthMonitor::onStatusRequest);
@@ -50,7 +54,7 @@ HealthMonitor::HealthMonitor(ControlPlane& plane, std::string name, std::functio
 }
 
 void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view)) {
-  subscriptions_.push_back(plane_.mailbox().subscribe(tag, [this, handler](const Message& message) {
+  subscriptions_.push_back(io_->subscribe(tag, [this, handler](const Message& message) {
     const int peer = message.sender >= 0 ? message.sender : plane_.rankWith(message.origin).value_or(-1);
     if (peer < 0 || peer >= plane_.size()) return;
     const std::scoped_lock lock(mutex_);
@@ -66,7 +70,7 @@ void HealthMonitor::watchKernels(std::shared_ptr<WaitSign> sign) {
     waitClock_.watchKernels(std::move(sign));
   }
   const milliseconds soonest = std::min({plane_.limits().warning, plane_.limits().call, std::chrono::seconds(60)});
-  kernelPoll_ = plane_.mailbox().every(soonest / 4, [this] {
+  kernelPoll_ = io_->every(soonest / 4, [this] {
     const std::scoped_lock lock(mutex_);
     if (waitClock_.kernelHasWaited()) wake();
   });
@@ -77,11 +81,11 @@ Error HealthMonitor::reportFailure(const Error& error) {
   if (error.code() == ncclRemoteError) asyncErrorSet_.wait_for(lock, kRootCauseWait, [&] { return isOver(); });
   if (isOver()) return asyncError_.value_or(error);
   const std::string text = fmt::format("{} failed. {}", capitalised(plane_.nameOf(plane_.rank())), error.what());
-  plane_.postToAll(kAsyncErrorTag, wire::encode(RemoteError{ncclRemoteError, text}));
+  postToAll(kAsyncErrorTag, wire::encode(RemoteError{ncclRemoteError, text}));
   asyncError_ = error;
   lock.unlock();
   // The caller may well end the process next.
-  plane_.mailbox().flush();
+  io_->flush();
   return error;
 }
 
@@ -94,8 +98,8 @@ void HealthMonitor::announceExit(ExitReason how, bool hasDrained) {
   const Bytes notice = wire::encode(ExitNotice{how, finished, status(kCallsInExitNotice)});
   hasExited_ = true;
   lock.unlock();
-  if (how != ExitReason::revoked) return plane_.mailbox().leave(notice);
-  plane_.mailbox().postToNeighbours({plane_.rank(), kRevokedTag, notice});
+  if (how != ExitReason::revoked) return io_->leave(notice);
+  io_->postToNeighbours(kRevokedTag, notice);
 }
 
 void HealthMonitor::beginStatusQuery() {
@@ -125,7 +129,7 @@ void HealthMonitor::onCalls(int peer, std::string_view message) {
 void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
   const auto request = wire::decode<StatusRequest>(message);
   const RankStatus reply = replyTo(request);
-  plane_.post(peer, kStatusReplyTag, wire::encode(StatusReply{request.id, reply}), ConnectionMode::oneShot);
+  io_->post(peer, kStatusReplyTag, wire::encode(StatusReply{request.id, reply}), ConnectionMode::oneShot);
   if (waitClock_.kernelHasWaited()) wake();
   if (request.purpose == Purpose::statusCommand) return;
   // Of those who ask the same at once, the lowest goes on.
@@ -154,13 +158,13 @@ void HealthMonitor::onStatusReply(int peer, std::string_view message) {
 void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
   if (isOver()) return;
   const Error error = wire::decode<RemoteError>(message).toError();
-  plane_.mailbox().postToNeighbours({plane_.rank(), kAsyncErrorTag, Bytes(message)});
+  io_->postToNeighbours(kAsyncErrorTag, Bytes(message));
   setAsyncError(error);
 }
 
 // There are none from a rank whose init failed.
 void HealthMonitor::onExitNotice(int peer, std::string_view message) {
-  Departure departure{.how = ExitReason::aborted};
+  Departure departure{.how = ExitReason::aborted, .noticed = io_->now()};
   if (!message.empty()) {
     const auto notice = wire::decode<ExitNotice>(message);
     const RankStatus& last = notice.status;
@@ -168,8 +172,9 @@ void HealthMonitor::onExitNotice(int peer, std::string_view message) {
     departure.how = std::min(notice.how, ExitReason::revoked);
     departure.finished = notice.finished;
     if (!last.hasCaptured) {
-      departure.counts = {last.countOn(kCollectiveTrack), last.countOn(receiveTrack(plane_.rank())),
-                          last.countOn(sendTrack(plane_.rank()))};
+      departure.counts = Departure::Counts{.collectives = last.countOn(kCollectiveTrack),
+                                           .recvsFromUs = last.countOn(receiveTrack(plane_.rank())),
+                                           .sendsToUs = last.countOn(sendTrack(plane_.rank()))};
     }
     if (!isOver()) checker_.onExitNotice(peer, last);
   }
@@ -179,12 +184,12 @@ void HealthMonitor::onExitNotice(int peer, std::string_view message) {
 }
 
 void HealthMonitor::onConnectionLost(int peer, std::string_view /*message*/) {
-  departures_.emplace(peer, Departure());
+  departures_.emplace(peer, Departure{.how = ExitReason::died, .noticed = io_->now()});
   wake();
 }
 
 void HealthMonitor::startTicking() {
-  if (!isAwake_.exchange(true) && plane_.size() > 1) plane_.mailbox().callAfter(kTick, ticker_);
+  if (!isAwake_.exchange(true) && plane_.size() > 1) io_->callAfter(kTick, ticker_);
 }
 
 void HealthMonitor::tick() {
@@ -196,7 +201,7 @@ void HealthMonitor::tick() {
   const bool isBusy = isWaiting || recorder_.isAtWork() || lastBatch_ != batchBefore || query_;
   idleTicks_ = isBusy ? 0 : std::min(idleTicks_ + 1, kTicksUntilSleep + 1);
   deferringTicks_ = std::max(deferringTicks_ - 1, 0);
-  if (!maySleep()) plane_.mailbox().callAfter(kTick, ticker_);
+  if (!maySleep()) io_->callAfter(kTick, ticker_);
 
   checker_.exchange((isWaiting && !std::exchange(wait_.isChecked, true)) || idleTicks_ == 2);
   if (query_ && (--query_->ticksLeft == 0 || isComplete(*query_))) finishQuery();
@@ -222,8 +227,7 @@ void HealthMonitor::checkDepartures() {
   for (auto [rank, departure] : departures_) {
     if (recorder_.hasCaptured()) departure.counts.reset();
     const std::optional<milliseconds> grace = departure.graceFor(batch, rank);
-    if (!grace || waitClock_.waited() < *grace || std::chrono::steady_clock::now() < departure.noticed + *grace)
-      continue;
+    if (!grace || waitClock_.waited() < *grace || io_->now() < departure.noticed + *grace) continue;
     if (!first || departure.noticed < first->second.noticed) first = {rank, departure};
   }
   if (!first) return;
@@ -276,10 +280,11 @@ RankStatus HealthMonitor::replyTo(const StatusRequest& request) const {
 }
 
 HealthMonitor::StatusQuery HealthMonitor::startQuery(Purpose purpose, uint64_t collective) {
-  StatusQuery query{{collective, ++lastRequestId_, purpose}, RankStatuses(plane_.size())};
-  query.ticksLeft = ticksToReply(purpose == Purpose::mismatch, plane_.size());
+  StatusQuery query{.request = {.collective = collective, .id = ++lastRequestId_, .purpose = purpose},
+                    .replies = RankStatuses(plane_.size()),
+                    .ticksLeft = ticksToReply(purpose == Purpose::mismatch, plane_.size())};
   query.replies[plane_.rank()] = replyTo(query.request);
-  plane_.postToAll(kStatusRequestTag, wire::encode(query.request));
+  postToAll(kStatusRequestTag, wire::encode(query.request));
   return query;
 }
 
@@ -318,8 +323,14 @@ void HealthMonitor::reportMismatch(const RankStatuses& replies, const Mismatch& 
   broadcastError({ncclInvalidUsage, text.empty() ? mismatch.text : text});
 }
 
+void HealthMonitor::postToAll(uint32_t tag, const Bytes& body) {
+  for (int peer = 0; peer < plane_.size(); ++peer) {
+    if (peer != plane_.rank()) io_->post(peer, tag, body, ConnectionMode::oneShot);
+  }
+}
+
 void HealthMonitor::broadcastError(const Error& error) {
-  plane_.postToAll(kAsyncErrorTag, wire::encode(RemoteError::of(error)));
+  postToAll(kAsyncErrorTag, wire::encode(RemoteError::of(error)));
   setAsyncError(error);
 }
 

@@ -5,10 +5,16 @@
 // stand, one of them holds an *inquiry*. Whoever finds a failure sends its *verdict* to all, so they give one reason.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 
 #include "health/call_checker.h"
 #include "health/departure.h"
+#include "health/io.h"
 #include "health/wait_clock.h"
 
 namespace tutti {
@@ -16,7 +22,8 @@ namespace tutti {
 class HealthMonitor {
  public:
   // `onAsyncError` is called at most once, on any thread, and must not call back.
-  HealthMonitor(ControlPlane& plane, std::string name, std::function<void(const Error&)> onAsyncError);
+  HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
+                std::function<void(const Error&)> onAsyncError);
 
   FlightRecorder& recorder() { return recorder_; }
   // Follows each record().
@@ -85,11 +92,13 @@ class HealthMonitor {
   void finishQuery();
   void reportMismatch(const RankStatuses& replies, const Mismatch& mismatch);
 
+  void postToAll(uint32_t tag, const Bytes& body);
   void broadcastError(const Error& error);
   void setAsyncError(const Error& asyncError);
   bool isOver() const { return asyncError_ || hasExited_; }
 
-  ControlPlane& plane_;
+  const ControlPlane& plane_;
+  const std::unique_ptr<HealthIo> io_;
   const std::string name_;
   const std::function<void(const Error&)> onAsyncError_;
   FlightRecorder recorder_;

@@ -8,6 +8,10 @@ add_executable(unit_tests
   bootstrap/bootstrap_test.cpp
   bootstrap/wire_test.cpp
   exec/exec_test.cpp
+  health/call_checker_test.cpp
+  health/diagnosis_test.cpp
+  health/monitor_test.cpp
+  health/recorder_test.cpp
   topo/node_topology_test.cpp
   transport/proxy_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_comm GTest::gtest_main rapidcheck)

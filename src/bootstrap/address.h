@@ -1,4 +1,4 @@
-// An IPv4 or IPv6 address with a port, as plain bytes that can travel in an id or a message.
+// An IPv4 or IPv6 address with a port. It holds no pointer, so it can be copied into a unique id or a message.
 #pragma once
 
 #include <netinet/in.h>
@@ -27,9 +27,11 @@ class Address {
   bool isV6Loopback() const { return family() == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&v6_.sin6_addr); }
   bool sharesSubnet(const Address& other, const Address& mask) const;
 
-  // A link-local address means something only together with one of our own interfaces: that of `local`.
+  // Returns this address in the form in which we can connect to it. An IPv6 link-local address is valid only together
+  // with the index of an interface of this machine, so it takes the scope id of `local`.
   Address seenFrom(const Address& local) const;
 
+  // The numeric address, and the same with its port in NCCL's form: "10.0.0.1<5000>".
   std::string host() const;
   std::string text() const { return host() + "<" + std::to_string(port()) + ">"; }
 
@@ -38,7 +40,7 @@ class Address {
   }
 
  private:
-  // The two structures agree on where the family and the port are.
+  // Both structures have the family and the port at the same offsets, so those are always read through v6_.
   union {
     sockaddr_in6 v6_{};
     sockaddr_in v4_;

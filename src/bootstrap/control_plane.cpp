@@ -87,7 +87,7 @@ std::optional<int> ControlPlane::rankWith(uint64_t token) const {
   return found == members_.end() ? std::nullopt : std::optional<int>(found - members_.begin());
 }
 
-// Half of the hash is dropped, so that an id in a log does not give the token away.
+// The id appears in logs. Half of the hash is dropped so that the secret token cannot be recovered from it.
 uint64_t ControlPlane::id() const { return std::hash<Bytes>()(toBytes(members_[0].contact.token)) >> 32; }
 
 void ControlPlane::send(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit) {
@@ -111,8 +111,8 @@ void ControlPlane::post(int peer, uint32_t tag, const Bytes& body, ConnectionMod
   mailbox_->post(members_[peer].contact, {rank_, tag, body}, mode);
 }
 
-// A gather that timed out leaves messages behind, which a later one must not take. So each has its own tags: this for
-// the way up, and the next for the way down.
+// A gather that timed out leaves messages in the mailboxes, which a later gather must not take for its own. So each
+// gather has its own two tags: the one returned for the way up the tree, and the next for the way down.
 uint32_t ControlPlane::nextGatherTag(Occasion occasion, const std::vector<int>& among) {
   Bytes kind = toBytes(occasion);
   for (const int rank : among) kind += toBytes(rank);
@@ -141,7 +141,8 @@ std::vector<Bytes> ControlPlane::allGather(Occasion occasion, const std::vector<
 // Sends this subtree's entries up the binary tree, and returns the encoded Gathered that comes back down.
 Bytes ControlPlane::gather(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit) {
   const int position = positionIn(among);
-  // Each step of the way up and down has a little longer, so that the rank next to the culprit is the one to name it.
+  // Each hop up and then down the tree has a deadline 200 ms later than the hop before. So the rank that waits directly
+  // for a late rank times out first, and its error, which names that rank, reaches the others in time.
   const auto levels = static_cast<int>(std::bit_width(among.size()));
   const auto level = static_cast<int>(std::bit_width(position + 1U));
   const auto after = [&](int steps) {
@@ -165,6 +166,7 @@ Bytes ControlPlane::gather(uint32_t tag, const std::vector<int>& among, const By
   return receiveGathered(parent, tag + 1, after(levels + level), position == 1);
 }
 
+// Returns the peer's encoded Gathered, or an encoded failure if that does not arrive.
 Bytes ControlPlane::receiveGathered(int peer, uint32_t tag, const WaitLimit& limit, bool warns) {
   const Mailbox::Wanted wanted{peer, tag, members_[peer].contact};
   const Deadline warning = steady_clock::now() + limits_.warning;

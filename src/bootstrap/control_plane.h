@@ -1,5 +1,8 @@
-// Messages between the ranks of one communicator, for setting things up and for watching over them. No data goes
-// this way.
+// The control plane carries small messages between the ranks of one communicator: it sets up links, shares
+// registrations and serves the health monitor. The data of collectives never goes this way.
+//
+// It is a Mailbox together with the list of all ranks, the *members*. Besides point-to-point messages it has an
+// all-gather that runs over a binary tree of the ranks.
 #pragma once
 
 #include <chrono>
@@ -14,24 +17,26 @@
 
 namespace tutti {
 
+// A message's tag says which part of Tutti it is for.
 namespace tags {
 inline constexpr uint32_t kCheckIn = 1;
 inline constexpr uint32_t kAnswer = 2;
 inline constexpr uint32_t kCheckOut = 5;
 inline constexpr uint32_t kRootRank = 6;
 inline constexpr uint32_t kRegistration = 7;
-inline constexpr uint32_t kFirstHealthTag = 8;  // The health monitor numbers its own from here,
-inline constexpr uint32_t kFirstLinkTag = 16;   // and the transports theirs from here.
+inline constexpr uint32_t kFirstHealthTag = 8;  // The health monitor's tags start here.
+inline constexpr uint32_t kFirstLinkTag = 16;   // The transports' tags start here.
 inline constexpr uint32_t kFirstGatherTag = 1 << 30;
 }  // namespace tags
 
+// One rank, as the other ranks know it.
 struct Member {
   Contact contact;
   std::string hostName;
   int pid;
-  Bytes peerInfo;
+  Bytes peerInfo;  // What the rank tells the others about itself at init. The bootstrap does not look inside.
 
-  // The rank of this process that has `mailbox`.
+  // Describes the rank of this process that owns `mailbox`.
   static Member here(const Mailbox& mailbox, const Bytes& peerInfo);
 
   // "gpu07 (process 4711)".
@@ -52,7 +57,7 @@ struct RemoteError {
   friend auto wireFields(RemoteError& self) { return std::tie(self.code, self.text); }
 };
 
-// Where one is turned off, it is a very long time.
+// The limits on waiting for other ranks. A limit that the user has turned off is ten years long.
 struct TimeLimits {
   explicit TimeLimits(const Settings& settings);
 
@@ -61,7 +66,7 @@ struct TimeLimits {
   std::chrono::seconds call;     // TUTTI_TIMEOUT
 };
 
-// The positions below `position` in a binary tree of `size`.
+// The children of `position` in a complete binary tree with positions 0 to `size` - 1.
 std::vector<int> childrenInTree(int position, int size);
 
 class ControlPlane {
@@ -80,25 +85,29 @@ class ControlPlane {
   Mailbox& mailbox() const { return *mailbox_; }
   const TimeLimits& limits() const { return limits_; }
 
-  // The same number on every rank of this communicator, and most unlikely to be another's.
+  // Identifies the communicator in logs. It is the same on all ranks, and is derived from a random token.
   uint64_t id() const;
 
   // Both throw if the peer is gone.
   void send(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
   Bytes receive(int peer, uint32_t tag, const WaitLimit& limit);
 
-  // A send() that overlooks the peer's death, for passing news on to the living. Whoever next needs that peer notices.
+  // Like send(), but it is no error if the peer is gone. A rank uses it to pass a result down the tree, so that one
+  // dead child does not keep the result from the other. The death is reported by whoever next needs that peer.
   void sendIfAlive(int peer, uint32_t tag, const Bytes& body, const WaitLimit& limit);
 
-  // For work in the background. These never wait, and drop a message to a peer that is gone.
+  // Sends in the background. It never waits, and drops a message to a peer that is gone.
   void post(int peer, uint32_t tag, const Bytes& body, ConnectionMode mode = ConnectionMode::persistent);
 
-  // Each rank of `among` calls these with the same list, and only they do. If one is gone, they throw on all.
-  // A long wait is reported, and ends after TUTTI_INIT_TIMEOUT in an init, and otherwise after TUTTI_TIMEOUT.
+  // The operations below are collective: exactly the ranks in `among` call them, each with the same list. If one of
+  // those is gone, they throw on all. A long wait is logged, and ends after TUTTI_INIT_TIMEOUT in an init and after
+  // TUTTI_TIMEOUT otherwise.
+  //
+  // allGather() returns each rank's `mine`, in the order of `among`.
   enum class Occasion : uint8_t { init, split, branch };
   std::vector<Bytes> allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
                                const WaitLimit& limit);
-  // Every rank runs its `step`, and gets what they all gave. If a step throws on any rank, this throws on all.
+  // Every rank runs its `step`, and gets the results of all. If a step throws on any rank, this throws on every rank.
   std::vector<Bytes> allOrNone(const WaitLimit& limit, const std::function<Bytes()>& step);
   // The control plane of a new communicator, in which rank i is this one's among[i].
   std::unique_ptr<ControlPlane> branch(const std::vector<int>& among, const Bytes& peerInfo, const TimeLimits& limits,
@@ -115,9 +124,9 @@ class ControlPlane {
 
   int rank_;
   TimeLimits limits_;
-  std::map<size_t, uint32_t> gathers_;  // How many there have been of each occasion and set of ranks.
+  std::map<size_t, uint32_t> gathers_;  // The number of gathers so far, by a hash of their occasion and their ranks.
   std::vector<Member> members_;
-  std::unique_ptr<Mailbox> mailbox_;  // Last, so that its thread ends first.
+  std::unique_ptr<Mailbox> mailbox_;  // Declared last, so that its thread ends before the rest.
 };
 
 }  // namespace tutti

@@ -1,4 +1,5 @@
-// What travels on a control connection: a handshake, and then messages, each behind an envelope.
+// The framing of a control connection. Each direction starts with a *handshake*, in which the sender presents the
+// recipient's secret token. Messages follow, each behind a fixed *envelope* with its sender, tag and length.
 #pragma once
 
 #include <cstdint>
@@ -15,21 +16,22 @@ struct Message {
   int sender;
   uint32_t tag;
   Bytes body;
-  uint64_t origin = 0;  // On arrival, the token of the mailbox that sent it, or 0 if that did not say.
+  uint64_t origin = 0;  // Set on arrival: the token of the sending mailbox, or 0 over a one-shot connection.
 };
 
-// The sender proves that it knows the recipient's token. With a token of its own, it asks to be answered.
+// A `senderToken` other than 0 asks for a persistent connection, on which the recipient answers with its own handshake.
 Bytes encodeHandshake(uint64_t recipientToken, uint64_t senderToken);
 Bytes encodeMessage(const Message& message);
 
-// Reads one direction of a connection. It asks for no byte beyond the handshake until that has shown the token.
+// Parses one direction of a connection. It asks for no byte beyond the handshake until it has checked the token, so an
+// unauthenticated client cannot make it allocate.
 class FrameReader {
  public:
   enum class Event { none, handshake, message, invalid };
 
   explicit FrameReader(uint64_t ownToken);
 
-  // Fill all of room(), and then call filled(). After junk, drop the connection.
+  // Fill all of nextBuffer() from the socket, and then call filled(). After Event::invalid, close the connection.
   std::span<char> nextBuffer() { return buffer_; }
   Event filled();
 

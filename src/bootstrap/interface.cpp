@@ -14,7 +14,7 @@
 namespace tutti {
 namespace {
 
-// The system's order decides, except that addresses which few peers could reach go last.
+// Keeps the system's order, except that IPv6 link-local and loopback addresses go last, since few peers can reach them.
 std::vector<Interface> bestAddressesFirst(std::vector<Interface> interfaces, int family) {
   std::erase_if(interfaces,
                 [&](const Interface& each) { return family != AF_UNSPEC && each.address.family() != family; });
@@ -58,7 +58,7 @@ std::vector<Interface> listInterfaces() {
 
 InterfaceOptions InterfaceOptions::from(const Settings& settings) {
   InterfaceOptions options{settings.text("NCCL_SOCKET_IFNAME")};
-  if (options.names.size() == 1) options.names.clear();  // As in NCCL.
+  if (options.names.size() == 1) options.names.clear();  // NCCL too ignores a value of one character.
   if (const std::string family = settings.text("NCCL_SOCKET_FAMILY"); !family.empty()) {
     if (!equalsIgnoringCase(family, "AF_INET") && !equalsIgnoringCase(family, "AF_INET6")) {
       throw Error(ncclInvalidUsage,
@@ -87,7 +87,8 @@ std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces
   if (!options.names.empty()) {
     orElse(named(options.names));
   } else {
-    // InfiniBand, then what leads to rank 0, then anything real, and only then what exists on this machine alone.
+    // The first group that is not empty wins: IP over InfiniBand, the subnet of NCCL_COMM_ID, any physical interface,
+    // and last the virtual ones that reach only this machine.
     orElse(named("ib"));
     orElse([&](const Interface& each) { return leadsToCommId(each, options); });
     for (const char* names : {"^docker,lo,virbr", "docker", "lo", "virbr"}) orElse(named(names));

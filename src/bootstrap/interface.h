@@ -29,11 +29,12 @@ struct InterfaceOptions {
 
 inline constexpr size_t kMaxInterfaces = 16;
 
-// For data: every interface that is wanted, with one address each. Throws if none will do, listing those that there
-// are.
+// Chooses the interfaces for data: all that the options select, with one address each. If there is none, it throws an
+// error that lists the machine's interfaces.
 std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces, const InterfaceOptions& options);
 
-// For the bootstrap: the interface on NCCL_COMM_ID's subnet, whatever the names say, or else the first of the above.
+// Chooses the interface for the bootstrap: the one on NCCL_COMM_ID's subnet, whatever NCCL_SOCKET_IFNAME says, or else
+// the first of chooseInterfaces().
 Interface chooseInterface(const std::vector<Interface>& interfaces, const InterfaceOptions& options);
 
 }  // namespace tutti

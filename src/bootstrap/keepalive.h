@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-// The connection ends after five minutes without an answer. The kernel of a slow or stopped process still answers.
-// Accepted sockets inherit this from their listener.
+// Turns on TCP keepalive, so that the connection fails after five minutes without an answer. A slow or stopped process
+// is not affected, since its kernel answers the probes. Accepted sockets inherit this from their listener.
 inline void keepAlive(int socket) {
   const auto set = [&](int level, int name, int value) { setsockopt(socket, level, name, &value, sizeof value); };
   set(SOL_SOCKET, SO_KEEPALIVE, 1);

@@ -35,19 +35,20 @@ using AsioError = boost::system::error_code;
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-// Callers that have yet to show the token must not use up the process's descriptors. Beyond this many, the others
-// stay in the backlog until one has spoken or has been dropped.
+// Connections that have not yet presented the token must not use up the process's descriptors. Beyond this many, new
+// ones stay in the listen backlog until one has sent its handshake or has been dropped.
 constexpr size_t kMaxUnauthenticated = 64;
 constexpr auto kHandshakeTimeout = 10s;
 constexpr auto kHandshakeTimeoutWhenFull = 250ms;
 constexpr auto kAcceptRetry = 10ms;
 constexpr int kAcceptRetriesUntilError = 100;
 
-// An *errand* is a connection for one posted message. A rank may post to thousands, so they take turns.
+// A rank may post to thousands of peers at once, so only this many one-shot connections are open at a time.
 constexpr size_t kMaxOneShots = 64;
 constexpr auto kOneShotTimeout = 3s;
 
-// A peer that has gone may have left a message on a connection that we have yet to accept.
+// A peer that has gone may have left a message on a connection that we have not accepted yet. So receive() waits this
+// long before it reports the peer as gone.
 constexpr auto kLastMessageGrace = 100ms;
 constexpr auto kLeaveTimeout = 200ms;
 constexpr auto kOwnThreadTimeout = 10s;
@@ -69,7 +70,7 @@ AsioError adopt(Socket& socket, std::optional<ClosedInChildren>& guard, const Ad
   return error;
 }
 
-// Accepted sockets inherit the options.
+// Sockets that are accepted from a listener inherit the options that are set here.
 FileDescriptor openSocket(const Address& address) {
   FileDescriptor tcp(socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!tcp) return tcp;
@@ -104,13 +105,13 @@ struct Inbox {
   std::mutex mutex;
   std::condition_variable_any changed;
   std::deque<Message> messages;
-  std::map<uint64_t, std::error_code> gone;  // By token, the mailboxes that we cannot reach, and why.
-  std::error_code acceptError;               // Why callers cannot be let in, if that has gone on for a while.
+  std::map<uint64_t, std::error_code> gone;  // By token: the mailboxes that we cannot reach, and why.
+  std::error_code acceptError;               // Set while accept() has kept failing for about a second.
 };
 
 struct PendingSend {
   Bytes bytes;
-  std::optional<std::error_code> outcome;  // Under the inbox's mutex.
+  std::optional<std::error_code> outcome;  // Guarded by the inbox's mutex.
 };
 using PendingSendPtr = std::shared_ptr<PendingSend>;
 
@@ -125,7 +126,7 @@ struct Connection {
   FrameReader reader;
   std::deque<PendingSendPtr> queue;
   Clock::time_point opened = Clock::now();
-  uint64_t peer = 0;  // Its token, if the connection is kept.
+  uint64_t peer = 0;  // The token of the other mailbox, or 0 unless the connection is persistent.
   bool isUp = false;
   bool isWriting = false;
   bool isAuthenticated = false;
@@ -133,7 +134,8 @@ struct Connection {
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
 
-// Two mailboxes that dial each other at once have two connections. Each then writes on its first.
+// A neighbour. Two mailboxes that connect to each other at the same moment have two connections. Each then writes only
+// on the first that it knew of, which keeps its messages in order.
 struct Peer {
   std::vector<ConnectionPtr> connections;
   std::optional<Bytes> exitNotice;
@@ -142,7 +144,8 @@ struct Peer {
 
 }  // namespace
 
-// Sockets belong to the I/O thread. Other threads hand it work, and meet it in the inbox.
+// Only the I/O thread touches the sockets. Other threads pass it work through onThread(), and wait for the results in
+// the inbox.
 class Mailbox::Impl {
  public:
   Impl(const Address& wanted, uint64_t token) {
@@ -158,7 +161,7 @@ class Mailbox::Impl {
 
   ~Impl() { io_.stop(); }
 
-  // At once, if this is the I/O thread.
+  // Runs `work` on the I/O thread: immediately if that is the calling thread, and otherwise later.
   void onThread(std::function<void()> work) { asio::dispatch(io_, std::move(work)); }
 
   // The functions from here on run on the I/O thread.
@@ -180,6 +183,7 @@ class Mailbox::Impl {
     for (const auto& [token, peer] : peers_) write(peer.connections[0], pending);
   }
 
+  // Connects to `source` if there is no connection yet, so that we notice if it has gone.
   void watch(const Contact& source) {
     if (!peers_.contains(source.token) && !closedPeers_.contains(source.token))
       connectTo(source, nullptr, ConnectionMode::persistent);
@@ -214,7 +218,8 @@ class Mailbox::Impl {
   void stopListening() {
     if (!acceptor_.is_open()) return;
     acceptorGuard_.reset();
-    // A child that is between its fork and its exec holds the descriptor too. This ends the listening for both.
+    // A child process that has forked but not yet called exec holds the descriptor too. shutdown() stops the listening
+    // for both, which close() alone would not.
     shutdown(acceptor_.native_handle(), SHUT_RDWR);
     acceptor_.close();
   }
@@ -262,7 +267,7 @@ class Mailbox::Impl {
       const auto incoming = std::make_shared<Connection>(io_, contact.token);
       FileDescriptor accepted(accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
       const AsioError error = adopt(incoming->socket, incoming->guard, contact.address, std::move(accepted));
-      // The system says that there is no descriptor for a caller even when there is no caller.
+      // With no descriptor left, accept() fails with EMFILE even if no connection is pending, so poll() must tell.
       if (error && (error == asio::error::would_block || !hasIncoming())) return awaitIncoming();
       noteAccept(error);
       if (error) return after(kAcceptRetry, [this] { acceptIncoming(); });
@@ -289,8 +294,9 @@ class Mailbox::Impl {
       inbox.update([&] { inbox.acceptError = isFailing ? toErrorCode(error) : std::error_code(); });
   }
 
-  // Bytes that are waiting mean that we were slow, not the caller.
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): closing it erases the caller's copy.
+  // Closes a connection that has sent no handshake within `allowed`, and says whether it did. One with unread bytes is
+  // spared, since then it is this thread that was slow.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): close() erases the pointer that was passed in.
   bool dropIfSilent(ConnectionPtr incoming, Clock::duration allowed = {}) {
     AsioError ignored;
     if (incoming->isAuthenticated || Clock::now() < incoming->opened + allowed ||
@@ -312,7 +318,8 @@ class Mailbox::Impl {
                                   ? asio::error::shut_down
                                   : adopt(connection->socket, connection->guard, address, openSocket(address));
     const auto connected = [this, connection, address](AsioError error) {
-      // TCP lets a socket connect to itself when nobody listens on the port that it happens to be given.
+      // If nobody listens on a local port and the kernel picks that same port as our source, TCP connects the socket to
+      // itself. That counts as a refusal.
       if (!error && connection->socket.local_endpoint(error) == endpointOf(address))
         error = asio::error::connection_refused;
       if (error) return close(connection, toErrorCode(error));
@@ -348,7 +355,8 @@ class Mailbox::Impl {
     writeNext(connection);
   }
 
-  // A kept connection is closed only by its reader, which may have messages still to deliver when a write fails.
+  // A failed write does not close a persistent connection. Its reader does that, after it has delivered the messages
+  // that had already arrived.
   void writeNext(const ConnectionPtr& connection) {
     if (!connection->isUp || connection->isWriting) return;
     if (connection->queue.empty()) return connection->endsWhenWritten ? close(connection, {}) : void();
@@ -383,7 +391,7 @@ class Mailbox::Impl {
       if (connection->peer != 0) peers_.at(connection->peer).exitNotice = std::move(message.body);
       return close(connection, std::make_error_code(std::errc::connection_reset));
     }
-    read(connection);  // First, since a handler may throw.
+    read(connection);  // The next read starts first, because the handler may throw.
     deliver(std::move(message));
   }
 
@@ -422,6 +430,7 @@ class Mailbox::Impl {
     notifyIfAllClosed();
   }
 
+  // The last connection to a peer has ended. If the peer was ever authenticated, this delivers kLeft or kLost.
   void removePeer(uint64_t token, std::error_code why) {
     const Peer peer = std::move(peers_.extract(token).mapped());
     inbox.update([&] { inbox.gone[token] = why; });
@@ -439,16 +448,16 @@ class Mailbox::Impl {
   tcp::acceptor acceptor_{io_};
   std::optional<ClosedInChildren> acceptorGuard_;
   int acceptFailures_ = 0;
-  std::deque<ConnectionPtr> unauthenticated_;  // The oldest first.
+  std::deque<ConnectionPtr> unauthenticated_;  // The oldest is first.
   std::map<uint64_t, Peer> peers_;
-  std::set<uint64_t> closedPeers_;
+  std::set<uint64_t> closedPeers_;  // The tokens of former neighbours. Posts to them are dropped.
   std::set<ConnectionPtr> oneShots_;
   std::deque<std::pair<Contact, PendingSendPtr>> waitingOneShots_;
   std::map<uint32_t, std::shared_ptr<Subscription::Slot>> handlers_;
   bool isLeaving_ = false;
   std::function<void()> whenClosed_;
 
-  std::jthread thread_;  // Last, so that it ends before what it uses.
+  std::jthread thread_;  // Declared last, so that it ends before the members that it uses.
 };
 
 Mailbox::Mailbox(const Address& address, uint64_t token) {
@@ -525,7 +534,8 @@ void Mailbox::callAfter(std::chrono::milliseconds delay, const Subscription& han
       [impl = impl_.get(), delay, slot = handler.slot()] { impl->after(delay, [slot] { slot->call({}); }); });
 }
 
-// A write to an idle connection is tried at once, so it is enough that the thread has come this far.
+// The I/O thread runs its work in order, and tries a write on an idle connection immediately. So once it has reached
+// this marker, the earlier posts are with the kernel.
 void Mailbox::flush() {
   const auto reached = std::make_shared<std::promise<void>>();
   const std::future<void> isReached = reached->get_future();
@@ -543,7 +553,8 @@ void Mailbox::stopListening() {
   isClosed.wait();
 }
 
-// Closing a socket with unread bytes discards what it has yet to send, so each peer closes first, on our farewell.
+// Closing a socket that has unread bytes resets the connection and discards its unsent data, which could lose the exit
+// notice. So we wait for each peer to close first, which it does when it reads the notice.
 void Mailbox::leave(const Bytes& exitNotice) {
   if (impl_->hasLeft.exchange(true)) return;
   const auto allClosed = std::make_shared<std::promise<void>>();
@@ -551,7 +562,8 @@ void Mailbox::leave(const Bytes& exitNotice) {
   impl_->onThread([impl = impl_.get(), exitNotice, allClosed] {
     impl->leave(exitNotice, [allClosed] { allClosed->set_value(); });
   });
-  // On a crowded machine our own thread may be the slow one, and without a farewell we would pass for dead.
+  // On a loaded machine our own I/O thread may be slow, so the short timeout starts only once it has sent the notices.
+  // Without one, the peers would report this rank as dead.
   flush();
   areAllClosed.wait_for(kLeaveTimeout);
 }

@@ -1,4 +1,8 @@
-// Tagged messages between processes over TCP. A connection is made by its first message, and serves both directions.
+// Tagged messages between processes, over TCP.
+//
+// A *mailbox* is a listening socket with an I/O thread and a queue of received messages. It has a random *token*, which
+// a sender must present and which also serves as its identity. The first message to another mailbox opens a connection,
+// which then serves both directions. Mailboxes that have such a connection are *neighbours*.
 #pragma once
 
 #include <chrono>
@@ -17,7 +21,7 @@ namespace tutti {
 
 using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
-// What may end a wait early. A stop throws abortedError(); a deadline gives std::errc::timed_out.
+// What may end a wait early. A stop request throws abortedError(), and a deadline gives std::errc::timed_out.
 struct WaitLimit {
   std::stop_token stop;
   Deadline deadline;
@@ -28,11 +32,12 @@ class Subscription {
  public:
   using Handler = std::function<void(const Message&)>;
 
+  // Holds the handler. The I/O thread shares it, so that it can outlive the Subscription.
   class Slot {
    public:
     explicit Slot(Handler handler) : handler_(std::move(handler)) {}
 
-    // False once the subscription has ended.
+    // Calls the handler. Returns false if the subscription has ended.
     bool call(const Message& message) {
       const std::scoped_lock lock(mutex_);
       if (handler_) handler_(message);
@@ -50,7 +55,7 @@ class Subscription {
 
   Subscription() = default;
   explicit Subscription(std::shared_ptr<Slot> slot) : slot_(std::move(slot)) {}
-  // For Mailbox::callAfter().
+  // Wraps a handler that takes no message, for Mailbox::callAfter().
   static Subscription to(std::function<void()> handler) {
     return Subscription(std::make_shared<Slot>([handler = std::move(handler)](const Message&) { handler(); }));
   }
@@ -59,7 +64,8 @@ class Subscription {
     std::swap(slot_, other.slot_);
     return *this;
   }
-  // Waits for a call that is under way, so it must not be ended by its handler, nor under a lock that that takes.
+  // The destructor waits for a running call of the handler. So it must not run inside the handler, or under a lock that
+  // the handler takes.
   ~Subscription() {
     if (slot_) slot_->cancel();
   }
@@ -70,8 +76,8 @@ class Subscription {
   std::shared_ptr<Slot> slot_;
 };
 
-// All that it takes to write to a mailbox. Each has a token of its own, so a port that has passed to another mailbox
-// never gets the messages of the first.
+// What a sender needs to reach a mailbox. Each mailbox has its own token, so one that reuses the port of an earlier
+// mailbox never receives the messages meant for that one.
 struct Contact {
   uint64_t token = 0;
   Address address;
@@ -79,22 +85,26 @@ struct Contact {
   friend auto wireFields(Contact& self) { return std::tie(self.token, self.address); }
 };
 
-// Whether a message may leave a connection behind. Only those that do are sure to arrive in the order of sending.
+// What happens if there is no connection to the recipient yet. A *persistent* connection stays open: it keeps messages
+// in order, and lets each end notice the other's death. A *one-shot* connection closes after its one message, so that a
+// rank can write to thousands of peers without keeping a descriptor for each.
 enum class ConnectionMode { persistent, oneShot };
 
-// It listens on a thread of its own, and keeps what arrives until that is asked for. Any thread may use it.
+// Any thread may use a mailbox. It keeps each message that arrives until that is received or subscribed to.
 class Mailbox {
  public:
   static constexpr int kAnySender = INT32_MIN;
   static constexpr uint32_t kAnyTag = UINT32_MAX;
-  // When the connections of a peer end, one of these comes after all its messages. It has an origin, but no sender.
-  static constexpr uint32_t kLeft = UINT32_MAX - 1;  // It called leave(). The body is its last words.
+  // When the last connection to a neighbour ends, a message with one of these tags follows all of that neighbour's
+  // messages. Its `origin` is set, and its `sender` is kAnySender.
+  static constexpr uint32_t kLeft = UINT32_MAX - 1;  // The neighbour called leave(). The body is its exit notice.
   static constexpr uint32_t kLost = UINT32_MAX - 2;  // It did not. The body says how the connection ended.
 
+  // Selects the message that receive() waits for.
   struct Wanted {
     int sender = kAnySender;
     uint32_t tag = kAnyTag;
-    std::optional<Contact> source;  // If this mailbox has gone, the message will never come.
+    std::optional<Contact> source;  // If set, receive() fails once this mailbox has gone.
   };
 
   // Port 0 takes a free port. A connection that does not open with `token` is dropped.
@@ -103,30 +113,32 @@ class Mailbox {
 
   const Contact& contact() const;
 
-  // Returns once the system has taken the whole message.
+  // Returns once the kernel has accepted the whole message.
   [[nodiscard]] std::error_code send(const Contact& to, const Message& message, const WaitLimit& limit,
                                      ConnectionMode mode = ConnectionMode::persistent);
   // Returns at once. A message to a mailbox that has gone is dropped.
   void post(const Contact& to, const Message& message, ConnectionMode mode = ConnectionMode::persistent);
-  // The same, to every mailbox with which there is a connection.
+  // Posts the message to every neighbour.
   void postToNeighbours(const Message& message);
 
-  // Gives std::errc::permission_denied if the source drops our handshake, and another error if it is gone.
+  // Waits for a message. Returns std::errc::permission_denied if the source rejects our handshake, and another error if
+  // it is gone.
   [[nodiscard]] std::error_code receive(const Wanted& wanted, Message& message, const WaitLimit& limit);
 
-  // From now on the messages with `tag`, and those that are waiting, go to `handler`. It runs on the mailbox's thread,
-  // so it must not wait: it may post(), but neither send() nor receive().
+  // Passes the messages with `tag` to `handler`, starting with those that have already arrived. The handler runs on the
+  // I/O thread, so it must not wait: it may post(), but neither send() nor receive().
   [[nodiscard]] Subscription subscribe(uint32_t tag, Subscription::Handler handler);
-  // Calls `handler` on that thread, again and again.
+  // Calls `handler` on the I/O thread once every `period`.
   [[nodiscard]] Subscription every(std::chrono::milliseconds period, std::function<void()> handler);
-  // The same, once.
+  // Calls `handler` on the I/O thread once, after `delay`.
   void callAfter(std::chrono::milliseconds delay, const Subscription& handler);
 
-  // Waits until what has been posted on open connections is with the system.
+  // Waits until the messages posted on open connections have been handed to the kernel.
   void flush();
   // Frees the port for another listener.
   void stopListening();
-  // Ends every connection, and waits a moment for the peers to have read `exitNotice`. The destructor leaves with none.
+  // Sends `exitNotice` to every neighbour, and waits briefly for them to close their connections. The destructor does
+  // the same with an empty notice.
   void leave(const Bytes& exitNotice);
 
  private:

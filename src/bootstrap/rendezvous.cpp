@@ -48,7 +48,7 @@ struct RootInfo {
   }
 };
 
-// With NCCL_COMM_ID, every process must arrive at the same token by itself.
+// With NCCL_COMM_ID no id is passed around, so every process derives the root's token from the port and TUTTI_TOKEN.
 RootInfo rootAtCommId(const Address& commId, const Settings& settings) {
   uint64_t token = kIdMagic + commId.port();
   for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
@@ -74,7 +74,7 @@ std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
   return std::make_unique<Mailbox>(chosen.address, randomToken());
 }
 
-// One rank's dealings with the host.
+// One rank's side of the protocol with the bootstrap root.
 class RootClient {
  public:
   RootClient(Mailbox& mailbox, RootInfo rootInfo, CheckIn checkIn, const Settings& settings, std::stop_token stop)
@@ -84,6 +84,7 @@ class RootClient {
         limits_(settings),
         limit_{std::move(stop), Clock::now() + limits_.init} {}
 
+  // With NCCL_COMM_ID rank 0 may not have started yet, so a refused connection is tried again.
   void checkIn(ConnectionMode mode) {
     const Message message{checkIn_.rank, tags::kCheckIn, wire::encode(checkIn_)};
     Deadline warning = Clock::now() + limits_.warning;
@@ -97,7 +98,7 @@ class RootClient {
         logWarning(fmt::format("Init has waited {} s. {}", limits_.warning.count(), unreachable(error).what()));
         warning.reset();
       }
-      if (isSlow) return;  // The message is still on its way.
+      if (isSlow) return;  // The mailbox is still trying to send the message.
       if (limit_.stop.stop_requested()) throw abortedError();
       std::this_thread::sleep_for(10ms);
     }
@@ -106,11 +107,12 @@ class RootClient {
   // Returns the members, which come from the root or from our parent in the tree. Throws the root's error if it sends
   // one.
   std::vector<Member> awaitMembers() {
-    // A little longer than the host waits, because its refusal names the ranks that are missing.
+    // We wait a little longer than the root does, because its error names the ranks that are missing.
     limit_.deadline = Clock::now() + limits_.init + 2s;
     Mailbox::Wanted wanted{.tag = tags::kAnswer};
     if (checkIn_.connectionMode() == ConnectionMode::persistent) wanted.source = root();
-    // The host warns of missing ranks. If it is stopped, two ranks speak up, since it may be in the process of one.
+    // Normally the root warns of missing ranks. In case its process is stopped, ranks 0 and 1 warn too, a while later.
+    // It takes two, because one of them may be in that same process.
     Deadline warning = checkIn_.rank < 2 ? Deadline(Clock::now() + 2 * limits_.warning) : std::nullopt;
     while (true) {
       Message message{};
@@ -196,7 +198,7 @@ ncclUniqueId makeUniqueId(const Settings& settings) {
   if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings).encode();
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
   const RootInfo rootInfo{.root = Member::here(*mailbox, {}), .isAtCommId = false};
-  // No object of the caller's outlives this call to own the thread. It ends by itself when the ranks have met.
+  // The thread is detached, because an ncclUniqueId is plain bytes and cannot own it. It ends when the ranks have met.
   std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
   return rootInfo.encode();
 }

@@ -1,8 +1,9 @@
-// How ranks that share only a unique id find each other.
+// The rendezvous, by which ranks that share only a unique id find each other.
 //
-// The id holds the address of a *host*, a thread of the process that made it. Each rank opens a mailbox and checks in
-// there. When all have, the host gives the list to rank 0, from which it spreads down a binary tree. So once they
-// have met, no process keeps more than a few connections, whatever the size of the job.
+// The id holds the address of the *bootstrap root*, a thread in the process that made the id. Each rank opens a mailbox
+// and *checks in* with the root. When all have, the root sends the list of members to rank 0, from which it spreads
+// down a binary tree, and the ranks *check out*. After that no process keeps more than a few connections, whatever the
+// size of the job.
 #pragma once
 
 #include <nccl.h>
@@ -15,16 +16,17 @@
 
 namespace tutti {
 
-// Starts a host, unless NCCL_COMM_ID is set: then rank 0 will be the host, at that address.
+// Starts a bootstrap root, unless NCCL_COMM_ID is set. In that case rank 0 runs the root, at that address, when it
+// joins.
 ncclUniqueId makeUniqueId(const Settings& settings);
 
 // Throws unless `id` could have come from makeUniqueId.
 void checkUniqueId(const ncclUniqueId& id, const Settings& settings);
 
-// Ends the host of an id that no rank will join.
+// Tells the bootstrap root of an id that no rank will join to exit.
 void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop);
 
-// Waits for all ranks. `card` is what this rank tells the others of itself.
+// Waits for all ranks to join. `peerInfo` is what this rank tells the others about itself.
 std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop);
 

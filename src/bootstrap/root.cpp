@@ -34,7 +34,7 @@ class BootstrapRoot {
   }
 
  private:
-  // False if we are dismissed.
+  // Waits for every rank to check in. Returns false if the root is told to exit instead.
   bool collect() {
     while (first_.ranks == 0 || std::ssize(members_) < first_.ranks) {
       const std::optional<Message> message = nextMessage();
@@ -71,7 +71,8 @@ class BootstrapRoot {
     announceOwnRank(checkIn);
   }
 
-  // If we die, the ranks can then say which of them did.
+  // If one of the ranks is in the root's process, tells the connected ranks which. Should the root die, their error can
+  // then name that rank.
   void announceOwnRank(const CheckIn& checkIn) {
     const Member& member = checkIn.member;
     const bool isFirstMatch = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
@@ -83,11 +84,13 @@ class BootstrapRoot {
     }
   }
 
-  // The list goes down a tree, which a death would break. So we stay until the ranks that we watch have checked out.
+  // The list of members goes down a tree, and a rank that died would leave its subtree waiting. So the root stays until
+  // the connected ranks have checked out, and reports any death until then.
   void distribute() {
     RootAnswer success;
     for (const auto& [rank, member] : members_) success.members.push_back(member);
-    // With NCCL_COMM_ID, a rank that has its answer may come straight back for its next communicator.
+    // With NCCL_COMM_ID, a rank that has its answer may at once check in for its next communicator, at the same port.
+    // That check-in must not reach this root.
     mailbox_.stopListening();
     mailbox_.post(members_.at(0).contact, {kRootSender, tags::kAnswer, wire::encode(success)});
     const auto isWatched = [](const auto& entry) {
@@ -101,7 +104,7 @@ class BootstrapRoot {
     }
   }
 
-  // Nothing, if it was time to warn. Throws when the time is up.
+  // Waits for a message. Returns nothing after sending the one warning about missing ranks, and throws at the timeout.
   std::optional<Message> nextMessage() {
     const bool mayWarn = !hasWarned_ && limits_.warning < limits_.init;
     const Deadline deadline = began_ ? Deadline(*began_ + (mayWarn ? limits_.warning : limits_.init)) : std::nullopt;
@@ -148,7 +151,8 @@ class BootstrapRoot {
                            : "Check that each was started, and was given this same unique id and not one of its own.");
   }
 
-  // Latecomers get the same reason, and not a refused connection.
+  // Sends the error to every rank that has checked in. It then goes on answering for a while, so that late ranks get
+  // the same error and not a refused connection.
   void refuse(const Error& error) {
     const RootAnswer refusal{.error = RemoteError::of(error)};
     for (const auto& [token, client] : waiting_) answer(client, refusal);
@@ -171,10 +175,10 @@ class BootstrapRoot {
   Deadline began_;
   bool hasWarned_ = false;
   int arrivals_ = 0;
-  int expected_ = 0;
-  std::optional<int> ownRank_;
+  int expected_ = 0;            // The largest rank count that any rank has given.
+  std::optional<int> ownRank_;  // A rank that is in this process.
   std::map<int, Member> members_;
-  std::map<uint64_t, CheckIn> waiting_;  // By token: those that have checked in, and not yet out.
+  std::map<uint64_t, CheckIn> waiting_;  // By token: the ranks that have checked in, and not yet out.
 };
 
 }  // namespace

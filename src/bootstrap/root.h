@@ -1,5 +1,6 @@
-// The thread that a unique id points to. It collects the ranks' check-ins, and watches over them until they have the
-// list of members.
+// The bootstrap root: the thread whose address is in a unique id. It collects the ranks' check-ins, sends out the list
+// of members, and reports a rank that is missing or that dies before all have the list. rendezvous.h has the ranks'
+// side.
 #pragma once
 
 #include <memory>
@@ -15,8 +16,8 @@ struct CheckIn {
   int rank = 0;
   Member member{};
 
-  // A rank that stays connected and the host each notice the other's death. But the host may well have no more than
-  // 1024 descriptors.
+  // Over a persistent connection, a rank and the root each notice the other's death. Only the first 512 ranks keep one,
+  // because the root's process may be limited to 1024 descriptors.
   ConnectionMode connectionMode() const { return rank < 512 ? ConnectionMode::persistent : ConnectionMode::oneShot; }
 
   friend auto wireFields(CheckIn& self) { return std::tie(self.ranks, self.rank, self.member); }

@@ -1,6 +1,7 @@
 #include "health/call_checker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/wire.h"
 #include "health/diagnosis.h"
@@ -53,7 +54,8 @@ void CallChecker::sendCheckpoint(const Key& key, Comparison& comparison) {
   if (std::exchange(comparison.lastSent, last.number) != last.number) send(key.second, false, {last});
 }
 
-// An account is kept until we have come as far as its last call.
+// Compares digests at the last call that both ranks have made. The peer's calls are kept until this rank has caught up
+// with the last of them, or a difference is found.
 void CallChecker::check(const Key& key, Comparison& comparison) {
   const PeerCalls& theirs = comparison.unchecked;
   const uint64_t ours = theirs.calls.empty() ? 0 : recorder_.latestOn(key.first).number;
@@ -80,7 +82,9 @@ void CallChecker::findFirstDifference(const Key& key, const PeerCalls& theirs) {
       text = fmt::format("The calls of {} and {} differ somewhere before {}, further back than their records go.",
                          plane_.nameOf(plane_.rank()), plane_.nameOf(key.second), describe(*own));
     }
-    mismatch_ = {call.isTransfer() ? 0 : call.number, theirs.hasCaptured || recorder_.hasCaptured(), text};
+    mismatch_ = Mismatch{.collective = call.isTransfer() ? 0 : call.number,
+                         .involvesGraphs = theirs.hasCaptured || recorder_.hasCaptured(),
+                         .text = text};
   }
 }
 

@@ -1,9 +1,12 @@
-// Finds out whether this rank's calls match its peers', at no cost to the calls themselves.
+// Checks in the background that this rank's calls match those of its peers, at no cost to the calls themselves.
 //
-// Now and then a rank sends a peer its *mark*: the last call of a track, whose digest stands for all before it. The one
-// that is ahead compares. If the digests differ, it sends all that it has of the track, and the other finds the first
-// call that differs. Marks of collectives go to the neighbours in the control tree. Those of transfers, of which there
-// may be one for every rank, go only when asked for or when this rank has nothing better to do.
+// From time to time a rank sends a peer a *checkpoint*: the last call of a track (see flight_recorder.h), whose digest
+// covers all the calls before it. The peer compares digests once it has made that call too. If they differ, it sends
+// back its *history*, which is all that it has recorded of the track, and the first rank finds in that the first call
+// that differs.
+//
+// Checkpoints of collectives go to the parent and the children in the control plane's tree. A rank may have Send and
+// Recv tracks for every peer, so it sends their checkpoints only in reply, or when it is stuck or has become idle.
 #pragma once
 
 #include <map>
@@ -15,38 +18,39 @@
 namespace tutti {
 
 struct Mismatch {
-  uint64_t collective;  // Its number, or 0 for a transfer.
-  bool involvesGraphs;  // If so, the two may yet run the same calls, having only captured differently.
-  std::string text;     // As the two ranks see it.
+  uint64_t collective;  // The number of the collective, or 0 for a Send and its Recv.
+  bool involvesGraphs;  // If so, the ranks may only have captured their graphs in different orders.
+  std::string text;     // A description that names only the two ranks that compared their calls.
 };
 
 class CallChecker {
  public:
   CallChecker(const ControlPlane& plane, HealthIo& io, const FlightRecorder& recorder, uint32_t tag);
 
-  // Compares what was ahead of us, and sends the marks that are new.
+  // Sends the checkpoints that have changed, and compares those of the peers that this rank has now caught up with.
   void exchange(bool withAllTransfers);
+  // These compare the calls in a peer's message, or in its exit notice.
   void onMessage(int peer, std::string_view message);
   void onExitNotice(int peer, const RankStatus& status);
 
-  // The first that was found.
+  // The first mismatch that was found.
   const std::optional<Mismatch>& mismatch() const { return mismatch_; }
 
  private:
   struct PeerCalls {
     RecordedCalls calls;
-    bool isHistory = false;  // Otherwise it is a mark.
+    bool isHistory = false;  // Otherwise it is a checkpoint.
     bool hasCaptured = false;
 
     friend auto wireFields(PeerCalls& self) { return std::tie(self.calls, self.isHistory, self.hasCaptured); }
   };
-  // What passes between a track of ours and one peer.
+  // The state of the comparison of one of our tracks with one peer.
   struct Comparison {
-    uint64_t lastSent = 0;
+    uint64_t lastSent = 0;  // The number of the call in our last checkpoint.
     PeerCalls unchecked;
     bool hasSentHistory = false;
   };
-  using Key = std::pair<Track, int>;
+  using Key = std::pair<Track, int>;  // Our track, and the peer.
 
   void sendCheckpoint(const Key& key, Comparison& comparison);
   void check(const Key& key, Comparison& comparison);

@@ -1,7 +1,8 @@
-// A rank that has left, and whether a call can end without it.
+// A *departure* is a peer's leaving the communicator, by any means. This file decides when one is to blame for a wait.
 //
-// Leaving is no failure. The ranks of a healthy job end at different times, some without a word, and the others may
-// still have its data to read, or business among themselves. So a departure counts only against a call that is stuck.
+// A departure is not itself a failure. The ranks of a healthy job end at different times, some without an exit notice,
+// and the others may still be reading its data or making calls among themselves. So a departure counts only against a
+// call that has been stuck for a *grace period*.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 
 namespace tutti {
 
-// Whether a rank had done its part in all the calls that it had made.
+// Whether a rank had done its part in all the calls that it had made. It is `perhaps` if kernels may have been queued.
 enum class Finished : uint32_t { no, perhaps, yes };
 
 // What a rank tells its peers when it stops working, unless it is killed.
@@ -36,6 +37,7 @@ struct Departure {
   std::optional<Counts> counts;                   // Unknown if it died, or if graph replays hide them.
   std::chrono::steady_clock::time_point noticed;  // When this rank learned of it.
 
+  // Whether the peer is known not to have made the call that matches our `call`.
   bool neverMade(const RecordedCall& call) const {
     if (!counts) return false;
     if (call.collective == Collective::send) return call.number > counts->recvsFromUs;
@@ -43,14 +45,15 @@ struct Departure {
     return call.number > counts->collectives;
   }
 
-  // How long `batch` may be stuck before `rank`'s going is taken for the reason, if it can be. An empty batch is one
-  // that we know nothing of.
+  // How long `batch` may be stuck before this departure, that of `rank`, is blamed. Returns nothing if it cannot be the
+  // cause. An empty batch stands for one that the flight recorder no longer holds.
   std::optional<std::chrono::milliseconds> graceFor(const RecordedCalls& batch, int rank) const {
     const auto needsThatRank = [&](const RecordedCall& call) {
       return call.involves(rank) && (finished == Finished::no || neverMade(call));
     };
     if (batch.empty() ? finished == Finished::no : std::ranges::any_of(batch, needsThatRank)) return kShortGrace;
-    // Had it finished one of these, no slow rank would be left to wait for: none ends them before all have entered.
+    // No rank can finish a call without a root before every rank in it has entered. So if the peer did finish such a
+    // call, we are not waiting for some other, slow rank, and if it did not, it is the cause.
     const auto needsNobodyElse = [&](const RecordedCall& call) {
       return call.involves(rank) && !info(call.collective).rooted;
     };
@@ -59,7 +62,8 @@ struct Departure {
     return std::nullopt;
   }
 
-  // What a rank had sent before it left arrives within the first, or surely the second.
+  // The grace periods allow for data that the peer sent before it left and that is still on its way. The short one
+  // applies when the call is known to need the peer, and the long one when that is only likely.
   static constexpr std::chrono::milliseconds kShortGrace{500};
   static constexpr std::chrono::milliseconds kLongGrace{5000};
 };

@@ -8,7 +8,7 @@
 namespace tutti {
 namespace {
 
-// The ranks of which the same is said.
+// Ranks, grouped by the text that describes them.
 using RankGroups = std::map<std::string, std::vector<int>>;
 
 constexpr size_t kMaxGroups = 6;
@@ -18,7 +18,7 @@ constexpr std::array kOperatorNames = {"sum", "prod", "max", "min", "avg", "PreM
 
 uint64_t countOf(const RecordedCall& call) { return call.blockBytes / kDataTypes[call.type].bytes; }
 
-// A few ranks are named with their hosts.
+// Names up to kMaxNamedRanks ranks with their hosts and processes. Of a longer list, only the first gets those.
 std::string nameWithPlaces(const ControlPlane& plane, const std::vector<int>& ranks) {
   if (ranks.size() > kMaxNamedRanks)
     return fmt::format("{} (the first is {})", nameRanks(ranks), plane.nameOf(ranks[0]));
@@ -56,20 +56,27 @@ std::string describeField(const RecordedCall& call, size_t field) {
   return field == 0 ? name : fmt::format("{} with {} {}", name, kFields.at(field), values.at(field));
 }
 
-// A graph is replayed without our knowing, so there only a rank's waiting shows that it has entered.
+// Whether `other` has entered the call that matches `caller`'s. Graph replays are not recorded, so for a captured call
+// the only evidence is that the other rank is waiting on the same track.
 bool hasEntered(const RankStatus& other, const RecordedCall& call, int caller) {
   const Track track = call.trackAtPeer(caller);
   if (!call.isCaptured) return other.countOn(track) >= call.number;
   return std::ranges::any_of(other.waiting, [&](const RecordedCall& each) { return each.track() == track; });
 }
 
-// How the ranks that a call involves stand to it.
+// Sorts the ranks that a call involves by whether they have entered it, have not, or did not reply.
 struct Participation {
   Participation(const RankStatuses& statuses, const RecordedCall& call, int caller) {
     for (int rank = 0; rank < std::ssize(statuses); ++rank) {
       const std::optional<RankStatus>& other = statuses[rank];
       if (!call.involves(rank)) continue;
-      (!other ? silent : hasEntered(*other, call, caller) ? entered : missing).push_back(rank);
+      if (!other) {
+        silent.push_back(rank);
+      } else if (hasEntered(*other, call, caller)) {
+        entered.push_back(rank);
+      } else {
+        missing.push_back(rank);
+      }
     }
   }
 
@@ -78,7 +85,7 @@ struct Participation {
   std::vector<int> silent;
 };
 
-// Of the batch in which `rank` waits, the first call that lacks somebody.
+// The call to blame for `rank`'s wait: the first of its batch that some rank has not entered, or else the very first.
 std::optional<RecordedCall> blockedCall(const RankStatuses& statuses, int rank) {
   const std::optional<RankStatus>& status = statuses[rank];
   if (!status || status->waiting.empty()) return std::nullopt;
@@ -121,7 +128,8 @@ std::string describeParticipation(const ControlPlane& plane, const RankStatuses&
   return text;
 }
 
-// Follows each rank to one that it lacks and that is itself waiting.
+// Looks for a deadlock. From `first` it goes on to a rank that the current one waits for and that is itself waiting,
+// until a rank repeats. Returns an empty string if the chain ends instead.
 std::string describeCycle(const RankStatuses& statuses, int first) {
   std::vector<int> path;
   int rank = first;
@@ -157,9 +165,10 @@ std::string describe(const RecordedCall& call) {
     return fmt::format("{} {} {} rank {} ({} bytes{})", about.name, call.number,
                        call.collective == Collective::send ? "to" : "from", call.root, call.blockBytes, graph);
   }
-  return fmt::format("collective {} ({}, count {}, {}{}{}{})", call.number, about.name, countOf(call),
-                     kDataTypes[call.type].name, about.reduces ? fmt::format(", {}", kOperatorNames.at(call.op)) : "",
-                     about.rooted ? fmt::format(", root {}", call.root) : "", graph);
+  std::string arguments = fmt::format("count {}, {}", countOf(call), kDataTypes[call.type].name);
+  if (about.reduces) arguments += fmt::format(", {}", kOperatorNames.at(call.op));
+  if (about.rooted) arguments += fmt::format(", root {}", call.root);
+  return fmt::format("collective {} ({}, {}{})", call.number, about.name, arguments, graph);
 }
 
 const char* describe(ExitReason how) {
@@ -178,7 +187,7 @@ std::string describeMismatch(const ControlPlane& plane, const std::map<int, Reco
     const auto sorted = smallestFirst(groups);
     std::vector<std::string> clauses;
     for (const auto& [words, ranks] : sorted) {
-      // The odd ones are named with their hosts.
+      // The smallest group is most likely the one at fault, so it is named with its hosts.
       const std::string who = clauses.empty() ? nameWithPlaces(plane, ranks) : nameRanks(ranks);
       if (clauses.size() < kMaxGroups) clauses.push_back(fmt::format("{} called {}", who, words));
     }

@@ -1,4 +1,4 @@
-// Puts into words what the ranks' flight recorders show.
+// Turns what the ranks' flight recorders show into the text of errors, stall warnings and `tutti status`.
 #pragma once
 
 #include <map>
@@ -13,10 +13,10 @@ std::string describe(const RecordedCall& call);
 // "died", "has exited" and so on.
 const char* describe(ExitReason how);
 
-// `calls` are by rank, and should have matched. Empty if they do.
+// Says how `calls`, which are keyed by rank and should match, differ. Returns an empty string if they do match.
 std::string describeMismatch(const ControlPlane& plane, const std::map<int, RecordedCall>& calls);
 
-// Why this rank is waiting.
+// Says which call this rank is waiting in, and which ranks it is waiting for.
 std::string describeStall(const ControlPlane& plane, const RankStatuses& statuses);
 
 // The lines of `tutti status`.

@@ -8,7 +8,7 @@ FlightRecorder::FlightRecorder(int ranks, int rank) : rank_(rank), latest_(sendT
   ring_.reserve(kCapacity);
 }
 
-// No lock, since only this thread writes.
+// It reads latest_ without the lock, which is safe because only the calling thread ever writes it.
 void FlightRecorder::stamp(std::span<Call> calls, bool inOrder) const {
   uint64_t number = latest_[kCollectiveTrack].number;
   for (Call& call : calls) {
@@ -21,7 +21,7 @@ uint32_t FlightRecorder::record(std::span<const Call> calls, bool isCaptured) {
   const std::scoped_lock lock(mutex_);
   lastBatch_ = std::max(lastBatch_ + 1, 1U);
   for (const Call& call : calls) {
-    // These reach no peer, and need no counterpart there.
+    // An empty transfer, or one to this rank itself, reaches no peer and so has no matching call there.
     if (call.isTransfer() && (call.blockBytes == 0 || call.root == rank_)) continue;
     RecordedCall entry{.blockBytes = call.blockBytes,
                        .batch = lastBatch_,
@@ -59,7 +59,7 @@ RecordedCall FlightRecorder::latestOn(Track track) const {
   return latest_.at(track);
 }
 
-// The newest `most` of those wanted.
+// Returns the newest `most` calls for which `wanted` holds, oldest first.
 template <class Wanted>
 RecordedCalls FlightRecorder::select(size_t most, Wanted wanted) const {
   RecordedCalls calls;

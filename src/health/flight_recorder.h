@@ -1,4 +1,7 @@
-// What one rank has been asked to do lately, and whether it is getting on with it.
+// The flight recorder keeps one rank's most recent calls, and notes whether the thread that issues them is making
+// progress. The health monitor reads it to compare calls between ranks and to explain a stall.
+//
+// A *batch* is the calls of one group on one communicator.
 #pragma once
 
 #include <atomic>
@@ -20,11 +23,11 @@ constexpr Track sendTrack(int peer) { return 1 + 2 * peer; }
 constexpr Track receiveTrack(int peer) { return 2 + 2 * peer; }
 
 struct RecordedCall {
-  uint64_t number;  // On its track, from 1.
-  uint64_t digest;  // Of the signatures on its track, up to and with its own.
+  uint64_t number;  // Its position on its track, counted from 1.
+  uint64_t digest;  // A hash of the arguments of this call and of all earlier ones on its track.
   uint64_t blockBytes;
-  uint32_t batch;  // The calls of one group share it.
-  int32_t root;
+  uint32_t batch;
+  int32_t root;  // For Send and Recv, the peer.
   uint32_t op;
   uint16_t type;
   Collective collective;
@@ -32,11 +35,13 @@ struct RecordedCall {
 
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
   Track track() const {
-    return !isTransfer() ? kCollectiveTrack : collective == Collective::send ? sendTrack(root) : receiveTrack(root);
+    if (!isTransfer()) return kCollectiveTrack;
+    return collective == Collective::send ? sendTrack(root) : receiveTrack(root);
   }
-  // Where the other ranks have its counterpart, if `caller` made this one.
+  // The track on which the other ranks record the matching call, given that rank `caller` made this one.
   Track trackAtPeer(int caller) const {
-    return !isTransfer() ? kCollectiveTrack : collective == Collective::send ? receiveTrack(caller) : sendTrack(caller);
+    if (!isTransfer()) return kCollectiveTrack;
+    return collective == Collective::send ? receiveTrack(caller) : sendTrack(caller);
   }
   bool involves(int rank) const { return !isTransfer() || root == rank; }
 
@@ -47,20 +52,22 @@ struct RecordedCall {
 };
 using RecordedCalls = std::vector<RecordedCall>;
 
-// The thread that issues work writes, and any thread may read.
+// Only the thread that issues work writes to it. Any thread may read it.
 class FlightRecorder {
  public:
   static constexpr size_t kCapacity = 2048;
 
   FlightRecorder(int ranks, int rank);
 
-  // Gives each collective its context. With `inOrder` that holds its number, so a rank that is a call ahead cannot pass
-  // for one in step. Graphs rule that out on a GPU: they run in another order than they were recorded in.
+  // Sets each collective's `context`, which goes into the call tag that its slots carry. With `inOrder` the context
+  // includes the call's number, so data of an equal but later call cannot be taken for this one's. A GPU cannot use
+  // that, because graphs are replayed in another order than they were captured in.
   void stamp(std::span<Call> calls, bool inOrder) const;
-  // Gives the number of the batch, which is never 0.
+  // Records the calls as one batch, and returns its number, which is never 0.
   uint32_t record(std::span<const Call> calls, bool isCaptured);
 
-  // The issuing thread is at work on a batch from record() to noteEnd(). One that was given up never ends.
+  // The issuing thread is *at work* from record() until noteEnd(), which it does not call for a batch that failed. In
+  // between it calls notePoll() after each poll of its executor.
   void notePoll(bool isStuck) {
     const uint32_t stuck = progressCount_.load(std::memory_order_relaxed) | 1;
     progressCount_.store(isStuck ? stuck : stuck + 1, std::memory_order_relaxed);
@@ -68,17 +75,17 @@ class FlightRecorder {
   void noteEnd() { isAtWork_.store(false, std::memory_order_relaxed); }
 
   bool isAtWork() const { return isAtWork_.load(std::memory_order_relaxed); }
-  // It is odd while the thread is stuck, and changes with all progress.
+  // This counter is odd while the thread is stuck, and changes whenever the thread makes progress.
   uint32_t progressCount() const { return progressCount_.load(std::memory_order_relaxed); }
   bool hasCaptured() const { return hasCaptured_; }
   uint32_t lastBatch() const;
 
-  // The last call of each track that has any, however long ago.
+  // The last call of each track that has had one, however long ago that was.
   RecordedCalls latest() const;
-  // Its number is 0 if the track has none.
+  // The last call of `track`. Its number is 0 if there has been none.
   RecordedCall latestOn(Track track) const;
 
-  // These know only the last kCapacity calls, and list the oldest first.
+  // These search only the last kCapacity calls, and list the oldest first.
   std::optional<RecordedCall> find(Track track, uint64_t number) const;
   RecordedCalls callsOn(Track track) const;
   RecordedCalls callsOfBatch(uint32_t batch) const;

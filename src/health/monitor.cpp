@@ -21,16 +21,19 @@ constexpr uint32_t kAsyncErrorTag = kCallsTag + 3;
 constexpr uint32_t kRevokedTag = kCallsTag + 4;
 
 constexpr milliseconds kTick(250);
-// Waking costs the caller a system call, so we stay up through short pauses.
+// Waking the monitor costs the calling thread a system call, so it keeps ticking through short pauses between calls.
 constexpr int kTicksUntilSleep = 8;
-// Ranks that have all been stuck for this long, each at its last tick, were all stuck at one time.
+// Ranks tick at different moments. If each has been stuck for two ticks, there was a moment when all were stuck at
+// once.
 constexpr milliseconds kLongWait = 2 * kTick;
-// A connection that breaks may be the echo of a failure whose verdict is just behind it.
+// A data connection often breaks because its peer has failed, and the peer's own error, which is the better one to
+// report, may be just behind. So a remote error waits this long for it.
 constexpr milliseconds kRootCauseWait(100);
 
 constexpr size_t kCallsInReply = 8;
 constexpr size_t kCallsInExitNotice = 64;
 
+// How long a status query waits for its replies.
 int ticksToReply(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks / 256; }
 
 }  // namespace
@@ -62,7 +65,8 @@ void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std
   }));
 }
 
-// A kernel may start long after its call, and a replay makes none. So a rare look must notice that one waits.
+// A kernel may start long after its call, and a graph replay makes no call at all, so the monitor may be asleep when a
+// kernel gets stuck. A slow timer therefore checks for a waiting kernel, and wakes the monitor.
 void HealthMonitor::watchKernels(std::shared_ptr<WaitSign> sign) {
   if (!sign || plane_.size() == 1) return;
   {
@@ -84,7 +88,7 @@ Error HealthMonitor::reportFailure(const Error& error) {
   postToAll(kAsyncErrorTag, wire::encode(RemoteError{ncclRemoteError, text}));
   asyncError_ = error;
   lock.unlock();
-  // The caller may well end the process next.
+  // The application may exit as soon as it has the error, so the messages must be out first.
   io_->flush();
   return error;
 }
@@ -132,7 +136,7 @@ void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
   io_->post(peer, kStatusReplyTag, wire::encode(StatusReply{request.id, reply}), ConnectionMode::oneShot);
   if (waitClock_.kernelHasWaited()) wake();
   if (request.purpose == Purpose::statusCommand) return;
-  // Of those who ask the same at once, the lowest goes on.
+  // If several ranks run a query for the same purpose at once, only the lowest of them goes on.
   if (query_ && query_->request.purpose == request.purpose) {
     if (peer > plane_.rank()) return;
     query_.reset();
@@ -154,7 +158,7 @@ void HealthMonitor::onStatusReply(int peer, std::string_view message) {
   if (isComplete(*query_)) finishQuery();
 }
 
-// It is passed on, since its author may not live to tell everybody.
+// The error is forwarded to our neighbours, because the rank that found it may exit before it has told every rank.
 void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
   if (isOver()) return;
   const Error error = wire::decode<RemoteError>(message).toError();
@@ -162,7 +166,7 @@ void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
   setAsyncError(error);
 }
 
-// There are none from a rank whose init failed.
+// The notice is empty if the peer's init failed.
 void HealthMonitor::onExitNotice(int peer, std::string_view message) {
   Departure departure{.how = ExitReason::aborted, .noticed = io_->now()};
   if (!message.empty()) {
@@ -203,6 +207,7 @@ void HealthMonitor::tick() {
   deferringTicks_ = std::max(deferringTicks_ - 1, 0);
   if (!maySleep()) io_->callAfter(kTick, ticker_);
 
+  // Send and Recv tracks are compared once in each wait, and once when the rank has become idle.
   checker_.exchange((isWaiting && !std::exchange(wait_.isChecked, true)) || idleTicks_ == 2);
   if (query_ && (--query_->ticksLeft == 0 || isComplete(*query_))) finishQuery();
   checkMismatch();
@@ -210,17 +215,19 @@ void HealthMonitor::tick() {
   checkStall();
 }
 
+// Returns true, and marks the monitor as asleep, if nothing needs another tick.
 bool HealthMonitor::maySleep() {
   const bool kernelMayGetStuck = waitClock_.hasKernels() && (!departures_.empty() || checker_.mismatch());
   if (idleTicks_ <= kTicksUntilSleep || deferringTicks_ > 0 || kernelMayGetStuck) return false;
   isAwake_ = false;
-  // A call that was recorded since the look may have found us still awake. The recorder's lock orders the two.
+  // A call that was recorded during this tick may have seen isAwake_ still set, and so not woken us. The recorder's
+  // lock orders the two: either that call sees the flag cleared, or we see its batch here.
   if (recorder_.lastBatch() != lastBatch_) startTicking();
   return true;
 }
 
 void HealthMonitor::checkDepartures() {
-  // A rank that left because calls differ is not the cause.
+  // If calls differ, a peer has probably left because of that, and the mismatch is the error to report.
   if (isOver() || departures_.empty() || (checker_.mismatch() && !checker_.mismatch()->involvesGraphs)) return;
   const RecordedCalls batch = recorder_.callsOfBatch(waitClock_.batch());
   std::optional<std::pair<int, Departure>> first;
@@ -238,7 +245,8 @@ void HealthMonitor::checkDepartures() {
                               call == batch.end() ? "an earlier call" : describe(*call))});
 }
 
-// Where graphs are involved, calls that differ are an error only once every rank is stuck.
+// Ranks may capture the same graphs in different orders. So where graphs are involved, a mismatch is an error only once
+// every rank is stuck, and the query is repeated each time that the wait has doubled.
 void HealthMonitor::checkMismatch() {
   const std::optional<Mismatch>& mismatch = checker_.mismatch();
   if (!mismatch || isOver() || query_ || deferringTicks_ > 0) return;
@@ -250,7 +258,7 @@ void HealthMonitor::checkMismatch() {
   wake();
 }
 
-// Higher ranks wait a little longer, so that few ask at once.
+// Higher ranks start their query a few ticks later, so that usually only one rank queries the whole job.
 void HealthMonitor::checkStall() {
   if (isOver() || query_ || deferringTicks_ > 0) return;
   const int stagger = (static_cast<int>(std::bit_width(static_cast<unsigned>(plane_.rank()))) + 1) / 2;
@@ -302,7 +310,8 @@ void HealthMonitor::finishQuery() {
   if (const auto& mismatch = checker_.mismatch(); mismatch && purpose == Purpose::mismatch)
     return reportMismatch(query->replies, *mismatch);
   const TimeLimits& limits = plane_.limits();
-  if (waitClock_.waited() < (purpose == Purpose::stall ? limits.warning : limits.call)) return;  // It has moved since.
+  // This rank may have made progress while the query ran.
+  if (waitClock_.waited() < (purpose == Purpose::stall ? limits.warning : limits.call)) return;
   const std::string report = describeStall(plane_, query->replies);
   if (purpose == Purpose::stall) return logWarning(report + " This is a report (TUTTI_STALL_WARN), and no error.");
   broadcastError({ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report)});

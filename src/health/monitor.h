@@ -1,8 +1,12 @@
-// Watches over one rank of a communicator, and turns a wait that cannot end into an error that names the cause.
+// The health monitor of one rank of a communicator. It turns a wait that cannot end into an error that names the cause.
 //
-// It works on the mailbox's thread, in *ticks* that run only while calls are being made or waited for, and never asks
-// CUDA. A tick compares calls with the peers, and looks at how long this rank has been stuck. To learn where all ranks
-// stand, one of them holds an *inquiry*. Whoever finds a failure sends its *verdict* to all, so they give one reason.
+// It runs on the mailbox's I/O thread, and never calls CUDA. While calls are being made or waited for it *ticks* four
+// times a second; otherwise it sleeps. A tick compares calls with the peers (call_checker.h), measures how long this
+// rank has been stuck (wait_clock.h), and checks whether a rank that has left is the cause (departure.h).
+//
+// Before it reports a stall, a timeout or a mismatch, a rank runs a *status query*: it asks every rank for its
+// RankStatus. A rank that finds a failure sends it to all the others, where it becomes the *async error* that
+// ncclCommGetAsyncError reports, so every rank gives the same reason.
 #pragma once
 
 #include <atomic>
@@ -21,24 +25,27 @@ namespace tutti {
 
 class HealthMonitor {
  public:
-  // `onAsyncError` is called at most once, on any thread, and must not call back.
+  // `plane` only names the ranks: all messages go through `io`. `onAsyncError` is called at most once, on any thread
+  // and under the monitor's lock, so it must not call the monitor.
   HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
                 std::function<void(const Error&)> onAsyncError);
 
   FlightRecorder& recorder() { return recorder_; }
-  // Follows each record().
+  // Starts the ticks if they have stopped. Call it after each FlightRecorder::record().
   void wake() {
     if (!isAwake_.load(std::memory_order_relaxed)) startTicking();
   }
-  // The sign is null on the host.
+  // Gives the monitor the word in which waiting kernels report. It is null on the host back end.
   void watchKernels(std::shared_ptr<WaitSign> sign);
 
-  // This rank cannot go on. Tells the others, and gives the reason to report, which may be another rank's earlier one.
+  // Tells the other ranks that this one has failed with `error`. Returns the error to give the user, which is another
+  // rank's if that came first.
   Error reportFailure(const Error& error);
-  // This rank will do no more work. Unless it was only revoked, its connections end too.
+  // Sends this rank's exit notice to its neighbours and, unless it was only revoked, closes its connections.
+  // `hasDrained` says that all its kernels have finished.
   void announceExit(ExitReason how, bool hasDrained = false);
 
-  // For `tutti status`.
+  // For `tutti status`: begin a query, poll until it is complete or has taken too long, and end it to get the text.
   void beginStatusQuery();
   bool isStatusQueryComplete();
   std::string endStatusQuery();
@@ -46,7 +53,7 @@ class HealthMonitor {
  private:
   enum class Purpose : uint32_t { statusCommand, stall, timeout, mismatch };
   struct StatusRequest {
-    uint64_t collective;  // The number of one that the answer should include.
+    uint64_t collective;  // If not 0, the number of a collective whose record the reply should include.
     uint32_t id;
     Purpose purpose;
 
@@ -61,16 +68,20 @@ class HealthMonitor {
   struct StatusQuery {
     StatusRequest request;
     RankStatuses replies;
-    int ticksLeft;
+    int ticksLeft;  // Until it is finished without the missing replies.
   };
-  // What has been done about the present wait.
+  // What has been done about the current wait. It is reset when the rank makes progress.
   struct WaitState {
-    bool isReported = false;
-    bool isChecked = false;
-    WaitClock::Duration nextMismatchQuery{};
+    bool isReported = false;                  // Some rank has begun a query for the stall warning.
+    bool isChecked = false;                   // The Send and Recv tracks have been compared.
+    WaitClock::Duration nextMismatchQuery{};  // How long the wait must be before a graph mismatch is queried again.
   };
 
   void listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view));
+  void startTicking();
+  void tick();
+
+  // The functions from here on are called with mutex_ held.
   void onCalls(int peer, std::string_view message);
   void onStatusRequest(int peer, std::string_view message);
   void onStatusReply(int peer, std::string_view message);
@@ -78,8 +89,6 @@ class HealthMonitor {
   void onExitNotice(int peer, std::string_view message);
   void onConnectionLost(int peer, std::string_view message);
 
-  void startTicking();
-  void tick();
   bool maySleep();
   void checkDepartures();
   void checkMismatch();
@@ -112,14 +121,15 @@ class HealthMonitor {
   WaitState wait_;
   CallChecker checker_;
   std::map<int, Departure> departures_;
-  std::optional<StatusQuery> query_;
-  std::optional<StatusQuery> commandQuery_;
+  std::optional<StatusQuery> query_;         // For a stall, a timeout or a mismatch.
+  std::optional<StatusQuery> commandQuery_;  // For `tutti status`.
   uint32_t lastRequestId_ = 0;
-  int deferringTicks_ = 0;  // For this long, another rank's inquiry is expected to bring a verdict.
+  // For this many ticks we start no query, because another rank's is expected to end in an error.
+  int deferringTicks_ = 0;
   int idleTicks_ = 0;
-  uint32_t lastBatch_ = 0;  // At the last tick.
+  uint32_t lastBatch_ = 0;  // The recorder's last batch at the previous tick.
 
-  // Last, so that nothing calls us once the rest has begun to go.
+  // Declared last, so that no handler runs once the other members are being destroyed.
   Subscription ticker_;
   Subscription kernelPoll_;
   std::vector<Subscription> subscriptions_;

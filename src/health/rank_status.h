@@ -1,4 +1,4 @@
-// What a rank tells of itself when it is asked where it stands, and when it leaves.
+// What a rank reports about itself in reply to a status query, and in its exit notice.
 #pragma once
 
 #include <chrono>
@@ -21,15 +21,16 @@ struct DepartedRank {
 };
 
 struct RankStatus {
-  bool hasCaptured = false;
-  std::chrono::milliseconds waited{};  // Without progress. Zero if it is not waiting.
+  bool hasCaptured = false;            // Whether any of its calls was captured in a CUDA graph.
+  std::chrono::milliseconds waited{};  // How long it has made no progress. Zero if it is not waiting.
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
   RecordedCalls latest;                // The last call of each track.
-  RecordedCalls recent;
-  std::vector<DepartedRank> departed;  // Those whom it has seen go.
-  std::string failure;
+  RecordedCalls recent;                // Its last few calls, oldest first.
+  std::vector<DepartedRank> departed;  // The ranks that it knows to have left.
+  std::string failure;                 // The text of its async error, if it has one.
 
   bool isWaiting() const { return waited.count() > 0; }
+  // How many calls it has made on `track`.
   uint64_t countOn(Track track) const;
 
   friend auto wireFields(RankStatus& self) {
@@ -41,7 +42,7 @@ struct RankStatus {
 void validate(const RecordedCalls& calls, int ranks);
 void validate(const RankStatus& status, int ranks);
 
-// By rank. One that has not answered has nothing.
+// Indexed by rank. The entry of a rank that has not replied is empty.
 using RankStatuses = std::vector<std::optional<RankStatus>>;
 
 }  // namespace tutti

@@ -20,7 +20,8 @@ namespace {
 constexpr std::chrono::milliseconds kStatusPause(10);
 constexpr int kPausesUntilSilent = 100;
 
-// In the abstract namespace, where anyone may connect. So each end checks who the other is.
+// The address of a process's status socket. The abstract namespace has no permissions, so each end checks the other's
+// user with peerIsOurUser().
 struct StatusAddress {
   explicit StatusAddress(int pid) {
     const std::string name = fmt::format("tutti-status-{}-{}", pidNamespace(), pid);
@@ -42,7 +43,7 @@ void limitWaits(const FileDescriptor& socket, timeval limit) {
   for (const int name : {SO_SNDTIMEO, SO_RCVTIMEO}) setsockopt(socket.get(), SOL_SOCKET, name, &limit, sizeof limit);
 }
 
-// It reads nothing: a connection is the question.
+// Writes the report to each client that connects. It reads nothing from them.
 class StatusServer {
  public:
   explicit StatusServer(std::function<std::string()> report) : report_(std::move(report)) {
@@ -81,7 +82,7 @@ class StatusServer {
 
 class HealthRegistry {
  public:
-  // A forked child starts afresh, since its parent's registry has lost its threads and may be locked.
+  // A forked child makes a new registry, because the inherited one has lost its thread and its mutex may be locked.
   static HealthRegistry& ofThisProcess() {
     auto& current = processWide<std::atomic<HealthRegistry*>>();
     HealthRegistry* known = current;
@@ -116,7 +117,7 @@ class HealthRegistry {
   }
 
  private:
-  // No lock is held while it waits, so that a communicator can be aborted meanwhile.
+  // It holds no lock while it waits for the replies, so that a communicator can be aborted meanwhile.
   std::string statusQuery() {
     forEach([](HealthMonitor& health) { health.beginStatusQuery(); });
     bool isComplete = false;
@@ -136,8 +137,8 @@ class HealthRegistry {
   std::vector<HealthMonitor*> all_;
 };
 
-// Many programs never destroy their communicators. Their peers must be able to tell that from a death. This runs after
-// the application's exit handlers, which may still make calls.
+// Many programs exit without destroying their communicators, and their peers must be able to tell that from a crash. As
+// a library destructor, this runs after the application's exit handlers, which may still make calls.
 [[gnu::destructor]] void announceExitOfAll() {
   if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
   HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.announceExit(ExitReason::exited); });

@@ -1,4 +1,5 @@
-// The live communicators of this process: it answers `tutti status` for them, and takes their leave when it exits.
+// The registry of this process's health monitors. It answers `tutti status` for them, and sends their exit notices if
+// the process exits without destroying its communicators.
 #pragma once
 
 #include <string>
@@ -7,7 +8,8 @@ namespace tutti {
 
 class HealthMonitor;
 
-// While there is one, a thread listens on a local socket. That has no file, so nothing is left of it after a kill.
+// Keeps a monitor in the registry. While any is registered, a thread listens for `tutti status` on a Unix socket in the
+// abstract namespace, which leaves no file behind after a kill.
 class HealthRegistration {
  public:
   explicit HealthRegistration(HealthMonitor& health);
@@ -18,7 +20,8 @@ class HealthRegistration {
   HealthMonitor& health_;
 };
 
-// Where the ranks of each communicator of process `pid` stand. Throws if it has none, or is another user's.
+// The client's side of `tutti status`: returns the report on each communicator of process `pid`. Throws if that process
+// has none, or belongs to another user.
 std::string askForStatus(int pid);
 
 }  // namespace tutti

@@ -1,15 +1,19 @@
-// Tells how long a rank's work has made no progress, from a look at it now and then.
+// Measures how long a rank has made no progress, by sampling its flight recorder and the reports of its waiting
+// kernels.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
+#include <utility>
 
 #include "exec/executor.h"
 #include "health/flight_recorder.h"
 
 namespace tutti {
 
-// It counts looks and not the time between them, so a job that was suspended as a whole does not wake up timed out.
+// It adds up the nominal periods of its samples and does not read a clock. So a job that was suspended as a whole does
+// not time out when it resumes.
 class WaitClock {
  public:
   using Duration = std::chrono::milliseconds;
@@ -20,7 +24,7 @@ class WaitClock {
   bool hasKernels() const { return sign_ != nullptr; }
   bool kernelHasWaited() const { return sign_ && sign_->load() != 0; }
 
-  // Says whether the wait of the last look, if there was one, has ended.
+  // Takes a sample, `period` after the previous one. Returns true unless it finds the same wait still going on.
   bool sample(Duration period) {
     const uint32_t progressCount = recorder_.progressCount();
     const bool threadIsStuck =
@@ -28,7 +32,8 @@ class WaitClock {
     threadWaited_ = threadIsStuck ? threadWaited_ + period : Duration();
     uint32_t batch = recorder_.lastBatch();
     Duration waited = threadWaited_;
-    // A kernel that waits is older than what the thread is at.
+    // A waiting kernel takes precedence, since its batch is no later than the one that the thread is issuing. The
+    // kernel measures real time, so its figure may grow by at most two periods a sample.
     if (const uint64_t sign = sign_ ? sign_->exchange(0) : 0; sign != 0) {
       batch = sign >> 32;
       waited = std::min(Duration(static_cast<uint32_t>(sign)), (batch == batch_ ? waited_ : Duration()) + 2 * period);
@@ -39,6 +44,7 @@ class WaitClock {
     return hasEnded;
   }
 
+  // The batch that the last sample found waiting, and for how long.
   uint32_t batch() const { return batch_; }
   Duration waited() const { return waited_; }
 

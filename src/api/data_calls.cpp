@@ -15,8 +15,8 @@ struct Arguments {
   void* recv;
   size_t count;
   ncclDataType_t type;
-  ncclRedOp_t op;
-  int root;
+  ncclRedOp_t op = ncclSum;  // It stays so for a call that reduces nothing.
+  int root = 0;              // For Send and Recv, the peer.
   ncclComm_t comm;
   cudaStream_t stream;
 };
@@ -34,15 +34,14 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
   communicator->requireAbleToWork();
   const int ranks = communicator->ranks();
   const CollectiveInfo& about = info(collective);
-  Call call{collective,
-            static_cast<const std::byte*>(given.send),
-            static_cast<std::byte*>(given.recv),
-            checkedBytes(given.count, given.type, about.chunksAreBlocks() ? ranks : 1),
-            {},
-            given.root,
-            given.stream,
-            given.type,
-            std::min(given.op, ncclNumOps)};
+  Call call{.collective = collective,
+            .input = static_cast<const std::byte*>(given.send),
+            .output = static_cast<std::byte*>(given.recv),
+            .blockBytes = checkedBytes(given.count, given.type, about.chunksAreBlocks() ? ranks : 1),
+            .root = given.root,
+            .stream = given.stream,
+            .type = given.type,
+            .op = std::min(given.op, ncclNumOps)};
   checkRank(given.root, ranks, call.isTransfer() ? "peer" : "root");
   if (about.reduces) call.reduction = communicator->redOps().reductionFor(given.op, given.type, ranks);
   logInfo(Subsystem::coll,
@@ -50,6 +49,7 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
           given.send, given.recv, given.count, static_cast<int>(given.type), static_cast<int>(given.op), given.root,
           static_cast<void*>(given.comm), ranks, static_cast<void*>(given.stream));
 
+  // An empty collective is dropped. An empty Send or Recv is still issued.
   if (given.count == 0) return call.isTransfer() ? issue(std::move(communicator), call) : ncclSuccess;
   if (about.input.heldBy(communicator->rank(), call.root)) checkPointer(given.send, "sendbuff", call);
   if (about.output.heldBy(communicator->rank(), call.root)) checkPointer(given.recv, "recvbuff", call);
@@ -65,67 +65,88 @@ ncclResult_t dataCall(Collective collective, const Arguments& given, const char*
 
 ncclResult_t pncclAllReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
                             ncclComm_t comm, cudaStream_t stream) {
-  return dataCall(Collective::allReduce, {send, recv, count, type, op, 0, comm, stream});
+  return dataCall(Collective::allReduce,
+                  {.send = send, .recv = recv, .count = count, .type = type, .op = op, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclAllReduce);
 
 ncclResult_t pncclReduce(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                          ncclComm_t comm, cudaStream_t stream) {
-  return dataCall(Collective::reduce, {send, recv, count, type, op, root, comm, stream});
+  return dataCall(Collective::reduce, {.send = send,
+                                       .recv = recv,
+                                       .count = count,
+                                       .type = type,
+                                       .op = op,
+                                       .root = root,
+                                       .comm = comm,
+                                       .stream = stream});
 }
 TUTTI_EXPORT(ncclReduce);
 
 ncclResult_t pncclReduceScatter(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
                                 ncclComm_t comm, cudaStream_t stream) {
-  return dataCall(Collective::reduceScatter, {send, recv, count, type, op, 0, comm, stream});
+  return dataCall(Collective::reduceScatter,
+                  {.send = send, .recv = recv, .count = count, .type = type, .op = op, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclReduceScatter);
 
 ncclResult_t pncclBroadcast(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                             cudaStream_t stream) {
-  return dataCall(Collective::broadcast, {send, recv, count, type, ncclSum, root, comm, stream});
+  return dataCall(
+      Collective::broadcast,
+      {.send = send, .recv = recv, .count = count, .type = type, .root = root, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclBroadcast);
 
 ncclResult_t pncclBcast(void* buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                         cudaStream_t stream) {
-  return dataCall(Collective::broadcast, {buffer, buffer, count, type, ncclSum, root, comm, stream});
+  return dataCall(
+      Collective::broadcast,
+      {.send = buffer, .recv = buffer, .count = count, .type = type, .root = root, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclBcast);
 
 ncclResult_t pncclAllGather(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
                             cudaStream_t stream) {
-  return dataCall(Collective::allGather, {send, recv, count, type, ncclSum, 0, comm, stream});
+  return dataCall(Collective::allGather,
+                  {.send = send, .recv = recv, .count = count, .type = type, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclAllGather);
 
 ncclResult_t pncclAlltoAll(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
-  return dataCall(Collective::allToAll, {send, recv, count, type, ncclSum, 0, comm, stream});
+  return dataCall(Collective::allToAll,
+                  {.send = send, .recv = recv, .count = count, .type = type, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclAlltoAll);
 
 ncclResult_t pncclGather(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                          cudaStream_t stream) {
-  return dataCall(Collective::gather, {send, recv, count, type, ncclSum, root, comm, stream});
+  return dataCall(
+      Collective::gather,
+      {.send = send, .recv = recv, .count = count, .type = type, .root = root, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclGather);
 
 ncclResult_t pncclScatter(const void* send, void* recv, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
                           cudaStream_t stream) {
-  return dataCall(Collective::scatter, {send, recv, count, type, ncclSum, root, comm, stream});
+  return dataCall(
+      Collective::scatter,
+      {.send = send, .recv = recv, .count = count, .type = type, .root = root, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclScatter);
 
 ncclResult_t pncclSend(const void* buffer, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                        cudaStream_t stream) {
-  return dataCall(Collective::send, {buffer, nullptr, count, type, ncclSum, peer, comm, stream});
+  return dataCall(Collective::send,
+                  {.send = buffer, .count = count, .type = type, .root = peer, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclSend);
 
 ncclResult_t pncclRecv(void* buffer, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                        cudaStream_t stream) {
-  return dataCall(Collective::recv, {nullptr, buffer, count, type, ncclSum, peer, comm, stream});
+  return dataCall(Collective::recv,
+                  {.recv = buffer, .count = count, .type = type, .root = peer, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclRecv);
 

@@ -1,4 +1,5 @@
-// The host half of the device-side API, answered as on a machine with no symmetric memory.
+// The host functions of NCCL's device-side API. Tutti has no symmetric memory, so they answer as NCCL does on a machine
+// without it, or report that they are unsupported.
 #include <nccl_device.h>
 
 #include "api/entry.h"
@@ -36,7 +37,8 @@ TUTTI_EXPORT(ncclTeamWorld);
 ncclTeam_t pncclTeamLsa(ncclComm_t comm) { return worldOf(comm).nRanks == 0 ? ncclTeam_t{} : ncclTeam_t{1, 0, 1}; }
 TUTTI_EXPORT(ncclTeamLsa);
 
-// A rail has one rank from each LSA team.
+// A rail has one rank from each load/store accessible (LSA) team. Here each such team is one rank, so a rail has them
+// all.
 ncclTeam_t pncclTeamRail(ncclComm_t comm) { return worldOf(comm); }
 TUTTI_EXPORT(ncclTeamRail);
 

@@ -16,7 +16,7 @@ ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept {
     logWarning(error.what(), error.where());
     return error.code();
   } catch (...) {
-    return ncclSystemError;  // There is not even the memory to say so.
+    return ncclSystemError;  // Formatting the message has run out of memory.
   }
 }
 

@@ -1,4 +1,4 @@
-// What every C entry point does: keep exceptions in, and check the common arguments.
+// What all C entry points share: turning exceptions into result codes, and checking common arguments.
 #pragma once
 
 #include <nccl.h>
@@ -8,17 +8,19 @@
 #include "base/error.h"
 #include "trace/profiler_range.h"
 
-// Follows the definition of pncclX, and makes ncclX a weak alias of it, so that a profiler can come in between.
+// Put this after the definition of pncclX. It makes ncclX a weak alias of that, so that a profiler can interpose its
+// own ncclX and call pncclX.
 #define TUTTI_EXPORT(name) extern "C" __attribute__((weak, alias("p" #name))) decltype(name) name  // NOLINT
 
 namespace tutti {
 
-// Whether a failure inside a group also discards the group.
+// Whether the function's failure inside a group also makes ncclGroupEnd discard the group.
 enum class InGroup { independent, failsGroup };
 
 // Logs the exception being handled under the name of the function, and gives its code.
 ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept;
 
+// Runs the body of an entry point, which returns a result code or nothing, and lets no exception out.
 template <InGroup Effect = InGroup::independent, class Body>
 ncclResult_t entry(Body body, const char* function = __builtin_FUNCTION()) noexcept {
   const ProfilerRange range(function);
@@ -43,7 +45,8 @@ T* notNull(T* pointer, const char* name) {
 void checkRank(int rank, int ranks, const char* name);
 void checkType(ncclDataType_t type);
 
-// The bytes of `count` elements, if even `blocks` times as many could exist.
+// Returns the size of `count` elements. Throws if `blocks` times that would exceed any address space, so that later
+// size arithmetic cannot overflow.
 size_t checkedBytes(size_t count, ncclDataType_t type, int blocks);
 
 }  // namespace tutti

@@ -24,12 +24,13 @@ ncclResult_t initRank(ncclComm_t* comm, int ranks, int rank, int idCount, const 
       throw Error(ncclInvalidArgument,
                   fmt::format("nId is {}, but must be from 1 to nranks, which is {}.", idCount, ranks));
     }
-    return issue(initJob(comm, {origin, ranks, rank, {notNull(ids, "ids"), static_cast<size_t>(idCount)}, config}));
+    const std::span<const ncclUniqueId> allIds(notNull(ids, "ids"), idCount);
+    return issue(initJob(comm, {.origin = origin, .ranks = ranks, .rank = rank, .ids = allIds, .config = config}));
   };
   return entry<InGroup::failsGroup>(body, origin);
 }
 
-// All are checked before any rank starts, or the others would wait for the one that failed.
+// Every device is opened before any rank starts its init. Otherwise the other ranks would wait for one that had failed.
 std::vector<int> checkedDevices(int count, const int* list, const Settings& settings) {
   std::vector<int> devices;
   const Backend backend = chooseBackend(settings);
@@ -90,7 +91,13 @@ ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
     std::vector<AsyncJob> jobs;
     jobs.reserve(ndev);
     for (int rank = 0; rank < ndev; ++rank) {
-      jobs.push_back(initJob(&comms[rank], {"ncclCommInitAll", ndev, rank, {&id, 1}, nullptr, devices[rank], true}));
+      const InitRequest request{.origin = "ncclCommInitAll",
+                                .ranks = ndev,
+                                .rank = rank,
+                                .ids = {&id, 1},
+                                .device = devices[rank],
+                                .mustBlock = true};
+      jobs.push_back(initJob(&comms[rank], request));
     }
     return runJobs(jobs);
   });

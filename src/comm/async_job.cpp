@@ -31,7 +31,8 @@ void beginThreadFor(const Communicator& owner) {
   owner.device()->adoptThread();
 }
 
-// The first failure undoes them all, so that no rank is left waiting for the one that failed.
+// Runs each queue on its own thread, the first on the calling one. The first failure undoes every job, so that no rank
+// is left waiting for the one that failed.
 void runAndWait(const std::vector<Queue>& queues) {
   std::once_flag failed;
   std::optional<Error> failure;
@@ -92,12 +93,12 @@ void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<v
       failure = currentError();
       if (!owners[0]->lifeToken().stop_requested()) logWarning(failure->what(), failure->where());
     }
-    work = nullptr;  // Whatever it holds is let go before anyone is told that it is done.
+    work = nullptr;  // Release what the task has captured, such as a Use, before the owners stop being busy.
     finish(failure);
   };
   for (const CommunicatorPtr& owner : owners) owner->beginBackgroundTask();
   try {
-    // It shares in its owners, and an abort waits for it through their count of users.
+    // The thread can be detached: it holds pointers to its owners, and an abort waits for it through the task's Use.
     std::thread(body, std::move(task)).detach();
   } catch (...) {
     finish(currentError());

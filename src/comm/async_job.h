@@ -1,4 +1,5 @@
-// Slow operations on communicators, such as init, and the threads that let several of them wait at once.
+// An *async job* is an operation that may wait for other ranks: init, split, shrink or finalize. This file runs the
+// jobs of a group on threads, so that several can wait at once and a non-blocking communicator can return at once.
 #pragma once
 
 #include <functional>
@@ -9,9 +10,10 @@
 namespace tutti {
 
 struct AsyncJob {
-  CommunicatorPtr owner;  // Its config says whether the caller waits, and its state reports the outcome if not.
+  // If this communicator is non-blocking, the job runs in the background and reports through its async error.
+  CommunicatorPtr owner;
   std::function<void()> run;
-  // Takes back what the call did before the job ran. It also makes a running job give up.
+  // Reverts what the API call did in preparing the job, and makes the job give up if it is running.
   std::function<void()> undo;
 };
 
@@ -19,7 +21,7 @@ struct AsyncJob {
 // Returns ncclInProgress if some go on in the background.
 ncclResult_t runJobs(const std::vector<AsyncJob>& jobs);
 
-// The owners are ncclInProgress until `task` ends, and are told through `fail` if it throws.
+// Runs `task` on a new thread. The owners are busy until it ends, and if it throws, `fail` is called on each of them.
 void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<void()> task,
                      void (Communicator::*fail)(const Error&));
 

@@ -101,7 +101,8 @@ Error Communicator::giveUpWork(const Error& error) {
   return cause;
 }
 
-// In this order, so that whoever sees the state finds the message, and whoever is interrupted finds the state.
+// The order matters. A thread that sees the async error must find its text in ncclGetLastError, and a thread that is
+// interrupted must find the failure.
 void Communicator::acceptAsyncError(const Error& asyncError) {
   if (interrupt_.stop_requested()) return;
   logWarning(asyncError.what(), asyncError.where());
@@ -184,7 +185,8 @@ void Communicator::cancelWork() {
   Use(shared_from_this()).health().announceExit(ExitReason::revoked);
 }
 
-// Stopped calls leave at once, unless their group is waiting on another communicator. That is not worth waiting for.
+// Waits for every Use to end, and says whether they have. A stopped call returns at once unless its group is waiting on
+// another communicator, which could take for ever, so the wait is limited.
 bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
   return usersLeft_.wait_for(lock, 500ms, [&] { return users_ == 0; });
 }
@@ -193,7 +195,8 @@ void Communicator::destroy() {
   requireIdle();
   const bool wasHealthy = asyncError() == ncclSuccess;
   end(ExitReason::destroyed);
-  // It failed while we waited for its last kernels, whose results must not be taken for good.
+  // If it failed while end() waited for its last kernels, their results are bad, and this is the user's last chance to
+  // hear.
   if (wasHealthy && device_->info().backend == Backend::cuda) requireNoFailure();
 }
 
@@ -207,14 +210,14 @@ void Communicator::end(ExitReason how) {
   std::unique_lock lock(mutex_);
   if (hasEnded()) return;
   state_ = isInitialised() ? State::ended : State::abandoned;
-  // If a user remains, the parts go with the last pointer to us.
+  // If a Use remains, the engine, the monitor and the control plane are freed with the communicator itself.
   const bool alone = awaitUsers(lock);
   lock.unlock();
   if (alone && engine_ && asyncError() == ncclSuccess) engine_->executor->drain();
   // The kernels of a failed communicator may be waiting for something that will never come.
   if (asyncError() != ncclSuccess) stopWork();
   if (isInitialised()) health_->announceExit(how, alone && !work_.stop_requested());
-  // Only now, so that another thread can still abort a Destroy that is waiting for a stuck kernel.
+  // The handle stays valid until here, so that another thread can abort a destroy that is waiting for a stuck kernel.
   forgetHandle(handle_);
   if (alone) {
     lock.lock();
@@ -222,7 +225,7 @@ void Communicator::end(ExitReason how) {
     const std::unique_ptr<HealthMonitor> health = std::move(health_);
     const std::unique_ptr<HealthRegistration> registration = std::move(healthRegistration_);
     const std::unique_ptr<Engine> engine = std::move(engine_);
-    lock.unlock();  // The engine's thread may need it in order to end.
+    lock.unlock();  // The parts are destroyed without the lock, which the engine's thread may need in order to end.
   }
   setLogDevice(device_->info().ordinal);
   logInfo(Subsystem::init, "comm {} rank {} nranks {} cudaDev {} busId {:x} - {} COMPLETE", static_cast<void*>(handle_),

@@ -45,7 +45,8 @@ namespace tutti {
 // One thread at a time issues work on it. Any thread may ask for its state, revoke it or abort it.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  // While one of these exists, the communicator's engine, health and control plane stay in place.
+  // Access to the engine, the health monitor and the control plane. Destroy and abort do not free those while a Use
+  // exists. The constructor throws if the communicator has ended.
   class Use {
    public:
     explicit Use(CommunicatorPtr communicator);
@@ -73,11 +74,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
-  // Ends waits for other ranks' splits and inits. Only an abort requests it.
+  // Ends the waits for other ranks in an init, split or shrink. Only an abort stops it.
   std::stop_token lifeToken() const { return life_.get_token(); }
 
-  // `meet` takes our card and waits for the other ranks. `origin` is the function called, and `lineage` what the log
-  // says of a child in place of its id.
+  // `bootstrap` sends this rank's peer info to the other ranks and waits for theirs. The last two arguments are for the
+  // log: `origin` is the API function that was called, and `lineage` describes a child's parent in place of its id.
   using Bootstrap = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
   void initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                   std::string_view lineage = {});
@@ -93,23 +94,25 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // The communicator is busy between these two. It is constructed busy, so an init calls only the second.
   void beginBackgroundTask() { isBusy_ = true; }
   void endBackgroundTask() { isBusy_ = false; }
-  // The first failure is kept, and later calls repeat it.
+  // Marks the communicator as failed. Only the first error is kept.
   void fail(const Error& error);
-  // The same for a data call, unless it was cut short on purpose: a revoked communicator has not failed.
+  // Like fail(), for a data call's error. It ignores one that a revoke or an abort has caused, since that is no
+  // failure.
   void failWork(const Error& error);
-  // A data call has failed half-way, of which the other ranks must hear. Gives the error to report. It needs a Use.
+  // For a data call that has failed after its peers became involved: fails the communicator and tells the other ranks.
+  // Returns the error to give the user. The caller must hold a Use.
   Error giveUpWork(const Error& error);
   std::optional<Error> failure() const;
 
-  // Each throws unless the communicator may be used so. One that failed after init can still be asked, split and
-  // shrunk.
+  // These throw the error for an API call that the state does not allow. Queries, split and shrink need only the first,
+  // so they still work after a failure. Data calls need the second.
   void requireInitialised() const;
   void requireAbleToWork() const;
-
   void requireNoFailure() const;
 
   void markFinalised();
   void revoke();
+  // Stops all data calls and kernels and tells the peers, as revoke() does, but leaves the state as it is.
   void cancelWork();
   void destroy();
   void abort();
@@ -140,7 +143,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   RedOpTable redOps_;
   std::stop_source life_;
   std::stop_source work_;
-  std::stop_source interrupt_;  // See Engine::Setup.
+  std::stop_source interrupt_;
 
   std::atomic<int> splits_ = 0;
   std::atomic<bool> isBusy_ = true;
@@ -155,7 +158,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::condition_variable usersLeft_;
 
   std::unique_ptr<ControlPlane> plane_;
-  std::unique_ptr<HealthMonitor> health_;  // Never call it with the mutex held: it calls us under its own.
+  // Never call the monitor with mutex_ held: it calls acceptAsyncError() under its own lock.
+  std::unique_ptr<HealthMonitor> health_;
   std::unique_ptr<HealthRegistration> healthRegistration_;
   std::unique_ptr<Engine> engine_;
 };

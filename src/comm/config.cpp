@@ -33,7 +33,8 @@ constexpr std::array<FieldRange, 11> kRanges = {{
     {"nvlinkCentricSched", &ncclConfig_t::nvlinkCentricSched, 0, 1},
 }};
 
-// Where the structure ended in a given release. What lies beyond is padding to that caller.
+// The size of ncclConfig_t's fields in a given release of NCCL. In a caller built against that release, any bytes
+// beyond are padding and must not be read as fields.
 size_t sizeInVersion(unsigned version) {
   if (version < NCCL_VERSION(2, 14, 0)) return offsetof(ncclConfig_t, blocking);
   if (version < NCCL_VERSION(2, 17, 0)) return offsetof(ncclConfig_t, cgaClusterSize);
@@ -68,7 +69,7 @@ ncclConfig_t readConfig(const ncclConfig_t* given) {
   return config;
 }
 
-// Zero and below count as unset.
+// Returns a limit on channels, or `otherwise` if it is unset, zero or negative.
 int limitOr(std::optional<int64_t> limit, int otherwise) {
   return limit.value_or(0) > 0 ? static_cast<int>(std::min<int64_t>(*limit, kMaxChannels)) : otherwise;
 }

@@ -18,7 +18,8 @@ struct Config {
   std::string name;
   NetworkOptions network;
 
-  // `given` may be null, or come from an older or a newer header. Fields that it leaves undefined keep our values.
+  // Returns this config with `given` and the variables applied. `given` may be null, or come from an older or a newer
+  // nccl.h. Fields that it leaves undefined keep their values.
   Config with(const ncclConfig_t* given, const Settings& settings) const;
 
   ChannelBounds channelBounds(const Settings& settings) const;

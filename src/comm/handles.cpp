@@ -24,7 +24,8 @@ struct alignas(128) Shard {
   std::unordered_map<ncclComm_t, Entry> live;
 };
 
-// Consecutive handles are on different shelves, so that the threads of different ranks share no lock or cache line.
+// Every API call looks up its handle. Consecutive handles fall in different shards, so that the threads of different
+// ranks share no lock or cache line.
 struct Handles {
   std::atomic<uintptr_t> last = 0x7700'0000'0000;
   std::array<Shard, 256> shards;

@@ -1,5 +1,6 @@
-// The ncclComm_t values that users hold. They are numbers that are never reused, and not addresses, so a stale or
-// foreign handle gives an error, even when one thread aborts a communicator just as another is about to use it.
+// The table from the ncclComm_t values that users hold to communicators. A handle is a number that is never reused, and
+// not an address. So a stale or foreign handle gives an error, even when one thread aborts a communicator just as
+// another is about to use it.
 #pragma once
 
 #include <nccl.h>
@@ -17,7 +18,7 @@ ncclComm_t newHandle();
 void publishHandle(ncclComm_t handle, CommunicatorPtr communicator);
 void forgetHandle(ncclComm_t handle);
 
-// Throws if there is none.
+// Throws if the handle is not live, or was inherited from a parent process by fork.
 CommunicatorPtr findCommunicator(ncclComm_t handle);
 
 }  // namespace tutti

@@ -10,7 +10,7 @@
 namespace tutti {
 namespace {
 
-// A job's waits end when its owner is aborted, or when the job is undone.
+// A stop token for a job's waits, which is stopped when the job's owner is aborted or the job is undone.
 class Cancellation {
  public:
   explicit Cancellation(const std::stop_token& life) : onAbort_(life, [this] { request(); }) {}
@@ -23,7 +23,8 @@ class Cancellation {
   std::stop_callback<std::function<void()>> onAbort_;
 };
 
-// What a child will be made from, read when the call is made.
+// The makings of a child communicator. The settings and the config are read during the API call, since the job may run
+// later and on another thread.
 struct Child {
   Child(ncclComm_t* where, CommunicatorPtr from, const ncclConfig_t* given)
       : out(where),
@@ -78,8 +79,8 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
   const auto communicator = std::make_shared<Communicator>(openDevice(chooseBackend(settings), request.device),
                                                            settings, config, request.ranks, request.rank);
 
-  // One host is enough at any scale, because it keeps a bounded number of connections. Rank i sends away the host of id
-  // i.
+  // Only the first id's bootstrap root is used, since its connections are bounded at any scale. Rank i tells the root
+  // of id i to exit.
   const ncclUniqueId id = request.ids[0];
   const ncclUniqueId unusedId = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
   const auto run = [communicator, id, unusedId, origin = request.origin] {
@@ -92,7 +93,7 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
     if (self.config().blocking) self.endBackgroundTask();
   };
   const auto undo = [communicator, out] {
-    // If another thread has aborted it, that thread may be reading `*out`.
+    // If another thread has aborted the communicator, that thread may be reading `*out`, so it is left alone.
     if (!communicator->lifeToken().stop_requested()) *out = nullptr;
     communicator->abort();
   };

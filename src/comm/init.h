@@ -1,4 +1,4 @@
-// The slow steps of a communicator's life, each as a job. The callers have checked the arguments.
+// Makes the async jobs for init, split, shrink and finalize. The API functions have already checked the arguments.
 #pragma once
 
 #include <span>
@@ -8,13 +8,13 @@
 namespace tutti {
 
 struct InitRequest {
-  const char* origin;  // The function called.
+  const char* origin;  // The API function that was called, for the log.
   int ranks;
   int rank;
   std::span<const ncclUniqueId> ids;
   const ncclConfig_t* config = nullptr;
   int device = kCurrentDevice;
-  bool mustBlock = false;
+  bool mustBlock = false;  // Overrides a non-blocking config.
 };
 
 // Sets `*out` at once, so that another thread can abort the init.

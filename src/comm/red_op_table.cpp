@@ -51,7 +51,7 @@ ncclRedOp_t RedOpTable::addPreMulSum(ncclDataType_t type, const void* scalar, nc
     reduction.scaling = Scaling::byValue;
     std::memcpy(&reduction.scalar, scalar, reduction.elementBytes);
   }
-  // Far from the built-in values, so that a mistyped one of those is not taken for a created operator.
+  // The numbers start far above the built-in operators, so that a slightly wrong value is not taken for a created one.
   constexpr int kFirst = 1 << 16;
   const auto op = static_cast<int>(kFirst + nextNumber() % (ncclMaxRedOp - kFirst));
   const std::scoped_lock lock(mutex_);

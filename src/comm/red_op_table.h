@@ -1,4 +1,4 @@
-// What a user creates on a communicator: reduction operators and registered buffers.
+// Maps an ncclRedOp_t to the Reduction that the executors run, and holds the operators that the user has created.
 #pragma once
 
 #include <nccl.h>
@@ -10,13 +10,13 @@
 
 namespace tutti {
 
-// Handles are unique in the process, so one that belongs to another communicator is recognised.
+// The numbers of created operators are unique in the process, so one that belongs to another communicator is refused.
 class RedOpTable {
  public:
   ncclRedOp_t addPreMulSum(ncclDataType_t type, const void* scalar, ncclScalarResidence_t residence);
   void removeOperator(ncclRedOp_t op);
 
-  // A copy, so an operator may be destroyed while a call that uses it is still in a group.
+  // Returns a copy, so that the user may destroy an operator while a call that uses it is still waiting in a group.
   Reduction reductionFor(ncclRedOp_t op, ncclDataType_t type, int ranks) const;
 
  private:

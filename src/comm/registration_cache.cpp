@@ -13,6 +13,7 @@ Error notRegisteredError(RegistrationKind kind, const void* handle) {
                                            kind == RegistrationKind::window ? "window" : "handle", handle)};
 }
 
+// A message about an export: the owner offers it, an importer answers, and the owner later asks for its removal.
 struct RegistrationCache::Notice {
   enum Kind : uint8_t { offer, answer, remove };
 
@@ -98,7 +99,7 @@ RegistrationCache::Export& RegistrationCache::openExport(IpcAllocation memory) {
   }
   std::byte*& offsets = offsets_[{base, memory.bytes}];
   if (offsets == nullptr) offsets = arena_.take(plane_.size() * sizeof(uint64_t));
-  Export exported{std::move(memory), ++lastNumber_, offsets};
+  Export exported{.memory = std::move(memory), .number = ++lastNumber_, .offsets = offsets};
   for (int peer = 0; peer < plane_.size(); ++peer) exported.words.push_back(sharesProcess(peer) ? kMapped : 0);
   Export& kept = [&]() -> Export& {
     const std::scoped_lock lock(looking_);
@@ -124,7 +125,7 @@ void RegistrationCache::withdrawRange(const void* handle, Executor& executor) {
   lock.unlock();
   writeWords(device_, exported.offsets, std::vector<uint64_t>(plane_.size()));
   change.unlock();
-  // A kernel that has already read the view needs the peers' mappings until it ends.
+  // A kernel that has already read the peer offsets needs the peers' mappings until it ends.
   if (exported.wasUsed) executor.drain();
   tellOtherProcesses({.kind = Notice::remove, .number = exported.number});
 }
@@ -133,7 +134,8 @@ bool RegistrationCache::sharesProcess(int peer) const {
   return map_.peerTable().peers[peer].sharesProcess(map_.peerTable().peers[plane_.rank()]);
 }
 
-// The peers must all be able to address a buffer before any may, so a view that is not whole stays empty.
+// Writes the peer offsets for the executor once every peer has mapped the export. Until then they stay all zero,
+// because zero copy needs either all peers or none.
 void RegistrationCache::publish(const Export& exported) const {
   if (std::ranges::count(exported.words, 0) != 0) return;
   writeWords(device_, exported.offsets, exported.words);
@@ -158,7 +160,7 @@ void RegistrationCache::hear(int sender, std::string_view message) {
     onAnswer(sender, notice);
   } else if (imports_.erase({sender, notice.number}) != 0) {
     device_.releaseDropped();
-    logInfo(Subsystem::reg, "Rank {} has let go of a buffer of rank {}", plane_.rank(), sender);
+    logInfo(Subsystem::reg, "Rank {} has unmapped a buffer of rank {}", plane_.rank(), sender);
   }
 }
 

@@ -1,12 +1,13 @@
-// Knows which of this rank's buffers its peers can address, and where.
+// The buffers that the user has registered, and the addresses at which the peers can reach them for zero copy.
 //
-// Ranks of one process on one device can address everything. Otherwise a buffer has to be registered, and its whole
-// allocation becomes a *loan*. The owner offers that to the ranks of other processes, which map it in the background
-// and answer with the address. The answers go into the loan's PeerOffsets, which an executor reads when a call runs. So
-// registering waits for nobody, and until the answers are in, calls go through the slots.
+// Ranks in one process on one device can address all of each other's memory. Otherwise a buffer has to be registered,
+// and the whole allocation that it lies in becomes an *export*. The owner offers the export to the ranks of other
+// processes, which import it in the background and answer with its address there. The answers become the export's *peer
+// offsets*, which an executor reads when a call runs. So registering waits for no peer, and calls go through the links'
+// slots until every answer has arrived.
 //
-// Between the GPUs of one process, too, only registered memory is lent. Peer access does not cover all kinds of memory,
-// and what the driver said of an address is true only until that is freed, of which nobody tells us.
+// Between the GPUs of one process, too, only registered memory is used for zero copy. Peer access does not cover every
+// kind of memory, and what the driver says of an address holds only until that is freed, which we would not learn of.
 #pragma once
 
 #include <map>
@@ -38,7 +39,8 @@ class RegistrationCache {
   // Throws unless add() gave `handle` for `kind`. Waits for `executor` if a call may still be using the export.
   void remove(RegistrationKind kind, const void* handle, Executor& executor);
 
-  // Null if no peer can. A buffer of no bytes is one that the call does not use, and stands in nobody's way.
+  // Returns the peer offsets of a buffer, or null if it is not exported. A buffer of no bytes is one that the call does
+  // not use, so it never prevents zero copy.
   PeerOffsets offsetsOf(const void* buffer, size_t bytes);
 
  private:
@@ -46,10 +48,10 @@ class RegistrationCache {
 
   struct Export {
     IpcAllocation memory;
-    uint64_t number;
-    std::byte* offsets;
-    std::vector<uint64_t> words;  // Of the view.
-    std::map<const void*, Range> registrations;
+    uint64_t number;              // Names it in messages, since an address can be reused.
+    std::byte* offsets;           // Its peer offsets, in the executor's memory.
+    std::vector<uint64_t> words;  // The host's copy of the peer offsets, filled in as the answers arrive.
+    std::map<const void*, Range> registrations;  // By handle.
     bool wasUsed = false;
   };
 
@@ -70,17 +72,21 @@ class RegistrationCache {
   const ClusterTopology& map_;
   PeerOffsets sameAddress_ = nullptr;
 
-  std::mutex changing_;  // Held throughout a change, which may call the driver.
+  std::mutex changing_;  // Held throughout a change to the exports, which may call the CUDA driver.
   Arena arena_;
   uint64_t lastNumber_ = 0;
-  // A captured graph keeps the address of a view, so a view only ever serves allocations of one place and size.
+  // A captured graph keeps the address of its peer offsets. So their memory is never freed, and is reused only for an
+  // allocation with the same address and size.
   std::map<std::pair<const std::byte*, size_t>, std::byte*> offsets_;
 
-  std::mutex looking_;  // Taken second, and only for a moment, so that a call never waits behind the driver.
+  // Guards the next two members. It is taken after changing_ and held only briefly, so that a data call never waits
+  // behind the driver.
+  std::mutex looking_;
   std::map<const std::byte*, Export> exports_;
   std::map<const void*, RegistrationKind> handles_;
 
-  std::map<std::pair<int, uint64_t>, Memory> imports_;  // By owner and number. Only errands touch it.
+  // The peers' exports, by owner and number. Only the thread of tasks_ touches this.
+  std::map<std::pair<int, uint64_t>, Memory> imports_;
   TaskQueue tasks_{"tutti-register", device_};
   Subscription notices_;
 };

@@ -25,7 +25,8 @@ struct Range {
   bool overlaps(const Range& other) const { return start < other.start + other.bytes && other.start < start + bytes; }
 };
 
-// We know the length of our own allocations exactly, on either back end.
+// Describes how `range` runs past the end of a buffer from ncclMemAlloc, or returns an empty string. Unlike the
+// device's check, this knows the exact size, and works on the host too.
 std::string findOverrun(const Range& range) {
   auto& allocations = processWide<Allocations>();
   const std::scoped_lock lock(allocations.mutex);
@@ -64,7 +65,7 @@ void freeUserMemory(void* buffer) {
   auto& allocations = processWide<Allocations>();
   std::unique_lock lock(allocations.mutex);
   const auto taken = allocations.byAddress.extract(reinterpret_cast<uintptr_t>(buffer));
-  lock.unlock();  // The free that follows may wait for a GPU.
+  lock.unlock();  // The memory is freed when `taken` goes, which may wait for a GPU.
   if (!taken)
     throw Error(ncclInvalidArgument,
                 fmt::format("buffer {} did not come from ncclMemAlloc, or was already freed.", buffer));
@@ -78,10 +79,11 @@ void checkBuffers(const Communicator& communicator, const Call& call) {
   if (call.collective == Collective::allToAll && communicator.ranks() > 1) {
     throw Error(ncclInvalidArgument, "sendbuff and recvbuff overlap, but AlltoAll has no in-place form.");
   }
-  // In place, a buffer of one block is this rank's block of the other.
-  const size_t own = communicator.rank() * call.blockBytes;
-  const auto expected =
-      static_cast<ptrdiff_t>((recv->bytes > send->bytes ? own : 0) - (send->bytes > recv->bytes ? own : 0));
+  // For an in-place call, the smaller buffer must be this rank's block of the larger one. Equal ones must coincide.
+  const auto ownBlock = static_cast<ptrdiff_t>(communicator.rank() * call.blockBytes);
+  ptrdiff_t expected = 0;
+  if (send->bytes < recv->bytes) expected = ownBlock;
+  if (send->bytes > recv->bytes) expected = -ownBlock;
   const auto actual = static_cast<ptrdiff_t>(send->start - recv->start);
   if (actual != expected) {
     throw Error(ncclInvalidArgument, fmt::format("sendbuff and recvbuff overlap, but not in place: sendbuff is at "

@@ -6,7 +6,7 @@
 
 namespace tutti {
 
-// On the current device of the back end that the environment selects.
+// Allocates on the current device of the back end that the environment selects.
 void* allocateUserMemory(size_t bytes);
 void freeUserMemory(void* buffer);
 

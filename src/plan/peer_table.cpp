@@ -45,7 +45,7 @@ std::string ranksHave(const std::vector<int>& ranks) {
   return nameRanks(ranks) + (ranks.size() == 1 ? " has" : " have");
 }
 
-// Names every value that differs, and who has what.
+// Returns an error that names each shared value that differs, and which ranks have which value.
 Error disagreement(const ControlPlane& plane) {
   std::map<std::string, std::map<std::string, std::vector<int>>> ranksByNameAndValue;
   for (int rank = 0; rank < plane.size(); ++rank) {

@@ -1,4 +1,4 @@
-// What the ranks tell each other at init, and what they all conclude from it.
+// The *peer info* that the ranks exchange at init, and the table that each rank builds from all of it.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace tutti {
 
-// The minimum beats the maximum.
+// Limits on the number of channels. Where they conflict, the minimum wins.
 struct ChannelBounds {
   int least = 1;
   int most = 64;
@@ -20,10 +20,10 @@ struct ChannelBounds {
 // What this rank tells the others about itself at init.
 Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings);
 
-// Every rank reads the same cards, so every rank has the same roster.
+// Every rank reads the same peer info, so every rank builds the same table and takes the same decisions from it.
 struct PeerTable {
   std::vector<PeerInfo> peers;
-  std::vector<std::vector<int>> nodes;  // The ranks of each.
+  std::vector<std::vector<int>> nodes;  // The ranks of each node.
   ChannelBounds channelBounds;          // The lowest that any rank asks for.
 
   PeerTable() = default;
@@ -32,7 +32,8 @@ struct PeerTable {
 
   // False only if P2P or SHM will join every pair, whatever the topology says.
   bool mayNeedNetwork() const;
-  // A kernel waits for its peers' kernels, so those that share a GPU must all be resident together.
+  // The most channels that each rank can have. A kernel waits for its peers' kernels, so the thread blocks of all ranks
+  // that share a GPU must be resident on it at the same time.
   int channelsThatFit() const;
 };
 

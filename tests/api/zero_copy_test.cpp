@@ -133,7 +133,7 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     runEach(team.rank(), one);  // Other buffers.
 
     REQUIRE(ncclCommDeregister(rank.comm, handle));
-    awaitLines("has let go of a buffer", rank.size - 1);
+    awaitLines("has unmapped a buffer", rank.size - 1);
     runEach(rank, one);
     handle = enrol();
     meet(team);

@@ -12,7 +12,7 @@ namespace {
 // Its lists keep their memory from one group to the next, so that a repeated call allocates nothing.
 struct Group {
   int depth = 0;
-  std::vector<Batch> store;  // Those in use come first.
+  std::vector<Batch> store;  // The first batchCount are in use.
   size_t batchCount = 0;
   std::vector<AsyncJob> jobs;
   std::optional<Error> error;
@@ -42,7 +42,7 @@ struct Group {
   }
 };
 
-// Leaves the group empty, however it ends.
+// Empties the group at the end of a scope, also when an exception ends it.
 class ClearOnExit {
  public:
   explicit ClearOnExit(Group& group) : group_(group) {}
@@ -53,7 +53,7 @@ class ClearOnExit {
   Group& group_;
 };
 
-// Says whether this was the outermost level.
+// Closes one level of nesting, and says whether it was the outermost. If so, it throws the error of a call that failed.
 bool leaveLevel(Group& group) {
   if (group.depth == 0) throw Error(ncclInvalidUsage, "No group is open on this thread: there was no ncclGroupStart.");
   if (--group.depth > 0) return false;
@@ -68,7 +68,8 @@ ncclResult_t run(Group& group) {
   const ClearOnExit clearOnExit(group);
   ncclResult_t result = ncclSuccess;
   try {
-    // A job such as Finalize must find the calls before it already issued.
+    // If the group also has jobs, the calls may not go to the background, because a job such as finalize must find them
+    // already issued.
     if (group.batchCount > 0) result = submit(group.batches(), !group.jobs.empty());
   } catch (...) {
     group.discardJobs();

@@ -1,4 +1,4 @@
-// P2P: segments in a rank's own memory, which the peer addresses directly.
+// The P2P transport's segments, which lie in a rank's own memory and which the peer addresses directly.
 #include <map>
 #include <mutex>
 
@@ -10,7 +10,8 @@
 namespace tutti {
 namespace {
 
-// A ticket is a number in this table, and not an address, because the rank that made the offer may since have aborted.
+// The segments that are waiting to be opened by another rank of this process. The connect info is a key into this table
+// and not an address, because the owner may abort and free the memory before the peer opens it.
 struct ExportTable {
   std::mutex mutex;
   uint64_t lastNumber = 0;

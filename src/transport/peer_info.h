@@ -1,4 +1,4 @@
-// Where a rank runs, and so which transport can join it to another.
+// Describes where a rank runs: its host, its process and its device. That decides which transport can join two ranks.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ struct PeerInfo {
 
   static PeerInfo here(const Device& device, const Settings& settings);
 
-  // A segment is opened by the id of the process that made it.
+  // A peer opens an SHM segment through /proc/PID/fd, so both ranks must be in one PID namespace.
   bool allowsShm(const PeerInfo& other) const {
     return !shmDisabled && !other.shmDisabled && pidNamespace == other.pidNamespace;
   }
@@ -39,7 +39,8 @@ enum class Transport {
   network,    // A proxy at each end.
 };
 
-// The first of the above that can join two ranks of one node. `withinP2pLevel` is the topology's verdict on their path.
+// Returns the first Transport that can join two ranks of one node. `withinP2pLevel` says whether the path between their
+// GPUs is near enough for NCCL_P2P_LEVEL.
 Transport transportInNode(const PeerInfo& a, const PeerInfo& b, bool withinP2pLevel);
 
 }  // namespace tutti

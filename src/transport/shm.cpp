@@ -1,4 +1,4 @@
-// SHM: segments in a shared file.
+// The SHM transport's segments, which are host memory in a file that both ranks map.
 #include "base/wire.h"
 #include "device/shared_file.h"
 #include "transport/segment.h"

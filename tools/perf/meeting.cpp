@@ -48,7 +48,8 @@ tcp::endpoint endpointOfInterface() {
   }
 }
 
-// A name may mean one address to its own machine and another to the rest, so for a name rank 0 listens on all.
+// A host name may resolve to one address on its own machine and to another elsewhere, so for a name rank 0 listens on
+// all addresses.
 std::vector<tcp::endpoint> endpointsToListenOn(const Launch& launch) {
   if (launch.exchange != Launch::Exchange::knownAddress) return {endpointOfInterface()};
   const auto port = static_cast<uint16_t>(launch.root.port);
@@ -99,7 +100,7 @@ std::string adviceOnReaching(const Launch& launch) {
   return fmt::format("Check that every rank was started, or allow longer with -T. {}", kRootAddressAdvice);
 }
 
-// Rank 0's side.
+// Rank 0's side: accepts connections, and checks each one's Hello.
 class Listener {
  public:
   Listener(tcp::acceptor& acceptor, const Hello& mine, Connections& admitted)
@@ -134,7 +135,7 @@ class Listener {
   }
 
   void awaitHello(const std::shared_ptr<Connection>& client) {
-    // Callers that never speak must not use up the descriptors.
+    // Connections that never send a Hello must not use up the descriptors.
     constexpr size_t kMaxUnauthenticated = 64;
     if (unauthenticated_.size() == admitted_.size() + kMaxUnauthenticated) {
       unauthenticated_.front()->close();
@@ -170,7 +171,7 @@ class Listener {
   }
 
   [[noreturn]] void refuse(const std::shared_ptr<Connection>& client, const std::string& why) {
-    admitted_.push_back(client);  // So that it hears of the failure too.
+    admitted_.push_back(client);  // The failure is sent to every admitted connection, and this one should get it too.
     failWith(Exit::usage, why);
   }
 
@@ -190,7 +191,8 @@ void receiveRanks(asio::io_context& io, tcp::acceptor& acceptor, const Launch& l
     fail(Exit::timeout, "of {} ranks, these did not reach {} within {} s: {}. {}", launch.size, launch.root.text(),
          timeoutSeconds, fmt::join(listener.missingRanks(), ", "), adviceOnReaching(launch));
   }
-  // Only now, so that no rank is left looking for a rank 0 that has gone.
+  // A difference is reported only once all have arrived, so that no rank keeps trying to reach a rank 0 that has
+  // exited.
   if (!listener.difference().empty()) failWith(Exit::usage, listener.difference());
   listener.close();
   io.run();
@@ -209,7 +211,8 @@ tcp::socket reachRoot(asio::io_context& io, const Launch& launch, int timeoutSec
     asio::async_connect(socket, endpoints, [&](ErrorCode result, const tcp::endpoint&) { error = result; });
     io.restart();
     io.run_until(deadline);
-    // On one machine, TCP connects a socket to itself if it happens to draw the port that nobody listens on yet.
+    // If nobody listens yet on a local port and the kernel picks that same port as our source, TCP connects the socket
+    // to itself.
     if (!error && socket.local_endpoint() != socket.remote_endpoint(error)) return socket;
     socket.close();
   }
@@ -223,7 +226,8 @@ void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   if (launch.exchange == Launch::Exchange::knownAddress) return;
   asio::io_context io;
   std::optional<tcp::endpoint> here;
-  // It stops listening before anyone hears of the port, who might otherwise call this acceptor and not the next.
+  // Rank 0 listens only to get a free port, and closes it before publishing the address. Otherwise a quick rank could
+  // connect to this listener and not to the one that meet() opens later.
   if (launch.rank == 0) here = listen(io, launch).local_endpoint();
   shareRootAddress(launch, here, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;

@@ -1,4 +1,5 @@
-// Connects the processes of a launched job to rank 0, and keeps out those of any other job.
+// The rendezvous of the benchmark programs, which is independent of the library that they measure. Every process of a
+// launched job makes one TCP connection to rank 0. A *key* that all share keeps out the processes of other jobs.
 #pragma once
 
 #include <boost/asio/io_context.hpp>
@@ -27,8 +28,8 @@ struct Message {
   struct Header {
     uint64_t magic = kMagic;
     uint32_t bytes = 0;
-    Exit status = Exit::success;  // Any other makes the body the reason why the sender gives up.
-    // Nanoseconds of the sender's steady clock; see Peers::Star::release.
+    Exit status = Exit::success;  // With any other status, the body says why the sender is failing.
+    // For barriers, in nanoseconds of the sender's steady clock. See Peers::Star::release().
     int64_t sentAt = 0;
     int64_t leaveAt = 0;
   } header;
@@ -37,7 +38,7 @@ struct Message {
   bool isFailure() const { return header.status != Exit::success; }
 };
 
-// Whoever starts a receive keeps the connection alive until its handler has run.
+// The caller of receive() must keep the connection alive until the handler has run.
 class Connection {
  public:
   using Handler = std::function<void(std::optional<Message>)>;
@@ -51,7 +52,8 @@ class Connection {
     setOption(IPPROTO_TCP, TCP_NODELAY, 1);
   }
 
-  // Errors are left for the next receive, which may first find the other end's reason for leaving.
+  // It ignores errors. The next receive reports the broken connection, after any message in which the peer says why it
+  // left.
   void send(Message::Header header, std::string_view body) {
     header.bytes = body.size();
     ErrorCode ignored;
@@ -86,12 +88,13 @@ class Connection {
 
 using Connections = std::vector<std::shared_ptr<Connection>>;
 
-// Fills `connections`, which on rank 0 has one for each other rank, in order, and elsewhere the one to rank 0. They
-// appear as they are made, so that a failure can be told to the ranks that have arrived. Rank 0 returns when all have
-// arrived, and fails unless all have the same `sweep`. The others return once they have introduced themselves.
+// Fills `connections`: on rank 0 with one for each other rank, in rank order, and elsewhere with the one to rank 0.
+// Each is added as soon as it is made, so that a failure can be passed to the ranks that have already arrived. Rank 0
+// returns when all have arrived, and fails unless all have the same `sweep`, which describes what is to be measured.
+// The other ranks return once they have sent their first message.
 void meet(asio::io_context& io, Launch launch, const std::string& sweep, int timeoutSeconds, Connections& connections);
 
-// Leaves `launch` with an address and a key that all ranks know, at which nobody listens yet.
+// Gives `launch` an address for rank 0 and a key, which all ranks then know. Nothing listens at the address yet.
 void agreeOnAddress(Launch& launch, int timeoutSeconds);
 
 }  // namespace tutti::perf

@@ -20,9 +20,9 @@ std::chrono::nanoseconds now() { return std::chrono::steady_clock::now().time_si
 
 }  // namespace
 
-// Rank 0 is connected to each of the others, and a receive is always pending on every connection. The thread that is
-// in an exchange runs their handlers. Between exchanges a watcher does, since a library may wait for a dead rank for
-// ever.
+// A star of connections with rank 0 at its centre. A receive is always pending on each connection. During an exchange
+// the calling thread runs their handlers. Between exchanges a watcher thread does, because the library under test may
+// wait for a dead rank for ever.
 class Peers::Star {
  public:
   Star(const Launch& launch, const std::string& sweep, int timeoutSeconds) : rank_(launch.rank), size_(launch.size) {
@@ -31,7 +31,7 @@ class Peers::Star {
     inboxes_.resize(connections_.size());
     for (size_t i = 0; i < connections_.size(); ++i) keepReceiving(i);
     {
-      // Rank 0 knows who is missing, so its time runs out first.
+      // This limit is longer than rank 0's, whose error can name the missing ranks.
       const Watchdog watchdog(timeoutSeconds + 2, fmt::format("the meeting with {}", connections_.front()->peer));
       concatenate("");
     }
@@ -60,8 +60,8 @@ class Peers::Star {
   }
 
  private:
-  // Ranks start their clocks as they leave a barrier, and rank 0 can only tell them one after another. So it names a
-  // moment at which all will have heard.
+  // Ranks start their timers as they leave a barrier, but rank 0 can release them only one after another. So its
+  // message names a moment by which all will have received it, and every rank leaves at that moment.
   void release(std::string_view all) {
     constexpr auto kTimeToTellOne = 20us;
     const std::chrono::nanoseconds leaveAt = now() + kTimeToTellOne * connections_.size();
@@ -71,14 +71,16 @@ class Peers::Star {
 
   static void awaitRelease(const Message::Header& header) {
     const std::chrono::nanoseconds sentAt(header.sentAt);
-    // The clock of another machine shows any time at all. Then the message counts as having taken none to arrive.
+    // Another machine's steady clock is unrelated to ours. If the timestamp is implausible, the message is assumed to
+    // have taken no time.
     const auto arrival = now();
     const bool sameClock = sentAt <= arrival && arrival < sentAt + 10ms;
     const auto leaveAt = (sameClock ? sentAt : arrival) + std::chrono::nanoseconds(header.leaveAt - header.sentAt);
     while (now() < leaveAt) std::this_thread::yield();
   }
 
-  // It sleeps only in a long wait, because waking up takes longer than a small collective does.
+  // Takes the next message of a connection. It spins for 2 ms before it sleeps, because waking up takes longer than a
+  // small collective does.
   Message take(size_t from, size_t bytes) {
     const auto sleepAt = now() + 2ms;
     while (inboxes_[from].empty()) {
@@ -113,7 +115,8 @@ class Peers::Star {
     while (!pause.wait_for(lock, stop, 200ms, [&] { return stop.stop_requested(); })) io_.poll();
   }
 
-  // Launchers differ in whose exit code and output they pass on, so every rank ends with the cause and its code.
+  // Sends a failure to the other processes. Launchers differ in whose exit code and output they pass on, so every
+  // process exits with the same cause and code.
   std::string announce(Exit code, std::string_view message) {
     std::string cause =
         isRelaying ? std::string(message) : fmt::format("rank {} on {}: {}", rank_, shortHostName(), message);
@@ -123,7 +126,7 @@ class Peers::Star {
     return cause;
   }
 
-  // Whether the failure of this thread is that of another process.
+  // Set when this thread fails only because it has received another process's failure.
   static inline thread_local bool isRelaying = false;
 
   int rank_;
@@ -150,7 +153,8 @@ Peers::~Peers() = default;
 
 std::string Peers::concatenate(std::string_view mine) { return star_ ? star_->concatenate(mine) : std::string(mine); }
 
-// No process gets through this exchange and closes its connections until every watcher has stopped.
+// The watcher would take a closed connection for a death. No process can finish this exchange, and so close its
+// connections, until every process has stopped its watcher.
 Exit Peers::leave(Exit result) {
   if (star_) star_->stopWatching();
   return allGather(result).front();

@@ -1,4 +1,4 @@
-// The processes that a launcher started, as seen from one of them. If one fails or dies, all end.
+// Barriers and all-gathers among the processes of a benchmark that a launcher started. If one fails or dies, all exit.
 #pragma once
 
 #include <cstring>
@@ -12,8 +12,8 @@
 
 namespace tutti::perf {
 
-// An MPI launcher's exchange serves once. This spends it on an address, at which processes can then meet again and
-// again.
+// An MPI launcher's key-value exchange can be used only once. This uses it to agree on an address, at which the
+// processes can then meet any number of times.
 Launch withKnownAddress(Launch launch, int timeoutSeconds);
 
 // Every process must make the same calls in the same order, from one thread at a time. Without a launcher there is one
@@ -27,7 +27,7 @@ class Peers {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  // The bytes of every process, in the order of ranks. All give the same number. Also a barrier.
+  // Returns the bytes of every process, in rank order. All must give the same number of bytes. It is also a barrier.
   std::string concatenate(std::string_view mine);
 
   template <class Value>
@@ -39,7 +39,7 @@ class Peers {
     return all;
   }
 
-  // The last call, after which a process may end without ending the others. Returns the result of rank 0.
+  // The last call. After it, a process may exit without making the others fail. Returns the result of rank 0.
   Exit leave(Exit result);
 
  private:

@@ -1,4 +1,6 @@
-// What the proxy needs of a network: ordered, one-way connections that carry whole slots and never wait.
+// The interface between the proxy and a network such as TCP or InfiniBand. A network makes *connections*, each of which
+// carries messages one way and in order. A message is the used part of one FIFO slot. Moving data never blocks: the
+// proxy *posts* a send or a receive, and polls for its completion.
 #pragma once
 
 #include <cstddef>
@@ -18,18 +20,18 @@ namespace tutti {
 // One thread at a time calls a connection's methods. That may be while another thread opens a new connection.
 class Connection {
  public:
-  // Nothing is read or written in the slots after this.
+  // Once this has returned, the network no longer reads or writes the slots.
   virtual ~Connection() = default;
 
-  // Setting up. Each end gives its handle() to the other's connect(), which waits for no call of the peer's.
-  // finish() comes once the peer's connect() has returned.
+  // To set up, each end passes the other's handle() to connect(), which does not wait for the peer to call anything. It
+  // then calls finish(), once it knows that the peer's connect() has returned.
   virtual std::string handle() const = 0;
   virtual void connect(const std::string& peerHandle, const std::stop_token& stop) = 0;
   virtual void finish(const std::stop_token& stop) = 0;
 
-  // At the sender, queues a message, which is never empty. At the receiver, queues room for the next message.
-  // `memory` lies within the connection's slots. At most kSlots posts are ever incomplete.
-  // A receiver's post leaves its failure for poll() to throw, after the messages that had already arrived.
+  // At the sender, queues a message, which is never empty. At the receiver, queues a buffer for the next message.
+  // `memory` lies within the connection's slots, and at most kSlots posts are incomplete at a time. If a receiver's
+  // post fails, poll() throws the error, after it has reported the messages that had already arrived.
   virtual void post(std::span<std::byte> memory) = 0;
 
   // Makes progress, and gives the number of posts that are complete. They complete in order.
@@ -43,7 +45,7 @@ struct ConnectionRequest {
   bool sends;
   int nic;
   std::string peerName;  // For messages: "rank 3 on gpu07".
-  // Many connections may have the same slots, which outlive them all. They start on a page.
+  // The memory of all posts. It starts on a page, may be shared by many connections, and outlives them.
   std::span<std::byte> slots;
   bool slotsAreOnGpu;
 };
@@ -57,7 +59,7 @@ class Network {
   virtual const char* name() const = 0;
   virtual bool isRdma() const = 0;
   virtual int nicCount() const = 0;
-  // As the topology knows it: "mlx5_0:1" or "eth0".
+  // The NIC's name in the topology, such as "mlx5_0:1" or "eth0".
   virtual std::string nicName(int nic) const = 0;
 
   // Whether this direction's slots should be in GPU memory (GPUDirect RDMA). If not, they are in host memory.
@@ -70,11 +72,11 @@ class Network {
   virtual void checkEvents() {}
 };
 
-// Each logs its "NET/... : Using" line.
+// Both of these log NCCL's "NET/... : Using" line.
 std::unique_ptr<Network> openSocketNetwork(const Settings& settings);
 
-// Null if the machine has no RDMA device at all. Throws if it has some and none can be used, saying why.
-// `trafficClass` is the config's.
+// Returns null if the machine has no RDMA device at all, and throws the reason if it has some but none can be used.
+// `trafficClass` is that of the communicator's config.
 std::unique_ptr<Network> openIbNetwork(const Device& device, const Settings& settings, std::optional<int> trafficClass);
 
 }  // namespace tutti

@@ -7,11 +7,12 @@
 namespace tutti {
 
 struct NetworkOptions {
-  std::string name;  // The config's netName. NCCL_NET beats it.
+  std::string name;  // The config's netName. NCCL_NET overrides it.
   std::optional<int> trafficClass;
 };
 
-// If `needed`, every rank must call it. If not, it gives null, after checking that a network asked for by name exists.
+// Opens IB if every rank can use it, and otherwise Socket. If `needed` is true, this is collective over all ranks. If
+// not, it returns null, after checking that a network which the user has named is available.
 std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
                                        const Settings& settings, ControlPlane& plane, const std::stop_token& stop);
 

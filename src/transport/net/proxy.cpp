@@ -12,7 +12,7 @@ uint32_t ProxiedFifo::reserveRoute() {
   return static_cast<uint32_t>(routes_.size() - 1);
 }
 
-// Acquire: the network reads a slot after the note that says that it is full.
+// Acquire: the network must read a slot only after we have seen the request that says that it is filled.
 ProxyRequest ProxiedFifo::requestAt(uint64_t count) const {
   return {std::atomic_ref(counters_.requests[count % kSlots]).load(std::memory_order_acquire)};
 }
@@ -53,7 +53,8 @@ bool ProxiedFifo::progressReceive() {
       route.failure = error;
     }
   }
-  // A sender that has sent all that we will ever want is free to leave.
+  // A broken connection is an error only once the executor wants more from it, because a sender that has sent
+  // everything may exit.
   if (route.failure && wanted > completed_) throw Error(*route.failure);
   return arrived || posted_ != before;
 }

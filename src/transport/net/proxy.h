@@ -1,11 +1,13 @@
-// The progress engine that carries slots between a rank's FIFOs and a network. To the executor, it is the peer.
+// The proxy moves slots between a rank's FIFOs and a network. To the executor it looks like the peer at the other end
+// of the FIFO. The executor tells it what to do through *proxy requests* (ProxyRequest in transport/link.h).
 //
-// A sending FIFO's slots are posted as soon as the executor notes them, and the head follows the completions. A
-// receiving FIFO posts each free slot, which is the credit that lets the far end send, and the tail follows the
-// completions. All kSlots slots can be in flight at once.
+// On a sending FIFO the proxy posts each slot as soon as a request says that it is filled, and advances the head as the
+// sends complete. On a receiving FIFO it posts each free slot, which is the credit that lets the far end send, and
+// advances the tail as the receives complete. All kSlots slots can be in flight at once.
 //
-// A *pooled* FIFO serves the Send/Recv links of all peers on one channel, so memory does not grow with the peers. That
-// works because a channel runs one transfer at a time in each direction, and the executor's notes say whose turn it is.
+// A *pooled* FIFO serves the Send/Recv links of all peers on one channel, so that memory does not grow with the number
+// of peers. Each of those links is a *route* of the FIFO, with its own connection. This works because a channel runs
+// one transfer at a time in each direction, and each request names its route.
 #pragma once
 
 #include <array>
@@ -22,11 +24,12 @@
 
 namespace tutti {
 
-// In host memory, since the proxy cannot read a GPU's. Each side writes cache lines of its own.
+// The words that the executor and the proxy share. They are in host memory, since the proxy cannot read a GPU's, and
+// each side writes its own cache lines.
 struct ProxyCounters {
-  alignas(128) uint64_t fromProxy;
-  alignas(128) uint64_t fromExecutor;
-  uint64_t requests[kSlots];
+  alignas(128) uint64_t fromProxy;     // The slots whose sends or receives are complete.
+  alignas(128) uint64_t fromExecutor;  // At a receiver, the slots that the executor has read.
+  uint64_t requests[kSlots];           // A sender has one for each slot. A receiver uses only the first.
 };
 
 class ProxiedFifo {
@@ -34,16 +37,16 @@ class ProxiedFifo {
   ProxiedFifo(ProxyCounters& counters, std::byte* slots, uint32_t slotBytes, bool sends, bool pooled)
       : counters_(counters), slots_(slots), slotBytes_(slotBytes), sends_(sends), pooled_(pooled) {}
 
-  // A route is numbered when its link is offered, and may be used once that is confirmed.
+  // A route gets its number when its link is offered, and its connection once the link is confirmed.
   uint32_t reserveRoute();
   void openRoute(uint32_t route, Connection& connection, int channel = 0) {
     routes_[route].connection = &connection;
     channel_ = channel;
   }
 
-  // Says whether anything moved.
+  // Posts what it can and polls for completions. Says whether anything moved.
   bool progress() { return sends_ ? progressSend() : progressReceive(); }
-  // The same, and records it on its channel's ring.
+  // Does the same, and records any movement in the trace ring of the FIFO's channel.
   bool progress(const TraceRings& trace);
   bool hasUnsent() const { return sends_ && (completed_ < posted_ || requestAt(posted_ + 1).saysFilled(posted_ + 1)); }
 
@@ -79,13 +82,14 @@ class ProxiedFifo {
   uint64_t completed_ = 0;
 };
 
-// It has no thread of its own. The host executor calls it between steps, and the CUDA executor lends it a thread.
+// The proxy has no thread of its own. The host executor calls it between steps, and the CUDA executor runs a thread for
+// it.
 class Proxy {
  public:
   explicit Proxy(Network& network) : network_(network) {}
 
   ProxiedFifo& add(const ProxiedFifo& fifo);
-  // A ring for each channel. Call it before the first progress().
+  // Turns on tracing, with a ring for each channel. Call it before the first progress().
   void recordOn(const TraceRings& trace) { trace_ = trace; }
   // Hold this while changing the routes of a FIFO that has been added.
   [[nodiscard]] std::unique_lock<std::mutex> pause() { return std::unique_lock(mutex_); }

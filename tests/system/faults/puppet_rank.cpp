@@ -1,5 +1,6 @@
-// One rank, which does what each line of its input says and answers with a line: a result code, and then some text.
-// puppets.py pulls the strings. A result that is wrong, or a write outside a buffer, is answered with the code -1.
+// A *puppet*: one rank that a test controls through puppets.py. It runs the command on each line of its input, and
+// answers with a line that has a result code and some text. A wrong result, or a write outside a buffer, gives the code
+// -1.
 #include <gtest/gtest.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -36,7 +37,7 @@ T next(Words& words) {
   return value;
 }
 
-// Each is: kind, count, datatype, op, and root or peer.
+// Each call is written as its kind, count, datatype, op, and root or peer.
 Calls readCalls(Words& words) {
   Calls calls;
   for (int kind = 0; words >> kind;) {
@@ -76,7 +77,7 @@ class Puppet {
   }
 
  private:
-  // A communicator, and the operations that failed on it. On a GPU, a kernel has their buffers until the abort.
+  // A communicator, and the operations that failed on it. On a GPU a kernel may use their buffers until the abort.
   struct Slot {
     Rank rank;
     std::deque<Operation> operations;
@@ -108,7 +109,7 @@ class Puppet {
     return replyTo(ncclCommInitRankConfig(&rank.comm, rank.size, id, rank.index, &config));
   }
 
-  // Makes another communicator the one that the commands mean.
+  // Selects the communicator that later commands apply to.
   Reply use(Words& words) {
     current_ = next(words);
     return {};
@@ -173,7 +174,7 @@ class Puppet {
     return {};
   }
 
-  // With calls, it captures them. Without, it replays what was captured.
+  // Captures the given calls in a graph or, if none is given, replays the graph.
   Reply graph([[maybe_unused]] Words& words) {
 #if TUTTI_WITH_CUDA
     cudaStream_t stream = slot().rank.stream();
@@ -186,7 +187,7 @@ class Puppet {
     cudaGraph_t captured = nullptr;
     REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     REQUIRE(issueAll());
-    nap(600);  // The health monitor looks meanwhile, and must not spoil the capture.
+    nap(600);  // The health monitor ticks meanwhile, and must not invalidate the capture.
     REQUIRE(cudaStreamEndCapture(stream, &captured));
     const CudaOwner<cudaGraph_t, cudaGraphDestroy> owner(captured);
     cudaGraphExec_t executable = nullptr;
@@ -220,11 +221,11 @@ class Puppet {
   Reply abort(Words& /*words*/) { return forget(ncclCommAbort(comm())); }
   Reply destroy(Words& /*words*/) { return forget(ncclCommDestroy(comm())); }
 
-  // Aborts from another thread. A communicator in init is that which `init` is about to make.
+  // Aborts from another thread. To abort an init, it waits for the handle that the next `init` command sets.
   Reply abortLater(Words& words) {
     aborted_ = std::async(std::launch::async, [this, delay = next(words), where = &comm()] {
       nap(delay);
-      // The library sets the handle, and orders that with nothing.
+      // The library writes the handle with no synchronisation, so this read races with it on purpose.
       const auto handle = [&]() __attribute__((no_sanitize("thread"))) {
         return *static_cast<volatile ncclComm_t*>(where);
       };
@@ -306,7 +307,7 @@ class Puppet {
     return replyTo(result == ncclSuccess ? ncclMemFree(memory) : result);
   }
 
-  // With no destroy, and with or without the exit handlers.
+  // Exits without destroying the communicator, either with or without running the exit handlers.
   Reply exitAsItIs(Words& words) {
     if (next(words) == 0) std::_Exit(0);
     slot().operations.clear();

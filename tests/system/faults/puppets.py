@@ -124,7 +124,7 @@ class Puppet:
         return bool(re.search(r"lib(a|t|ub)san", Path(f"/proc/{self.pid}/maps").read_text()))
 
     def entries(self, folder):
-        """How many it has of "fd" or "task"."""
+        """The number of its descriptors ("fd") or threads ("task")."""
         return len(os.listdir(f"/proc/{self.pid}/{folder}"))
 
     def kilobytes(self, field="VmRSS"):
@@ -248,7 +248,7 @@ class FaultTest(unittest.TestCase):
             self.skipTest("needs the host back end")
 
     def assert_fail(self, puppets, code, pattern, may_finish=False):
-        """Each has been told a call. With `may_finish` the error may come afterwards, as the communicator's state."""
+        """Expects each puppet's pending call to fail. With `may_finish` the error may come later, as the async error."""
         for puppet in puppets:
             reply = puppet.reply()
             if may_finish and reply.code == SUCCESS:

@@ -1,4 +1,4 @@
-"""Inits that go wrong, clients at the job's own ports, resources that run out, and what is left behind."""
+"""Inits that go wrong, clients without the token at the job's own ports, resources that run out, and what is left behind."""
 
 import contextlib
 import os

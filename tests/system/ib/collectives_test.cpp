@@ -126,7 +126,7 @@ TEST_F(OverIb, JoinsProcessesOnDifferentHcas) {
   if (side == 0) expectOnlyIb(log);
 }
 
-TEST_F(OverIb, NamesAProcessThatEndsWithoutAWord) {
+TEST_F(OverIb, NamesAProcessThatEndsWithoutAnExitNotice) {
   NEEDS_SOFT_ROCE();
   const ProcessTeam team(2);
   const Rank rank = team.linkedChild();

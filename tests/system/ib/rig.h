@@ -1,6 +1,7 @@
-// What the tests run on: the double of libibverbs, or the Soft-RoCE guest. Never the machine's own HCAs.
+// The *rig* is what the tests run on: the test double of libibverbs, or the Soft-RoCE guest. It is never the machine's
+// own HCAs.
 //
-// Both have two RoCE HCAs, at 10.77.0.1 and 10.77.0.2. The name of the first is a prefix of that of the second.
+// Both rigs have two RoCE HCAs, at 10.77.0.1 and 10.77.0.2. The name of the first is a prefix of that of the second.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -181,7 +181,7 @@ TEST_P(SendRecv, ReceivesFromASenderThatHasAlreadyExited) {
   runEach(rank, calls);
 }
 
-TEST(DepartedPeer, IsARemoteErrorWhenItsProcessExitsWithoutAWord) {
+TEST(DepartedPeer, IsARemoteErrorWhenItsProcessExitsWithoutAnExitNotice) {
   const Variable node = ownNode();
   const ProcessTeam team(2);
   const Rank rank = team.linkedChild();

@@ -34,7 +34,7 @@ struct End {
     return std::span(slots).subspan(message % kSlots * kSlotBytes, kSlotBytes);
   }
 
-  // Ends, under the watchdog, only by reaching the count or by the connection's error.
+  // Polls until `count` posts are complete or the connection throws. The test's watchdog catches a hang.
   void await(uint64_t count) const {
     while (connection->poll() < count) std::this_thread::yield();
   }
@@ -116,7 +116,7 @@ void expectThrow(ncclResult_t code, const std::string& pattern, const std::funct
   }
 }
 
-// An empty descriptor if the call is refused.
+// Connects to `address`. Returns an empty descriptor if the connection is refused.
 FileDescriptor call(const Address& address) {
   FileDescriptor client(socket(address.family(), SOCK_STREAM, 0));
   return connect(client.get(), address.data(), address.size()) == 0 ? std::move(client) : FileDescriptor();
@@ -296,7 +296,7 @@ TEST(Handshake, GivesBothAddressesWhenItIsRefused) {
               [&] { pair.sender.connection->connect(toBytes(handle), {}); });
 }
 
-// With its queue full, a listener ignores callers just as a firewall does.
+// With its queue full, a listener ignores new connections just as a firewall does.
 class UnansweredHandshake : public testing::Test {
  protected:
   void SetUp() override {

@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kMaxNics = 32;
 
-// Whoever writes the whole name of one card seldom means the cards whose names begin with it.
+// Entries of NCCL_IB_HCA are prefixes, so "mlx5_1" also matches mlx5_11. A user who writes the whole name of one HCA
+// seldom means that, so each such match is logged.
 void logPrefixMatches(const PortList& list, const std::vector<Nic>& all) {
   for (const PortList::Entry& entry : list.entries) {
     if (std::ranges::none_of(all, [&](const Nic& nic) { return nic.hca->name() == entry.name; })) continue;
@@ -35,7 +36,8 @@ struct PortScan {
   std::string problems;  // A sentence for each device that cannot be used at all.
 };
 
-// The kernel may have devices that libibverbs does not show, which is the usual state of a container.
+// Throws if the kernel has an RDMA device although libibverbs lists none. That is common in containers, and would
+// otherwise mean a silent fall-back to TCP.
 void requireNoHiddenDevice() {
   std::error_code ignored;
   const std::filesystem::directory_iterator first("/sys/class/infiniband", ignored);

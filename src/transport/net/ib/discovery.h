@@ -40,10 +40,11 @@ struct PortList {
   std::vector<Entry> entries;
 };
 
-// In the system's order. Empty if the machine has no RDMA device. Throws if it has some and no port can be used.
+// Returns the usable ports in the system's order, or nothing if the machine has no RDMA device. Throws if it has
+// devices but no port can be used. `hcaList` is NCCL_IB_HCA.
 std::vector<Nic> findNics(const std::string& hcaList);
 
-// Gives `nic` its GID, and throws if the options ask for what the port does not have.
+// Chooses the GID of `nic`. Throws if the options ask for a GID or a partition key that the port does not have.
 void configure(Nic& nic, const Options& options);
 
 }  // namespace tutti::ib

@@ -20,7 +20,7 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
       slots_(std::move(slots)),
       control_(getpagesize()),
       controlRegion_(nic.hca->registerMemory({control_.data(), control_.size()}, IBV_ACCESS_LOCAL_WRITE)),
-      // Room for every piece of every message, for the offers of room, and for a flush.
+      // Each slot can have a completion for every piece, one for its clear-to-send, and one for a flush.
       completions_(verbs().createCq(nic.hca->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
   if (const int failure = errno; !completions_) throw verbsError("make a completion queue on " + nic.name(), failure);
   for (int index = 0; index < options.queuePairs; ++index) pairs_.emplace_back(nic, options, completions_.get());
@@ -59,7 +59,7 @@ ibv_sge Endpoint::inControlBuffer(size_t offset, uint32_t bytes) const {
 
 void Endpoint::postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
   request.sg_list = &local;
-  request.num_sge = local.length > 0 ? 1 : 0;  // Some cards take a length of zero for 2 GiB.
+  request.num_sge = local.length > 0 ? 1 : 0;  // Some HCAs take a length of zero for 2 GiB.
   ibv_send_wr* refused = nullptr;
   if (const int failure = ibv_post_send(pair.get(), &request, &refused)) return failByRefusal(pair, failure);
   ++unacknowledged_;
@@ -84,7 +84,7 @@ void Endpoint::collect() {
         onCompletion(completion);
       } else {
         noteFailureOf(completion.qp_num);
-        // One request fails, and the others are only flushed out with it.
+        // When one request fails, the rest of its queue complete with a flush error, which says nothing of the cause.
         if (!cause || cause->status == IBV_WC_WR_FLUSH_ERR) cause = completion;
       }
     }
@@ -127,8 +127,8 @@ void Endpoint::failByStatus(const ibv_wc& completion) {
                    verbs().statusText(completion.status), completion.vendor_err, advice));
 }
 
-// Soft-RoCE takes a retry count of 7 for "never give up". This ends the wait when a card would long have done so: it
-// makes 8 tries, and may give each four times the timeout.
+// Soft-RoCE takes a retry count of 7 to mean "never give up", so it would wait for a dead peer for ever. This fails the
+// connection once real hardware would have: an HCA makes 8 tries, and may wait four times the timeout for each.
 void Endpoint::checkDeadline() {
   if (options_.timeout == 0 || options_.retryCount < 7) return;
   const Clock::time_point now = Clock::now();

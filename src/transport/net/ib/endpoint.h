@@ -1,4 +1,5 @@
-// What both ends of a connection have: queue pairs to the peer, one completion queue, and the first failure.
+// The part of an RDMA connection that sender and receiver have in common: the queue pairs to the peer, one completion
+// queue, and the handling of failures. ib_connection.h has the protocol that runs on it.
 #pragma once
 
 #include <array>
@@ -22,21 +23,24 @@ struct EndpointHandle {
   }
 };
 
-// Nothing that moves data throws here. A failure is kept, so that what completed before it can be reported first.
+// Posting and collecting do not throw. The first failure is stored, so that poll() can report earlier completions
+// first.
 class Endpoint : public Connection {
  public:
-  // `nic` and `options` outlive it.
+  // `nic` and `options` must outlive it. With `loopback` it also has a queue pair that is connected to itself, for
+  // flushes.
   Endpoint(const Nic& nic, const Options& options, std::string peerName, std::shared_ptr<ibv_mr> slots, bool loopback);
 
   std::string handle() const final;
   void connect(const std::string& peerHandle, const std::stop_token& stop) final;
   void finish(const std::stop_token& /*stop*/) final {}
 
-  // Those that lead to the peer.
+  // The queue pairs that lead to the peer, without the loopback.
   const std::vector<QueuePair>& queuePairs() const { return pairs_; }
 
  protected:
-  // A message goes as one piece on the next queue pair in turn, or as a piece on each of them.
+  // A message normally goes as one *piece*, on the queue pairs round-robin. With NCCL_IB_SPLIT_DATA_ON_QPS it is cut
+  // into one piece for each queue pair.
   int piecesPerMessage() const { return options_.splitsData ? options_.queuePairs : 1; }
   const QueuePair& pairFor(uint64_t message, int piece) const { return pairs_[(message + piece) % pairs_.size()]; }
   const std::optional<QueuePair>& loopback() const { return loopback_; }
@@ -44,14 +48,14 @@ class Endpoint : public Connection {
   const ibv_mr& slots() const { return *slots_; }
   ibv_sge inSlots(std::span<std::byte> memory) const;
 
-  // A page of registered host memory for the connection's own small messages.
+  // The control buffer is a page of registered host memory for the connection's own small messages.
   std::byte* controlBuffer() const { return control_.data(); }
   ibv_sge inControlBuffer(size_t offset, uint32_t bytes) const;
 
   void postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local);
   void postReceive(const QueuePair& pair, ibv_sge local = {});
 
-  // Empties the completion queue into onCompletion, which sees only successes.
+  // Drains the completion queue. Successes go to onCompletion(), and a failure is stored.
   void collect();
   virtual void onCompletion(const ibv_wc& completion) = 0;
 
@@ -75,7 +79,8 @@ class Endpoint : public Connection {
   std::string peerName_;
   PortAddress peer_{};
 
-  // In this order, so that the queue pairs have stopped before anything that they use goes.
+  // The queue pairs are declared last, so that they are destroyed before the memory and the completion queue that they
+  // use.
   std::shared_ptr<ibv_mr> slots_;
   Mapping control_;
   Owned<ibv_mr> controlRegion_;
@@ -83,7 +88,7 @@ class Endpoint : public Connection {
   std::vector<QueuePair> pairs_;
   std::optional<QueuePair> loopback_;
 
-  int unacknowledged_ = 0;
+  int unacknowledged_ = 0;  // Posted sends, writes and reads that have not completed.
   std::optional<Clock::time_point> silentSince_;
   std::optional<Error> failure_;
   bool loopbackFailed_ = false;

@@ -86,7 +86,7 @@ ibv_gid_entry chooseRoceGid(const GidTable& table, const GidOptions& options, co
   const char* remedy = "Give its network interface such an address, or leave the port out with NCCL_IB_HCA.";
   const ibv_gid_entry* first = entryAt(table, 0);
   if (first == nullptr) throw Error(ncclSystemError, fmt::format("{} {}", lack, remedy));
-  // Cards on one switch need no address, so this deserves a warning only if the user asked for one.
+  // HCAs on one switch can talk without an IP address, so this deserves a warning only if the user asked for a range.
   if (options.range) {
     logWarning(fmt::format("NET/IB : {} GID 0 is used. {}", lack, remedy));
   } else {

@@ -34,7 +34,7 @@ struct GidOptions {
   std::optional<Subnet> range;  // NCCL_IB_ADDR_RANGE
 };
 
-// `port` is a name for messages. Each throws if the entry that it comes to is empty.
+// These choose an entry of a port's table, and throw if that entry is empty. `port` names the port in messages.
 ibv_gid_entry chooseRoceGid(const GidTable& table, const GidOptions& options, const std::string& port);
 ibv_gid_entry chooseInfinibandGid(const GidTable& table, const std::string& port);
 

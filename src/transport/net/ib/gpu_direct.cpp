@@ -9,7 +9,8 @@ namespace {
 constexpr int kAmpere = 8;
 constexpr size_t kTrialBytes = 64 * kKiB;
 
-// LOC allows no path at all. For the other levels, each link's route says whether its NIC is near enough.
+// NCCL_NET_GDR_LEVEL=LOC, or 0, allows no path at all. For the other levels, each link's route says whether its NIC is
+// near enough to the GPU.
 bool isWithinLevel(const std::string& level) { return !equalsIgnoringCase(level, "LOC") && parseInteger(level) != 0; }
 
 // The setting that rules GPUDirect RDMA out, if one does.
@@ -25,7 +26,8 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
                      const Settings& settings, const Options& options)
     : access_(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
       flushes_(settings.enabled("NCCL_NET_FORCE_FLUSH") || (gpu && !gpu->ordersWrites)) {
-  // Writes to the slots may pass one another, since only their completion, which passes none, announces them.
+  // Relaxed ordering lets writes to the slots overtake one another on PCIe. That is safe, because the receiver acts
+  // only on a completion, and a completion does not overtake earlier writes.
   if (options.relaxesOrdering) access_ |= IBV_ACCESS_RELAXED_ORDERING;
   if (!gpu) return;
   if (const std::string setting = findForbiddingSetting(settings); !setting.empty()) {
@@ -34,7 +36,8 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
   }
   if (settings.enabled("NCCL_DMABUF_ENABLE")) exportDmaBuf_ = gpu->exportDmaBuf;
 
-  // Support depends on the GPU, its driver, the kernel and the card together, so the one sure test is to try.
+  // Support depends on the GPU, its driver, the kernel and the HCA together, so the only sure test is to register some
+  // memory.
   const char* means = nullptr;
   try {
     const Memory trial = device.allocate(kTrialBytes);

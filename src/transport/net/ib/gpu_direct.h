@@ -10,10 +10,10 @@
 
 namespace tutti::ib {
 
-// What matters here of a GPU.
+// The properties of a GPU that GPUDirect RDMA depends on.
 struct Gpu {
   int generation;     // The major compute capability: 8 is Ampere and 9 is Hopper.
-  bool ordersWrites;  // Whether a kernel that is told of a completion always sees the data.
+  bool ordersWrites;  // Whether a kernel that learns of an RDMA write's completion always sees its data.
   DmaBufExporter exportDmaBuf;
 };
 
@@ -26,12 +26,13 @@ class GpuDirect {
   GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const std::vector<Nic>& nics, const Settings& settings,
             const Options& options);
 
+  // Whether the slots for sending, or those for receiving, should be in GPU memory.
   bool reaches(bool sends) const { return sends ? sends_ : receives_; }
 
   // Whether a receive into GPU memory must be followed by a read before it counts as complete.
   bool flushes() const { return flushes_; }
 
-  // Slots of either kind, through the card's cache.
+  // Registers slots in host or GPU memory, or returns the HCA's existing registration of them.
   std::shared_ptr<ibv_mr> registerSlots(Hca& hca, std::span<std::byte> slots, bool onGpu) const;
 
  private:
@@ -43,7 +44,7 @@ class GpuDirect {
   Registration registerGpuMemory(const Hca& hca, std::span<std::byte> memory) const;
 
   unsigned access_;
-  DmaBufExporter exportDmaBuf_;  // Empty if it is forbidden.
+  DmaBufExporter exportDmaBuf_;  // Empty with NCCL_DMABUF_ENABLE=0.
   bool receives_ = false;
   bool sends_ = false;
   bool flushes_;

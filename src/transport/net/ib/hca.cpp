@@ -17,7 +17,7 @@ Hca::Hca(ibv_device* device) : name_(device->name), context_(verbs().openDevice(
   if (!context_) throw verbsError("open " + name_, errno);
   domain_.reset(verbs().allocPd(context()));
   if (!domain_) throw verbsError("make a protection domain on " + name_, errno);
-  // The thread that asks for events also moves data, so it must not wait for one.
+  // The thread that polls for events also moves data, so reading them must not block.
   if (fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) != 0) throw systemError("watch the events of " + name_);
 }
 

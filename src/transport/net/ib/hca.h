@@ -1,4 +1,5 @@
-// One open RDMA device: its ports, the memory that is registered with it, and its events.
+// An open host channel adapter (HCA), which is an RDMA device: its ports, the memory registered with it, and its
+// events.
 #pragma once
 
 #include <functional>
@@ -31,12 +32,12 @@ class Hca {
   ibv_port_attr queryPort(int port) const;
   GidTable queryGids(int port) const;
 
-  // The first takes host memory, and GPU memory too where nvidia-peermem is loaded.
+  // registerMemory() takes host memory, and GPU memory too where nvidia-peermem is loaded.
   Owned<ibv_mr> registerMemory(std::span<std::byte> memory, unsigned access) const;
   Owned<ibv_mr> registerDmaBuf(std::span<std::byte> memory, unsigned access, const DmaBufExporter& exporter) const;
 
-  // The cache of registrations: calls `make` only if nobody holds one of `memory`. An entry ends with its last
-  // holder, and so never outlives the memory to be mistaken for a later allocation at the same address.
+  // Returns the existing registration of `memory`, or else calls `make`. The cache holds only weak pointers, so an
+  // entry ends with its last user and cannot be mistaken for a later allocation at the same address.
   std::shared_ptr<ibv_mr> shareRegistration(std::span<std::byte> memory, const std::function<Owned<ibv_mr>()>& make);
 
   // The events since the last call, already acknowledged.

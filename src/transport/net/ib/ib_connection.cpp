@@ -16,11 +16,12 @@ struct ClearToSend {
   uint32_t key;
 };
 
-// The notes hold a ring of offers, and then the byte that a flush reads into.
+// The control buffer holds a ring of CTS messages, and after it the byte that a flush reads into.
 constexpr size_t ctsOffset(uint64_t message) { return message % kSlots * sizeof(ClearToSend); }
 constexpr size_t kFlushOffset = kSlots * sizeof(ClearToSend);
 
-// The posts that are not yet complete. Queue pairs keep no order among themselves, so their pieces are counted.
+// Tracks the posts that are in flight. Different queue pairs complete in any order, so it counts the pieces of each
+// post, and reports posts as completed only in order.
 class Posts {
  public:
   void add(std::span<std::byte> memory, int pieces) { ring_[posted_++ % kSlots] = {memory, pieces}; }
@@ -69,7 +70,7 @@ class Sender final : public Endpoint {
     if (completion.opcode == IBV_WC_RECV) {
       ++ctsReceived_;
     } else {
-      posts_.finishPiece(completion.wr_id);  // The peer's card has acknowledged it.
+      posts_.finishPiece(completion.wr_id);  // The peer's HCA has acknowledged the write.
     }
   }
 
@@ -81,7 +82,8 @@ class Sender final : public Endpoint {
     for (; written_ < std::min(posts_.posted(), ctsReceived_) && !hasFailed(); ++written_) {
       ClearToSend cts{};
       std::memcpy(&cts, controlBuffer() + ctsOffset(written_), sizeof cts);
-      // Before the write, since its arrival is what lets the receiver make that offer.
+      // The receive for this slot's next CTS is posted before the write, because the write's arrival is what lets the
+      // receiver send that CTS.
       postCtsReceive(written_ + kSlots);
       write(written_, cts);
     }
@@ -92,7 +94,8 @@ class Sender final : public Endpoint {
     if (data.size() > cts.bytes) {
       return fail(ncclInternalError, fmt::format("a message of {} bytes met room for {}.", data.size(), cts.bytes));
     }
-    // No cut falls within an LL128 line. A piece that is left with nothing still goes, for the receiver to count.
+    // Pieces are cut at multiples of an LL128 line, so that a line arrives whole. An empty piece is still sent, because
+    // the receiver counts the pieces.
     const size_t share = roundUp(divideUp(data.size(), piecesPerMessage()), kLl128LineBytes);
     for (int piece = 0; piece < piecesPerMessage(); ++piece) {
       const size_t start = std::min(piece * share, data.size());
@@ -142,7 +145,8 @@ class Receiver final : public Endpoint {
     }
   }
 
-  // A message can overtake the acknowledgement of its offer, which holds a place in the send queue until it comes.
+  // Sends a CTS for each posted slot. A CTS keeps its place in the send queue until it is acknowledged, and the data
+  // that answers it can arrive before that, so the unacknowledged ones are limited to the queue's size.
   void sendCts() {
     for (; ctsSent_ < std::min(posts_.posted(), ctsAcknowledged_ + kSlots) && !hasFailed(); ++ctsSent_) {
       for (int piece = 0; piece < piecesPerMessage(); ++piece) postReceive(pairFor(ctsSent_, piece));

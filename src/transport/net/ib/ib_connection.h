@@ -1,12 +1,15 @@
-// How a message crosses an RDMA connection.
+// The protocol by which a message crosses an RDMA connection.
 //
-//   1. The receiver posts an empty receive, and sends an *offer*: the address, size and key of its room.
-//   2. The sender writes the message there, by RDMA write with immediate. That uses up the empty receive, whose
-//      completion tells the receiver that the bytes have come.
-//   3. If the room is on a GPU that may still hold the write back, the receiver *flushes*: it reads a byte of the room
-//      through its own card. A PCIe read does not pass earlier writes, so all have landed once it returns.
+//   1. The receiver posts an empty receive, and sends a *clear-to-send* (CTS): the address, size and key of a free
+//   slot.
+//   2. The sender writes the message there, by RDMA write with immediate. That consumes the empty receive, whose
+//      completion tells the receiver that the data has arrived.
+//   3. If the slot is on a GPU that may not yet show the write to its kernels, the receiver *flushes*: it reads a byte
+//   of
+//      the slot through its own HCA. A PCIe read does not overtake earlier writes, so all have landed once it
+//      completes.
 //
-// Up to kSlots messages are on their way at once. Offers run ahead of them, so a message costs one trip.
+// Up to kSlots messages are in flight at once. The CTS messages run ahead of the data, so a message costs one trip.
 #pragma once
 
 #include "transport/net/ib/endpoint.h"

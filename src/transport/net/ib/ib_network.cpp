@@ -28,7 +28,8 @@ class IbNetwork final : public Network {
                           gpuDirect_.flushes());
   }
 
-  // An event breaks nothing by itself: a port may come back before the retries run out. If not, a completion fails.
+  // Events are only logged. A port that goes down may come back before the retries run out, and if it does not, a
+  // failed completion reports the error.
   void checkEvents() override {
     for (const Nic& nic : nics_) {
       for (const ibv_async_event& event : nic.hca->takeEvents()) report(*nic.hca, event);

@@ -1,4 +1,4 @@
-// The InfiniBand and RoCE network, for a caller that describes the GPU itself.
+// Opens the InfiniBand and RoCE network with a given description of the GPU, so that tests can pretend to have one.
 #pragma once
 
 #include "transport/net/ib/gpu_direct.h"
@@ -6,7 +6,7 @@
 
 namespace tutti::ib {
 
-// As openIbNetwork. `gpu` is empty on the host back end.
+// It does what openIbNetwork() does. `gpu` is empty on the host back end.
 std::unique_ptr<Network> openNetwork(const Device& device, const std::optional<Gpu>& gpu, const Settings& settings,
                                      std::optional<int> trafficClass);
 

@@ -40,7 +40,7 @@ GidOptions readGidOptions(const Settings& settings) {
 }  // namespace
 
 Options Options::from(const Settings& settings, std::optional<int> configClass) {
-  // One field of the config stands for RoCE's class and for InfiniBand's level, of which there are fewer.
+  // The config's one field gives both RoCE's traffic class (0 to 255) and InfiniBand's service level (0 to 15).
   const int usualClass = inRange("The config's trafficClass", configClass.value_or(0), 0, UINT8_MAX);
   const int usualLevel = usualClass <= kMaxServiceLevel ? usualClass : 0;
 

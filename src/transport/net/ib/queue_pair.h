@@ -34,7 +34,7 @@ class QueuePair {
   ibv_qp* get() const { return pair_.get(); }
   uint32_t number() const { return pair_->qp_num; }
 
-  // `peerName` is for messages.
+  // Takes the queue pair through ready-to-receive to ready-to-send. `peerName` is for error messages.
   void connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName);
 
  private:
@@ -45,7 +45,7 @@ class QueuePair {
   Owned<ibv_qp> pair_;
 };
 
-// What to check when packets do not arrive.
+// The advice for an error message about packets that do not arrive.
 const char* adviceOnReaching(const Nic& nic);
 
 }  // namespace tutti::ib

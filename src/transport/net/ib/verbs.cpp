@@ -37,7 +37,7 @@ struct LoadedVerbs : Verbs {
     require(destroyQp, "ibv_destroy_qp");
     require(statusText, "ibv_wc_status_str");
     require(eventText, "ibv_event_type_str");
-    // Before Linux 5.12, a fork could otherwise leave the card writing to the child's copy of a page.
+    // Before Linux 5.12, a fork could otherwise leave the HCA writing to the child's copy of a page.
     if (whyUnusable.empty()) forkInit();
   }
 

@@ -11,7 +11,7 @@
 
 namespace tutti::ib {
 
-// Posting and polling are not here: the header inlines them as calls through the device's context.
+// Posting and polling need no lookup: verbs.h inlines them as calls through the device's context.
 struct Verbs {
   decltype(&ibv_fork_init) forkInit;
   decltype(&ibv_get_device_list) getDeviceList;
@@ -52,10 +52,10 @@ struct DestroyVerbsObject {
 template <class T>
 using Owned = std::unique_ptr<T, DestroyVerbsObject>;
 
-// systemError, with the locked-memory limit and how to raise it where that may be the cause.
+// Like systemError(), but adds the locked-memory limit and how to raise it, where that may be the cause.
 Error verbsError(const std::string& action, int number, SourceLine where = SourceLine::here());
 
-// An INFO line that shows under either INIT or NET.
+// Logs an INFO line if NCCL_DEBUG_SUBSYS selects either INIT or NET.
 template <class... Args>
 void logIb(fmt::format_string<Args...> format, Args&&... args) {
   if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::net)) return;

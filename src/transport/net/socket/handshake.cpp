@@ -18,25 +18,25 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kStopCheckMilliseconds = 10;
-// Silent strangers must not use up the process's descriptors.
+// Connections that never send a handshake must not use up the process's descriptors. Beyond this many, the oldest goes.
 constexpr size_t kMaxUnauthenticated = 128;
 constexpr const char* kRemedy =
     "Set NCCL_SOCKET_IFNAME on each machine to interfaces that the others can reach, and let TCP between them through "
     "any firewall.";
 
-// The first bytes on each socket.
+// The fixed frame that opens each socket: the listener's token, and the socket's index within the connection.
 struct SocketHandshake {
   uint64_t token;
   uint64_t socket;
 };
 
-// Someone who has connected, and has yet to say who they are.
+// An accepted socket whose handshake has not yet arrived in full.
 struct UnauthenticatedSocket {
   FileDescriptor socket;
   SocketHandshake handshake{};
   size_t received = 0;
 
-  // Reads no further than the handshake, and hangs up on a caller who has.
+  // Reads no further than the handshake, since data follows it. Closes the socket if the other end has.
   void readHandshake() {
     const ssize_t got =
         recv(socket.get(), reinterpret_cast<char*>(&handshake) + received, sizeof handshake - received, 0);
@@ -59,7 +59,7 @@ FileDescriptor openTcpSocket(const Address& address) {
   return tcp;
 }
 
-// False once the deadline has passed.
+// Waits until one of the sockets is ready. Returns false if the deadline passes first.
 bool awaitAny(std::span<pollfd> sockets, Clock::time_point deadline, const std::stop_token& stop) {
   while (Clock::now() < deadline) {
     if (stop.stop_requested()) throw abortedError();
@@ -74,7 +74,8 @@ int connectAndHandshake(int socket, const Address& to, const SocketHandshake& ha
   if (connect(socket, to.data(), to.size()) != 0 && errno != EINPROGRESS) return errno;
   pollfd writable{socket, POLLOUT};
   if (!awaitAny({&writable, 1}, deadline, stop)) return ETIMEDOUT;
-  // This reports a failure to connect. Otherwise the socket's buffer is empty, and takes the handshake whole.
+  // If the connect has failed, send() reports why. Otherwise the socket's buffer is empty, and takes the whole
+  // handshake.
   return send(socket, &handshake, sizeof handshake, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
@@ -92,7 +93,7 @@ void acceptOne(int listener, std::deque<UnauthenticatedSocket>& clients) {
   FileDescriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {
     if (errno == EMFILE || errno == ENFILE) throw systemError("accept a socket");
-    return;  // Nobody is there, or the caller has already failed.
+    return;  // No connection is pending, or it has already been reset.
   }
   if (clients.size() == kMaxUnauthenticated) clients.pop_front();
   clients.push_back({std::move(socket)});
@@ -127,7 +128,7 @@ SocketListener::SocketListener(const Address& local, uint32_t sockets) : socket_
   handle_ = {Address(bound), randomToken(), sockets};
 }
 
-// A forked child may hold the descriptor too. Shutting down ends the listening for both.
+// A forked child may hold the descriptor too. shutdown() stops the listening for both, which close() alone would not.
 SocketListener::~SocketListener() { shutdown(socket_.get(), SHUT_RDWR); }
 
 std::vector<FileDescriptor> SocketListener::accept(const SocketRoute& route, const std::stop_token& stop) const {

@@ -1,4 +1,5 @@
-// Makes the sockets of one connection: the receiver listens, and the sender dials it and presents its token.
+// Opens the TCP sockets of one data connection. The receiver listens on a new port with a random token, and the sender
+// connects each socket to it and presents that token.
 #pragma once
 
 #include <chrono>
@@ -11,21 +12,21 @@
 
 namespace tutti {
 
-// The receiver's handle.
+// The receiver's handle, which travels as a fixed frame.
 struct SocketHandle {
   Address address;
   uint64_t token;
   uint32_t sockets;
 };
 
-// The two ends, as this one knows them, and how long it waits for the other.
+// Our interface and the peer's name, for error messages, and how long to wait for the peer.
 struct SocketRoute {
   Interface local;
   std::string peerName;
   std::chrono::seconds timeout;
 };
 
-// The peer's kernel answers, so this waits for no call of the peer's.
+// Connects the sender's sockets. The peer's kernel completes the TCP handshake, so this does not wait for accept().
 std::vector<FileDescriptor> connectSockets(const SocketHandle& handle, const SocketRoute& route,
                                            const std::stop_token& stop);
 
@@ -37,7 +38,8 @@ class SocketListener {
 
   const SocketHandle& handle() const { return handle_; }
 
-  // The sockets, in the order in which dial() gave them. Callers that do not present the token are dropped.
+  // Returns the sockets in the order in which connectSockets() made them. Connections that do not present the token are
+  // dropped.
   std::vector<FileDescriptor> accept(const SocketRoute& route, const std::stop_token& stop) const;
 
  private:

@@ -1,4 +1,4 @@
-// The Socket network. A connection is one or more TCP streams, which take its messages in turn.
+// The Socket network. A connection is one or more TCP streams, over which its messages are spread round-robin.
 #include <algorithm>
 #include <deque>
 
@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kMaxThreads = 16;
 constexpr int64_t kMaxSockets = 64;
-// The peer is known to be running, so only a lost packet or a wrong route makes setting up slow.
+// When a connection is made the peer is known to be running, so only packet loss or a wrong route can make it slow.
 constexpr int64_t kMaxConnectSeconds = 30;
 
 class SocketConnection final : public Connection {
@@ -51,7 +51,8 @@ class SocketConnection final : public Connection {
     }
     for (const uint64_t reported = completed_; completed_ < posted_; ++completed_) {
       const SocketStream& stream = streams_[completed_ % streams_.size()];
-      const Error* failure = stream.failure();  // Before the count, which is then final.
+      // The failure is read before the count, so that the count is final if there is one.
+      const Error* failure = stream.failure();
       if (stream.completed() > completed_ / streams_.size()) continue;
       if (failure != nullptr && completed_ == reported) throw Error(*failure);
       break;
@@ -71,7 +72,7 @@ class SocketConnection final : public Connection {
 
   SocketRoute route_;
   std::deque<StreamThread>& threads_;
-  std::optional<SocketListener> listener_;  // At the receiver, until finish().
+  std::optional<SocketListener> listener_;  // Only the receiver has one, until finish().
   std::deque<SocketStream> streams_;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;

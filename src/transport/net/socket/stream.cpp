@@ -14,8 +14,9 @@ namespace {
 // Copying this much costs less than a second system call.
 constexpr size_t kReadAheadBytes = 16 * kKiB;
 
-// Linux acknowledges every message of a socket that never replies, and inside the receiver's system call. This makes
-// it every second one. The kernel forgets the wish after a pause, so it is renewed from time to time.
+// On a socket that never replies, Linux acknowledges every message, and does so inside the receiver's system call.
+// Turning TCP_QUICKACK off makes it every second message. The kernel resets the option after a pause, so it is set
+// again after this many reads.
 constexpr uint32_t kReadsPerRenewal = 64;
 
 void delayAcknowledgements(int socket) {
@@ -37,7 +38,7 @@ SocketStream::SocketStream(FileDescriptor socket, bool sends, std::string peerNa
       peerName_(std::move(peerName)),
       readAhead_(sends ? 0 : kReadAheadBytes) {}
 
-// A child that has yet to exec may hold the descriptor too, and the peer must learn of the end all the same.
+// A forked child may hold the descriptor too. shutdown() ends the connection even so, which close() alone would not.
 SocketStream::~SocketStream() { shutdown(socket_.get(), SHUT_RDWR); }
 
 void SocketStream::post(std::span<std::byte> memory) {
@@ -112,7 +113,7 @@ void SocketStream::beginFrame() {
   frameEnd_ += std::ranges::find(header_, 0) - header_.begin();
 }
 
-// As far as there are posts for it.
+// Lists the memory for the rest of the current frame, as far as its messages have been posted.
 SocketStream::Pieces SocketStream::restOfFrame() {
   Pieces pieces;
   pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerMoved_));
@@ -121,7 +122,7 @@ SocketStream::Pieces SocketStream::restOfFrame() {
   for (uint64_t message = first; message < end; ++message) {
     const std::span<std::byte> room = posts_[message % kSlots];
     if (sizeOf(message) > room.size()) {
-      if (message > first) break;  // Those before it complete first.
+      if (message > first) break;  // The earlier messages complete before the error is thrown.
       throw Error(
           ncclInvalidUsage,
           fmt::format("A message of {} bytes from {} does not fit the {} bytes that wait for it. Check that the "
@@ -146,7 +147,7 @@ void SocketStream::markMoved(size_t bytes) {
   }
 }
 
-// One system call. Gives 0 if the socket is not ready.
+// Makes one sendmsg() or recvmsg(), and returns the bytes moved, or 0 if the socket is not ready.
 size_t SocketStream::transfer(Pieces& pieces) {
   msghdr message{.msg_iov = pieces.list.data(), .msg_iovlen = pieces.count};
   const ssize_t bytes = sends_ ? sendmsg(socket_.get(), &message, MSG_NOSIGNAL) : recvmsg(socket_.get(), &message, 0);

@@ -1,8 +1,11 @@
-// Carries messages one way over one TCP socket, and never waits.
+// Carries messages one way over one TCP socket, without ever blocking.
 //
-// Messages travel in *frames*: a header with the sizes of those that were queued at the time, and then their bytes.
-// So one system call writes a whole frame, and a receiver that has the header reads the rest straight into its slots.
-// The receiver never writes. Nothing is then unread when a sender exits, so its kernel still delivers what it took.
+// Messages travel in *frames*. A frame is a header with the sizes of all messages that were queued at the time,
+// followed by their bytes. So one system call writes a whole frame, and a receiver that has the header reads the rest
+// straight into its slots.
+//
+// The receiver never writes to the socket. So the sender has no unread data when it exits, which would make its kernel
+// reset the connection, and everything that it sent is still delivered.
 #pragma once
 
 #include <sys/uio.h>
@@ -20,7 +23,7 @@
 
 namespace tutti {
 
-// One thread posts and asks for results. It, or one other thread, calls advance().
+// One thread posts messages and reads the results. Either that thread or one other calls advance().
 class SocketStream {
  public:
   SocketStream(FileDescriptor socket, bool sends, std::string peerName);
@@ -28,17 +31,17 @@ class SocketStream {
 
   int descriptor() const { return socket_.get(); }
 
-  // As in Connection.
+  // These have the meanings of Connection::post() and of the count that Connection::poll() returns.
   void post(std::span<std::byte> memory);
   uint64_t completed() const { return completed_.load(std::memory_order_acquire); }
   // Once this is not null, completed() is final.
   const Error* failure() const { return failed_.load(std::memory_order_acquire) ? &*failure_ : nullptr; }
 
-  // Moves what the socket takes or has, and says whether that was anything.
+  // Sends or receives as much as the socket allows, and says whether any bytes moved.
   bool advance();
 
  private:
-  // The places of the stream's next bytes: at most a header or the stash, and a frame's messages.
+  // The scatter/gather list of one system call: a frame's messages, and either its header or the read-ahead buffer.
   struct Pieces {
     std::array<iovec, kSlots + 1> list{};
     size_t count = 0;
@@ -62,7 +65,7 @@ class SocketStream {
   bool sends_;
   std::string peerName_;
 
-  // Releasing a count hands over the posts that it counts, and their memory, to the other thread.
+  // A release store of posted_ or completed_ hands the posts that it counts, and their memory, to the other thread.
   std::array<std::span<std::byte>, kSlots> posts_;
   std::atomic<uint64_t> posted_ = 0;
   std::atomic<uint64_t> completed_ = 0;
@@ -70,15 +73,16 @@ class SocketStream {
   std::atomic<bool> failed_ = false;
 
   // The current frame. Its messages are numbered from frameBegin_ up to frameEnd_.
-  std::array<uint32_t, kSlots> header_{};  // Sizes, and then zeros.
+  std::array<uint32_t, kSlots> header_{};  // The messages' sizes, padded with zeros.
   size_t headerMoved_ = 0;
   uint64_t frameBegin_ = 0;
   uint64_t frameEnd_ = 0;
-  size_t messageMoved_ = 0;
+  size_t messageMoved_ = 0;  // The bytes of the first incomplete message that have been sent or received.
 
-  // Bytes whose place is not yet known are read into the stash, so that a small frame takes one system call.
+  // Until the receiver has a frame's header, it does not know where the following bytes belong. It reads them into this
+  // buffer together with the header, so that a small frame takes only one system call.
   std::vector<std::byte> readAhead_;
-  std::span<std::byte> buffered_;
+  std::span<std::byte> buffered_;  // The part of readAhead_ that has yet to be copied out.
   uint32_t reads_ = 0;
 };
 

@@ -8,7 +8,7 @@
 namespace tutti {
 namespace {
 
-// Only changes are reported, so a stream that has nothing to do wakes nobody.
+// The events are edge-triggered, so a stream that has nothing to do does not wake the thread.
 constexpr uint32_t kStreamEvents = EPOLLIN | EPOLLOUT | EPOLLET;
 
 }  // namespace
@@ -25,8 +25,8 @@ void StreamThread::adopt(SocketStream& stream) {
   streams_[stream.descriptor()] = &stream;
 }
 
-// Renewing a watch reports the socket's present state as a change. A receiver's socket is always writable, so the
-// thread wakes for it even when the message is already in the stash.
+// EPOLL_CTL_MOD re-arms the edge trigger, so epoll reports the socket's present state again. A receiver's socket is
+// always writable, so the thread wakes even if the message is already in the stream's read-ahead buffer.
 void StreamThread::wake(const SocketStream& stream) { watch(EPOLL_CTL_MOD, stream.descriptor(), kStreamEvents); }
 
 void StreamThread::forget(const SocketStream& stream) {
@@ -50,7 +50,7 @@ void StreamThread::run(const std::stop_token& stop) {
     for (int index = 0; index < count; ++index) {
       const int descriptor = events[index].data.fd;
       const auto found = streams_.find(descriptor);
-      // The next event comes only after the socket has refused us.
+      // With edge triggering, the next event comes only after the socket has returned EAGAIN, so go on until it does.
       while (found != streams_.end() && found->second->advance()) {
       }
     }

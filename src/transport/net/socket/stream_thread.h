@@ -1,4 +1,5 @@
-// A thread that advances streams, and sleeps while none of them can move. NCCL_SOCKET_NTHREADS asks for these.
+// A helper thread that advances socket streams, and sleeps in epoll while none can move. NCCL_SOCKET_NTHREADS sets how
+// many there are.
 #pragma once
 
 #include <map>
@@ -14,7 +15,7 @@ class StreamThread {
   StreamThread();
 
   void adopt(SocketStream& stream);
-  // Follows each post.
+  // Call this after each post to the stream.
   void wake(const SocketStream& stream);
   // The thread does not touch the stream after this.
   void forget(const SocketStream& stream);
@@ -26,7 +27,8 @@ class StreamThread {
   FileDescriptor epoll_;
   FileDescriptor stopSignal_;
   std::mutex mutex_;
-  std::map<int, SocketStream*> streams_;  // By descriptor, since an event may outlive its stream.
+  // Events carry a descriptor and not a pointer, because an event may outlive its stream.
+  std::map<int, SocketStream*> streams_;
   std::jthread thread_;
 };
 

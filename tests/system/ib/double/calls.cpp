@@ -83,7 +83,7 @@ ibv_mr* addRegion(ibv_pd* domain, void* address, size_t bytes, unsigned access, 
   return fabric->regions[key] = new Region{{domain->context, domain, address, bytes, 0, key, key}, access, gpu, onGpu};
 }
 
-// The fields that each step to a state must give, and no others.
+// The attributes that ibv_modify_qp must be given for each state transition. Any other is refused.
 int fieldsFor(ibv_qp_state state) {
   if (state == IBV_QPS_INIT) return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
   if (state == IBV_QPS_RTR) {

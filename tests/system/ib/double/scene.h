@@ -1,4 +1,4 @@
-// What a test may set and see in the double of libibverbs.
+// The *scene*: the state of the libibverbs test double that a test may set and inspect.
 #pragma once
 
 #include <arpa/inet.h>

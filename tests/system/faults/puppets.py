@@ -248,7 +248,7 @@ class FaultTest(unittest.TestCase):
             self.skipTest("needs the host back end")
 
     def assert_fail(self, puppets, code, pattern, may_finish=False):
-        """Expects each puppet's pending call to fail. With `may_finish` the error may come later, as the async error."""
+        """Expects each puppet's pending call to fail. With `may_finish`, a later async error also counts."""
         for puppet in puppets:
             reply = puppet.reply()
             if may_finish and reply.code == SUCCESS:

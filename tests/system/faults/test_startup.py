@@ -1,4 +1,4 @@
-"""Inits that go wrong, clients without the token at the job's own ports, resources that run out, and what is left behind."""
+"""Inits that go wrong, unauthenticated clients, resources that run out, and what is left behind."""
 
 import contextlib
 import os
@@ -79,7 +79,7 @@ class Init(FaultTest):
         unique_id = job[0].must("id")
         job[0].stop()
         job[1].tell(f"init 2 1 {unique_id}")
-        eventually(lambda: f"(process {job[0].pid}) is stopped or cut off" in job.log())
+        eventually(lambda: f"(process {job[0].pid}), which made the id, is stopped or cut off" in job.log())
         job[0].resume()
         job[0].tell(f"init 2 0 {unique_id}")
         expect_success(job.ranks)

@@ -134,7 +134,7 @@ TEST_F(HealthMonitorTest, NoticesAReplayedKernelThatWaitsAlthoughNoCallIsMade) {
 }
 
 TEST_F(HealthMonitorTest, BlamesADeadRankAfterHalfASecondOfWaitingForIt) {
-  getStuck({0, 1}, allReduce(8));
+  getStuck({0}, allReduce(8));
   job_.advance(10s);
   job_.kill(3);
   job_.advance(499ms);

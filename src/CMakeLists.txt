@@ -19,8 +19,8 @@ function(tutti_layer name)
 endfunction()
 
 tutti_layer(base
-  USES tutti_headers fmt::fmt Threads::Threads
-  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp settings/conf_file.cpp
+  USES tutti_headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp wire.cpp settings/conf_file.cpp
           settings/findings.cpp settings/names.cpp settings/settings.cpp settings/sources.cpp)
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
 
@@ -72,7 +72,7 @@ add_subdirectory(transport/net/socket)
 
 tutti_layer(exec
   USES tutti_algo tutti_transport
-  SOURCES bound_lane.cpp executor.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
+  SOURCES bound_lane.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
           host/lane_runner.cpp host/reducer.cpp host/zero_copy.cpp
   CUDA_SOURCES cuda/cuda_executor.cpp cuda/gpu_trace.cpp cuda/launch_order.cpp cuda/loading.cpp cuda/proxy_thread.cpp
                cuda/general/kernels.cu cuda/general/range_kernels.cu

@@ -1,6 +1,7 @@
 // The entry points that make and end communicators.
 #include "api/entry.h"
 #include "bootstrap/rendezvous.h"
+#include "comm/communicator.h"
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
 #include "comm/init.h"
@@ -24,12 +25,13 @@ ncclResult_t initRank(ncclComm_t* comm, int ranks, int rank, int idCount, const 
       throw Error(ncclInvalidArgument,
                   fmt::format("nId is {}, but must be from 1 to nranks, which is {}.", idCount, ranks));
     }
-    return issue(initJob(comm, {origin, ranks, rank, {notNull(ids, "ids"), static_cast<size_t>(idCount)}, config}));
+    const std::span<const ncclUniqueId> allIds(notNull(ids, "ids"), idCount);
+    return issue(initJob(comm, {.origin = origin, .ranks = ranks, .rank = rank, .ids = allIds, .config = config}));
   };
-  return entry<InGroup::spoils>(body, origin);
+  return entry<InGroup::failsGroup>(body, origin);
 }
 
-// All are checked before any rank starts, or the others would wait for the one that failed.
+// Every device is opened before any rank starts its init. Otherwise the other ranks would wait for one that had failed.
 std::vector<int> checkedDevices(int count, const int* list, const Settings& settings) {
   std::vector<int> devices;
   const Backend backend = chooseBackend(settings);
@@ -81,7 +83,7 @@ ncclResult_t pncclCommInitRankScalable(ncclComm_t* comm, int nranks, int rank, i
 TUTTI_EXPORT(ncclCommInitRankScalable);
 
 ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     notNull(comms, "comms");
     checkRankCount(ndev, "ndev");
     const Settings settings = Settings::fromEnvironment();
@@ -90,7 +92,13 @@ ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
     std::vector<AsyncJob> jobs;
     jobs.reserve(ndev);
     for (int rank = 0; rank < ndev; ++rank) {
-      jobs.push_back(initJob(&comms[rank], {"ncclCommInitAll", ndev, rank, {&id, 1}, nullptr, devices[rank], true}));
+      const InitRequest request{.origin = "ncclCommInitAll",
+                                .ranks = ndev,
+                                .rank = rank,
+                                .ids = {&id, 1},
+                                .device = devices[rank],
+                                .mustBlock = true};
+      jobs.push_back(initJob(&comms[rank], request));
     }
     return runJobs(jobs);
   });
@@ -98,7 +106,7 @@ ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
 TUTTI_EXPORT(ncclCommInitAll);
 
 ncclResult_t pncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     const CommunicatorPtr parent = findCommunicator(comm);
     parent->requireInitialised();
     return issue(splitJob(notNull(newcomm, "newcomm"), parent, color, key, config));
@@ -108,7 +116,7 @@ TUTTI_EXPORT(ncclCommSplit);
 
 ncclResult_t pncclCommShrink(ncclComm_t comm, int* exclude, int nExclude, ncclComm_t* newcomm, ncclConfig_t* config,
                              int flags) {
-  return entry<InGroup::spoils>([&] {
+  return entry<InGroup::failsGroup>([&] {
     const CommunicatorPtr parent = findCommunicator(comm);
     parent->requireInitialised();
     checkRankCount(nExclude, "nExclude");

@@ -3,6 +3,7 @@
 
 #include "api/entry.h"
 #include "base/log.h"
+#include "comm/communicator.h"
 #include "comm/handles.h"
 #include "device/backend.h"
 
@@ -70,7 +71,7 @@ ncclResult_t pncclCommUserRank(ncclComm_t comm, int* rank) {
 TUTTI_EXPORT(ncclCommUserRank);
 
 ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  return entry([&] { *notNull(state, "asyncError") = findCommunicator(comm)->state(); });
+  return entry([&] { *notNull(state, "asyncError") = findCommunicator(comm)->asyncError(); });
 }
 TUTTI_EXPORT(ncclCommGetAsyncError);
 

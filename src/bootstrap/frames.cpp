@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
 
-constexpr uint64_t kMagic = 0x32'69'74'74'75'54;  // "Tutti2"
+constexpr uint64_t kMagic = 0x33'69'74'74'75'54;  // "Tutti3"
 
 struct Handshake {
   uint64_t magic;
@@ -36,13 +36,13 @@ FrameReader::FrameReader(uint64_t ownToken) : ownToken_(ownToken), buffer_(sizeo
 FrameReader::Event FrameReader::filled() {
   if (part_ == Part::handshake) {
     const auto handshake = fromBytes<Handshake>(buffer_);
-    if (handshake.magic != kMagic || handshake.recipientToken != ownToken_) return Event::junk;
+    if (handshake.magic != kMagic || handshake.recipientToken != ownToken_) return Event::invalid;
     message_.origin = handshake.senderToken;
     return expect(Part::envelope, sizeof(Envelope), Event::handshake);
   }
   if (part_ == Part::envelope) {
     const auto envelope = fromBytes<Envelope>(buffer_);
-    if (envelope.bytes > kMaxMessageBytes) return Event::junk;
+    if (envelope.bytes > kMaxMessageBytes) return Event::invalid;
     message_.sender = envelope.sender;
     message_.tag = envelope.tag;
     return expect(Part::body, envelope.bytes, Event::none);

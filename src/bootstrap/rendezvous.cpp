@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <thread>
 
 #include "base/arithmetic.h"
@@ -10,7 +12,7 @@
 #include "base/process.h"
 #include "base/rank_list.h"
 #include "base/settings/sources.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "bootstrap/interface.h"
 #include "bootstrap/root.h"
 
@@ -21,38 +23,49 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr uint64_t kIdMagic = 0x64'49'69'74'74'75'54;  // "TuttiId"
-constexpr size_t kMaxHostNameBytes = 64;
 
-// The content of an ncclUniqueId.
-struct Invitation {
-  Member host;  // With NCCL_COMM_ID, only its contact is known.
+// The fixed frame inside an ncclUniqueId.
+struct IdFrame {
+  uint64_t magic;
+  uint64_t token;
+  Address address;
+  int32_t pid;
+  std::array<char, 64> hostName;  // Cut short, or padded with zeros.
+};
+static_assert(sizeof(IdFrame) <= sizeof(ncclUniqueId));
+
+// Where the bootstrap root is.
+struct RootInfo {
+  Member root;  // With NCCL_COMM_ID, only its contact is known.
   bool isAtCommId;
 
   ncclUniqueId encode() const {
+    IdFrame frame{.magic = kIdMagic, .token = root.contact.token, .address = root.contact.address, .pid = root.pid};
+    root.hostName.copy(frame.hostName.data(), frame.hostName.size());
     ncclUniqueId id{};
-    const Member brief{host.contact, host.hostName.substr(0, kMaxHostNameBytes), host.pid};
-    (toBytes(kIdMagic) + brief.encode()).copy(id.internal, sizeof id.internal);
+    std::memcpy(id.internal, &frame, sizeof frame);
     return id;
   }
 };
 
-// With NCCL_COMM_ID, every process must arrive at the same token by itself.
-Invitation invitationAt(const Address& commId, const Settings& settings) {
+// With NCCL_COMM_ID no id is passed around, so every process derives the root's token from the port and TUTTI_TOKEN.
+RootInfo rootAtCommId(const Address& commId, const Settings& settings) {
   uint64_t token = kIdMagic + commId.port();
-  for (const char message : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(message);
-  return {{{scramble(token), commId}}, true};
+  for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
+  return {.root = {.contact = {scramble(token), commId}}, .isAtCommId = true};
 }
 
-Invitation readInvitation(const ncclUniqueId& id, const Settings& settings) {
-  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings);
-  std::string_view bytes(id.internal, sizeof id.internal);
-  try {
-    if (take<uint64_t>(bytes) == kIdMagic) return {Member::decode(bytes), false};
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a damaged id gets the advice below.
+RootInfo readUniqueId(const ncclUniqueId& id, const Settings& settings) {
+  if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings);
+  const auto frame = fromBytes<IdFrame>({id.internal, sizeof id.internal});
+  if (frame.magic != kIdMagic || (frame.address.family() != AF_INET && frame.address.family() != AF_INET6)) {
+    throw Error(ncclInvalidArgument,
+                "The unique id did not come from Tutti's ncclGetUniqueId. Check that all 128 bytes "
+                "reach every rank, and that every process loads the same library.");
   }
-  throw Error(ncclInvalidArgument,
-              "The unique id did not come from Tutti's ncclGetUniqueId. Check that all 128 bytes "
-              "reach every rank, and that every process loads the same library.");
+  const std::string hostName(frame.hostName.begin(), std::ranges::find(frame.hostName, '\0'));
+  return {.root = {.contact = {frame.token, frame.address}, .hostName = hostName, .pid = frame.pid},
+          .isAtCommId = false};
 }
 
 std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
@@ -61,147 +74,162 @@ std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
   return std::make_unique<Mailbox>(chosen.address, randomToken());
 }
 
-// One rank's dealings with the host.
-class Visit {
+// One rank's side of the protocol with the bootstrap root.
+class RootClient {
  public:
-  Visit(Mailbox& mailbox, Invitation invitation, const CheckIn& checkIn, const Settings& settings, std::stop_token stop)
+  RootClient(Mailbox& mailbox, RootInfo rootInfo, CheckIn checkIn, const Settings& settings, std::stop_token stop)
       : mailbox_(mailbox),
-        invitation_(std::move(invitation)),
-        checkIn_(checkIn),
+        rootInfo_(std::move(rootInfo)),
+        checkIn_(std::move(checkIn)),
         limits_(settings),
         limit_{std::move(stop), Clock::now() + limits_.init} {}
 
-  void checkIn(const Bytes& member, Persistence persistence) {
-    const Message message{checkIn_.rank, tags::kCheckIn, toBytes(checkIn_) + member};
+  // With NCCL_COMM_ID rank 0 may not have started yet, so a refused connection is tried again.
+  void checkIn(ConnectionMode mode) {
+    const Message message{checkIn_.rank, tags::kCheckIn, wire::encode(checkIn_)};
     Deadline warning = Clock::now() + limits_.warning;
     while (true) {
-      const std::error_code error = mailbox_.send(host(), message, {limit_.stop, soonerOf(warning)}, persistence);
+      const std::error_code error = mailbox_.send(root(), message, {limit_.stop, soonerOf(warning)}, mode);
       if (!error) return;
       const bool isSlow = error == std::errc::timed_out && warning && Clock::now() >= warning;
-      const bool hostMayBeLate = invitation_.isAtCommId && error == std::errc::connection_refused;
-      if ((!isSlow && !hostMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
+      const bool rootMayBeLate = rootInfo_.isAtCommId && error == std::errc::connection_refused;
+      if ((!isSlow && !rootMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
       if (warning && Clock::now() >= warning) {
         logWarning(fmt::format("Init has waited {} s. {}", limits_.warning.count(), unreachable(error).what()));
         warning.reset();
       }
-      if (isSlow) return;  // The message is still on its way.
+      if (isSlow) return;  // The mailbox is still trying to send the message.
       if (limit_.stop.stop_requested()) throw abortedError();
       std::this_thread::sleep_for(10ms);
     }
   }
 
-  // The list of members comes from the host or from our parent in the tree. Throws the host's refusal.
-  Bytes awaitAnswer() {
-    // A little longer than the host waits, because its refusal names the ranks that are missing.
+  // Returns the members, which come from the root or from our parent in the tree. Throws the root's error if it sends
+  // one.
+  std::vector<Member> awaitMembers() {
+    // We wait a little longer than the root does, because its error names the ranks that are missing.
     limit_.deadline = Clock::now() + limits_.init + 2s;
     Mailbox::Wanted wanted{.tag = tags::kAnswer};
-    if (checkIn_.persistence() == Persistence::kept) wanted.source = host();
-    // The host warns of missing ranks. If it is stopped, two ranks speak up, since it may be in the process of one.
+    if (checkIn_.connectionMode() == ConnectionMode::persistent) wanted.source = root();
+    // Normally the root warns of missing ranks. In case its process is stopped, ranks 0 and 1 warn too, a while later.
+    // It takes two, because one of them may be in that same process.
     Deadline warning = checkIn_.rank < 2 ? Deadline(Clock::now() + 2 * limits_.warning) : std::nullopt;
     while (true) {
       Message message{};
       const std::error_code error = mailbox_.receive(wanted, message, {limit_.stop, soonerOf(warning)});
       if (std::exchange(warning, std::nullopt) && error == std::errc::timed_out && Clock::now() < limit_.deadline) {
         logWarning(fmt::format("Rank {} is still in init. Ranks are missing, or {} is stopped or cut off.",
-                               checkIn_.rank, nameHost()));
+                               checkIn_.rank, nameRoot()));
         continue;
       }
       if (error) throw unanswered(error);
-      if (fromBytes<int>(message.body) != ncclInProgress) return std::move(message.body);
-      logWarning(errorIn(message.body).what());
+      auto answer = wire::decode<RootAnswer>(message.body);
+      if (answer.error) throw answer.error->toError();
+      if (!answer.warning.empty()) {
+        logWarning(answer.warning);
+        continue;
+      }
+      wire::require(std::ssize(answer.members) == checkIn_.ranks, "it has the wrong number of ranks");
+      encodedAnswer_ = std::move(message.body);
+      return std::move(answer.members);
     }
   }
 
+  // The answer from which awaitMembers() took the members, for passing on to our children.
+  const Bytes& encodedAnswer() const { return encodedAnswer_; }
+
   void checkOut() {
-    if (checkIn_.persistence() == Persistence::kept) mailbox_.post(host(), {checkIn_.rank, tags::kCheckOut});
+    if (checkIn_.connectionMode() == ConnectionMode::persistent)
+      mailbox_.post(root(), {checkIn_.rank, tags::kCheckOut});
   }
 
  private:
-  const Contact& host() const { return invitation_.host.contact; }
+  const Contact& root() const { return rootInfo_.root.contact; }
   Deadline soonerOf(const Deadline& other) const { return other ? std::min(other, limit_.deadline) : limit_.deadline; }
 
-  std::string nameHost() {
-    if (invitation_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", host().address.text());
+  std::string nameRoot() {
+    if (rootInfo_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", root().address.text());
     Message message{};
-    if (!mailbox_.receive({.tag = tags::kHostRank}, message, {{}, Clock::now()}))
-      hostRank_ = fromBytes<int>(message.body);
-    if (!hostRank_) return fmt::format("the maker of the id on {}", invitation_.host.place());
-    return fmt::format("rank {} on {}, which made the id,", *hostRank_, invitation_.host.place());
+    if (!mailbox_.receive({.tag = tags::kRootRank}, message, {{}, Clock::now()}))
+      rootRank_ = wire::decode<int>(message.body);
+    if (!rootRank_) return fmt::format("the bootstrap root on {}, which made the id,", rootInfo_.root.place());
+    return fmt::format("rank {} on {}, which made the id,", *rootRank_, rootInfo_.root.place());
   }
 
   Error unreachable(std::error_code error) {
-    const std::string action = fmt::format("reach the rendezvous at {}", host().address.text());
+    const std::string action = fmt::format("reach the bootstrap root at {}", root().address.text());
     if (error == std::errc::permission_denied) return unanswered(error);
     if (error == std::errc::too_many_files_open) return systemError(action, error.value());
     const std::string failure = fmt::format("Cannot {}: {}.", action, error.message());
-    if (invitation_.isAtCommId)
+    if (rootInfo_.isAtCommId)
       return {ncclSystemError, failure + " So rank 0 did not join: check that it runs at the address in NCCL_COMM_ID."};
     return {error == std::errc::connection_refused ? ncclRemoteError : ncclSystemError,
             fmt::format("{} An id serves one communicator, and {} must stay alive and within reach until init ends.",
-                        failure, nameHost())};
+                        failure, nameRoot())};
   }
 
   Error unanswered(std::error_code error) {
     if (error == std::errc::timed_out) {
       return {ncclSystemError,
               fmt::format("Rank {} had no answer within TUTTI_INIT_TIMEOUT={} s: {} is stopped or cut off.",
-                          checkIn_.rank, limits_.init.count(), nameHost())};
+                          checkIn_.rank, limits_.init.count(), nameRoot())};
     }
-    if (error == std::errc::permission_denied && invitation_.isAtCommId) {
+    if (error == std::errc::permission_denied && rootInfo_.isAtCommId) {
       return {ncclInvalidUsage, fmt::format("{} did not let rank {} in. Give all ranks the same TUTTI_TOKEN and "
                                             "version of Tutti, and check that no other program has that port.",
-                                            capitalised(nameHost()), checkIn_.rank)};
+                                            capitalised(nameRoot()), checkIn_.rank)};
     }
-    if (error == std::errc::too_many_files_open) return systemError("hear from the rendezvous", error.value());
-    return {ncclRemoteError, fmt::format("{} died or gave up during init.", capitalised(nameHost()))};
+    if (error == std::errc::too_many_files_open) return systemError("hear from the bootstrap root", error.value());
+    return {ncclRemoteError, fmt::format("{} died or gave up during init.", capitalised(nameRoot()))};
   }
 
   Mailbox& mailbox_;
-  Invitation invitation_;
+  RootInfo rootInfo_;
   CheckIn checkIn_;
   TimeLimits limits_;
   WaitLimit limit_;
-  std::optional<int> hostRank_;
+  std::optional<int> rootRank_;
+  Bytes encodedAnswer_;
 };
 
 }  // namespace
 
 ncclUniqueId makeUniqueId(const Settings& settings) {
-  if (const auto commId = InterfaceOptions::from(settings).commId) return invitationAt(*commId, settings).encode();
+  if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings).encode();
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const Invitation invitation{Member::here(*mailbox, {}), false};
-  // No object of the caller's outlives this call to own the thread. It ends by itself when the ranks have met.
+  const RootInfo rootInfo{.root = Member::here(*mailbox, {}), .isAtCommId = false};
+  // The thread is detached, because an ncclUniqueId is plain bytes and cannot own it. It ends when the ranks have met.
   std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
-  return invitation.encode();
+  return rootInfo.encode();
 }
 
-void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readInvitation(id, settings); }
+void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readUniqueId(id, settings); }
 
 void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
-  Visit(*openMailbox(settings), readInvitation(id, settings), {}, settings, stop).checkIn({}, Persistence::none);
+  RootClient(*openMailbox(settings), readUniqueId(id, settings), {}, settings, stop).checkIn(ConnectionMode::oneShot);
 }
 
 std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop) {
-  const Invitation invitation = readInvitation(id, settings);
-  std::jthread host;
-  if (invitation.isAtCommId && rank == 0) {
-    const Contact& contact = invitation.host.contact;
-    host =
+  const RootInfo rootInfo = readUniqueId(id, settings);
+  std::jthread root;
+  if (rootInfo.isAtCommId && rank == 0) {
+    const Contact& contact = rootInfo.root.contact;
+    root =
         std::jthread(runBootstrapRoot, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
   }
   std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const CheckIn checkIn{ranks, rank};
-  Visit visit(*mailbox, invitation, checkIn, settings, stop);
-  visit.checkIn(Member::here(*mailbox, peerInfo).encode(), checkIn.persistence());
-  const Bytes answer = visit.awaitAnswer();
-  auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, fromEntries(payloadOf(answer), ranks),
-                                              TimeLimits(settings));
+  const CheckIn checkIn{.ranks = ranks, .rank = rank, .member = Member::here(*mailbox, peerInfo)};
+  RootClient client(*mailbox, rootInfo, checkIn, settings, stop);
+  client.checkIn(checkIn.connectionMode());
+  std::vector<Member> members = client.awaitMembers();
+  auto plane = std::make_unique<ControlPlane>(std::move(mailbox), rank, std::move(members), TimeLimits(settings));
   const WaitLimit limit{stop, Clock::now() + plane->limits().init};
-  for (const int child : childrenInTree(rank, ranks)) plane->offer(child, tags::kAnswer, answer, limit);
-  visit.checkOut();
-  const std::stop_callback dismiss(stop, [source = host.get_stop_source()]() mutable { source.request_stop(); });
-  if (host.joinable()) host.join();
+  for (const int child : childrenInTree(rank, ranks))
+    plane->sendIfAlive(child, tags::kAnswer, client.encodedAnswer(), limit);
+  client.checkOut();
+  const std::stop_callback stopRoot(stop, [source = root.get_stop_source()]() mutable { source.request_stop(); });
+  if (root.joinable()) root.join();
   return plane;
 }
 

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
@@ -16,47 +16,48 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr int kHostSender = -1;
-constexpr auto kLatecomerPatience = 60s;
+constexpr int kRootSender = -1;
+constexpr auto kLatecomerTimeout = 60s;
 
-class Host {
+class BootstrapRoot {
  public:
-  Host(Mailbox& mailbox, std::stop_token stop, const TimeLimits& limits)
+  BootstrapRoot(Mailbox& mailbox, std::stop_token stop, const TimeLimits& limits)
       : mailbox_(mailbox), stop_(std::move(stop)), limits_(limits) {}
 
   void run() {
     try {
       if (!collect()) return;
-      spread();
+      distribute();
     } catch (const Error& error) {
       if (!stop_.stop_requested()) refuse(error);
     }
   }
 
  private:
-  // False if we are dismissed.
+  // Waits for every rank to check in. Returns false if the root is told to exit instead.
   bool collect() {
     while (first_.ranks == 0 || std::ssize(members_) < first_.ranks) {
       const std::optional<Message> message = nextMessage();
       if (!message) continue;
       requireNoDeparture(*message);
       if (message->tag != tags::kCheckIn) continue;
-      std::string_view rest = message->body;
-      const auto checkIn = take<CheckIn>(rest);
+      const auto checkIn = wire::decode<CheckIn>(message->body);
       if (checkIn.ranks == 0) return false;
-      admit(checkIn, Member::decode(rest));
+      wire::require(checkIn.rank >= 0 && checkIn.rank < checkIn.ranks, "it names an unknown rank");
+      admit(checkIn);
     }
     return true;
   }
 
-  void admit(const CheckIn& checkIn, const Member& member) {
+  void admit(const CheckIn& checkIn) {
+    const Member& member = checkIn.member;
     if (first_.ranks == 0) {
       first_ = checkIn;
       began_ = Clock::now();
     }
     expected_ = std::max(expected_, checkIn.ranks);
     ++arrivals_;
-    waiting_[member.contact.token] = {member.contact, checkIn};
+    waiting_[member.contact.token] = checkIn;
     if (checkIn.ranks != first_.ranks) {
       throw Error(
           ncclInvalidUsage,
@@ -67,27 +68,34 @@ class Host {
       throw Error(ncclInvalidUsage, fmt::format("Two callers claim rank {}: one on {} and one on {}.", checkIn.rank,
                                                 members_.at(checkIn.rank).place(), member.place()));
     }
-    introduceOurselves(checkIn, member);
+    announceOwnRank(checkIn);
   }
 
-  // If we die, the ranks can then say which of them did.
-  void introduceOurselves(const CheckIn& checkIn, const Member& member) {
-    const bool isNews = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
-    if (isNews) ownRank_ = checkIn.rank;
-    for (const auto& [token, guest] : waiting_) {
-      if (ownRank_ && guest.checkIn.persistence() == Persistence::kept && (isNews || token == member.contact.token))
-        mailbox_.post(guest.contact, {kHostSender, tags::kHostRank, toBytes(*ownRank_)});
+  // If one of the ranks is in the root's process, tells the connected ranks which. Should the root die, their error can
+  // then name that rank.
+  void announceOwnRank(const CheckIn& checkIn) {
+    const Member& member = checkIn.member;
+    const bool isFirstMatch = !ownRank_ && member.pid == getpid() && member.hostName == shortHostName();
+    if (isFirstMatch) ownRank_ = checkIn.rank;
+    for (const auto& [token, client] : waiting_) {
+      if (ownRank_ && client.connectionMode() == ConnectionMode::persistent &&
+          (isFirstMatch || token == member.contact.token))
+        mailbox_.post(client.member.contact, {kRootSender, tags::kRootRank, wire::encode(*ownRank_)});
     }
   }
 
-  // The list goes down a tree, which a death would break. So we stay until the ranks that we watch have checked out.
-  void spread() {
-    Bytes list = toBytes(ncclSuccess);
-    for (const auto& [rank, member] : members_) list += toEntry(rank, member.encode());
-    // With NCCL_COMM_ID, a rank that has its answer may come straight back for its next communicator.
+  // The list of members goes down a tree, and a rank that died would leave its subtree waiting. So the root stays until
+  // the connected ranks have checked out, and reports any death until then.
+  void distribute() {
+    RootAnswer success;
+    for (const auto& [rank, member] : members_) success.members.push_back(member);
+    // With NCCL_COMM_ID, a rank that has its answer may at once check in for its next communicator, at the same port.
+    // That check-in must not reach this root.
     mailbox_.stopListening();
-    mailbox_.post(members_.at(0).contact, {kHostSender, tags::kAnswer, list});
-    const auto isWatched = [](const auto& entry) { return entry.second.checkIn.persistence() == Persistence::kept; };
+    mailbox_.post(members_.at(0).contact, {kRootSender, tags::kAnswer, wire::encode(success)});
+    const auto isWatched = [](const auto& entry) {
+      return entry.second.connectionMode() == ConnectionMode::persistent;
+    };
     while (std::ranges::any_of(waiting_, isWatched)) {
       const std::optional<Message> message = nextMessage();
       if (!message) continue;
@@ -96,32 +104,31 @@ class Host {
     }
   }
 
-  // Nothing, if it was time to warn. Throws when the time is up.
+  // Waits for a message. Returns nothing after sending the one warning about missing ranks, and throws at the timeout.
   std::optional<Message> nextMessage() {
     const bool mayWarn = !hasWarned_ && limits_.warning < limits_.init;
     const Deadline deadline = began_ ? Deadline(*began_ + (mayWarn ? limits_.warning : limits_.init)) : std::nullopt;
     Message message{};
     const std::error_code error = mailbox_.receive({}, message, {stop_, deadline});
     if (!error) return message;
-    if (error != std::errc::timed_out) throw systemError("let ranks in at the rendezvous", error.value());
+    if (error != std::errc::timed_out) throw systemError("let ranks in at the bootstrap root", error.value());
     if (!mayWarn) {
       expected_ = 0;
       throw Error(ncclSystemError, fmt::format("Init gave up after TUTTI_INIT_TIMEOUT={} s. {}", limits_.init.count(),
                                                describeMissing()));
     }
     hasWarned_ = true;
-    const auto lowest =
-        std::ranges::min_element(waiting_, {}, [](const auto& entry) { return entry.second.checkIn.rank; });
-    answer(lowest->second, toBytes(ncclInProgress) +
-                               fmt::format("Init has waited {} s. {}", limits_.warning.count(), describeMissing()));
+    const auto lowest = std::ranges::min_element(waiting_, {}, [](const auto& entry) { return entry.second.rank; });
+    answer(lowest->second,
+           {.warning = fmt::format("Init has waited {} s. {}", limits_.warning.count(), describeMissing())});
     return std::nullopt;
   }
 
   void requireNoDeparture(const Message& message) {
-    const auto guest = waiting_.find(message.origin);
-    if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kFarewell) || guest == waiting_.end()) return;
-    const int rank = guest->second.checkIn.rank;
-    waiting_.erase(guest);
+    const auto client = waiting_.find(message.origin);
+    if ((message.tag != Mailbox::kLost && message.tag != Mailbox::kLeft) || client == waiting_.end()) return;
+    const int rank = client->second.rank;
+    waiting_.erase(client);
     throw Error(ncclRemoteError, fmt::format("Rank {} on {} {} during init.", rank, members_.at(rank).place(),
                                              message.tag == Mailbox::kLost ? "died" : "gave up or was aborted"));
   }
@@ -129,7 +136,7 @@ class Host {
   std::string describeMissing() const {
     std::vector<int> missing;
     if (std::ssize(members_) == first_.ranks) {
-      for (const auto& [token, guest] : waiting_) missing.push_back(guest.checkIn.rank);
+      for (const auto& [token, client] : waiting_) missing.push_back(client.rank);
       std::ranges::sort(missing);
       return fmt::format("All ranks joined, but {} is stopped or cut off, and holds up {}.", nameRanks({missing[0]}),
                          nameRanks(missing));
@@ -144,26 +151,21 @@ class Host {
                            : "Check that each was started, and was given this same unique id and not one of its own.");
   }
 
-  // Latecomers get the same reason, and not a refused connection.
+  // Sends the error to every rank that has checked in. It then goes on answering for a while, so that late ranks get
+  // the same error and not a refused connection.
   void refuse(const Error& error) {
-    const Bytes refusal = toOutcome(error);
-    for (const auto& [token, guest] : waiting_) answer(guest, refusal);
-    const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerPatience)};
+    const RootAnswer refusal{.error = RemoteError::of(error)};
+    for (const auto& [token, client] : waiting_) answer(client, refusal);
+    const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerTimeout)};
     for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);
          ++arrivals_) {
-      std::string_view rest = message.body;
-      const auto checkIn = take<CheckIn>(rest);
-      if (checkIn.ranks != 0) answer({Member::decode(rest).contact, checkIn}, refusal);
+      const auto checkIn = wire::decode<CheckIn>(message.body);
+      if (checkIn.ranks != 0) answer(checkIn, refusal);
     }
   }
 
-  struct Guest {
-    Contact contact;
-    CheckIn checkIn;
-  };
-
-  void answer(const Guest& guest, const Bytes& body) {
-    mailbox_.post(guest.contact, {kHostSender, tags::kAnswer, body}, Persistence::none);
+  void answer(const CheckIn& client, const RootAnswer& body) {
+    mailbox_.post(client.member.contact, {kRootSender, tags::kAnswer, wire::encode(body)}, ConnectionMode::oneShot);
   }
 
   Mailbox& mailbox_;
@@ -173,20 +175,20 @@ class Host {
   Deadline began_;
   bool hasWarned_ = false;
   int arrivals_ = 0;
-  int expected_ = 0;
-  std::optional<int> ownRank_;
+  int expected_ = 0;            // The largest rank count that any rank has given.
+  std::optional<int> ownRank_;  // A rank that is in this process.
   std::map<int, Member> members_;
-  std::map<uint64_t, Guest> waiting_;  // By token: those that have checked in, and not yet out.
+  std::map<uint64_t, CheckIn> waiting_;  // By token: the ranks that have checked in, and not yet out.
 };
 
 }  // namespace
 
 void runBootstrapRoot(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits) {
-  beginLibraryThread("tutti-host");
+  beginLibraryThread("tutti-root");
   try {
-    Host(*mailbox, stop, limits).run();
+    BootstrapRoot(*mailbox, stop, limits).run();
   } catch (...) {
-    if (!stop.stop_requested()) logWarning(fmt::format("The rendezvous failed. {}", currentError().what()));
+    if (!stop.stop_requested()) logWarning(fmt::format("The bootstrap root failed. {}", currentError().what()));
   }
 }
 

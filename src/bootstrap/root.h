@@ -1,5 +1,6 @@
-// The thread that a unique id points to. It collects the ranks' check-ins, and watches over them until they have the
-// list of members.
+// The bootstrap root: the thread whose address is in a unique id. It collects the ranks' check-ins, sends out the list
+// of members, and reports a rank that is missing or that dies before all have the list. rendezvous.h has the ranks'
+// side.
 #pragma once
 
 #include <memory>
@@ -9,18 +10,29 @@
 
 namespace tutti {
 
-// The start of a check-in, which goes on with an encoded Member. A count of 0 dismisses the host.
+// What a rank sends to the root. A rank count of 0 tells the root to exit.
 struct CheckIn {
   int ranks = 0;
   int rank = 0;
+  Member member{};
 
-  // A rank that stays connected and the host each notice the other's death. But the host may well have no more than
-  // 1024 descriptors.
-  Persistence persistence() const { return rank < 512 ? Persistence::kept : Persistence::none; }
+  // Over a persistent connection, a rank and the root each notice the other's death. Only the first 512 ranks keep one,
+  // because the root's process may be limited to 1024 descriptors.
+  ConnectionMode connectionMode() const { return rank < 512 ? ConnectionMode::persistent : ConnectionMode::oneShot; }
+
+  friend auto wireFields(CheckIn& self) { return std::tie(self.ranks, self.rank, self.member); }
 };
 
-// An answer is an outcome: the members' entries (to rank 0), or a reason (to every rank that came). One with
-// ncclInProgress is a warning, and another follows. The time limits run from the first check-in.
+// What the root sends back. Exactly one of the fields is set.
+struct RootAnswer {
+  std::vector<Member> members;       // By rank. It goes to rank 0, which passes it down the tree.
+  std::optional<RemoteError> error;  // It goes to every rank that has checked in.
+  std::string warning;               // To be logged. Another answer will follow.
+
+  friend auto wireFields(RootAnswer& self) { return std::tie(self.members, self.error, self.warning); }
+};
+
+// The body of the root's thread. The time limits run from the first check-in.
 void runBootstrapRoot(const std::stop_token& stop, std::unique_ptr<Mailbox> mailbox, const TimeLimits& limits);
 
 }  // namespace tutti

@@ -3,8 +3,6 @@
 #include "base/log.h"
 #include "base/settings/findings.h"
 
-#include "comm/handles.h"
-
 namespace tutti {
 namespace {
 
@@ -20,11 +18,15 @@ void logVersionAndBackend(const Communicator& communicator) {
   logInfo(Subsystem::init, "Tutti {} uses the {} back end, because {}", TUTTI_VERSION, nameOf(backend), why);
 }
 
+Error endedError(SourceLine where = SourceLine::here()) {
+  return {ncclInvalidArgument, "comm has been destroyed or aborted.", where};
+}
+
 }  // namespace
 
 Communicator::Use::Use(CommunicatorPtr communicator) : communicator_(std::move(communicator)) {
   const std::scoped_lock lock(communicator_->mutex_);
-  if (communicator_->ended_) throw Error(ncclInvalidArgument, "comm has been destroyed or aborted.");
+  if (communicator_->hasEnded()) throw endedError();
   ++communicator_->users_;
 }
 
@@ -42,12 +44,12 @@ Communicator::Communicator(std::shared_ptr<Device> device, Settings settings, Co
       rank_(rank),
       handle_(newHandle()) {}
 
-void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std::string_view origin,
+void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                               std::string_view lineage) {
   const DeviceInfo& gpu = device_->info();
   setLogDevice(gpu.ordinal);
   logVersionAndBackend(*this);
-  plane_ = meet(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
+  plane_ = bootstrap(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
 
   const std::string subject =
       fmt::format("{} comm {} rank {} nranks {} cudaDev {} nvmlDev {} busId {:x} {}{}", origin,
@@ -56,37 +58,35 @@ void Communicator::initialise(const Meet& meet, const std::stop_token& stop, std
                   config_.name.empty() ? "" : " commName " + config_.name);
   logInfo(Subsystem::init, "{} - Init START", subject);
   DiscoveredCluster cluster = discoverCluster(*device_, *plane_, config_.network, settings_, stop);
-  std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
-    health_ =
-        std::make_unique<HealthMonitor>(*plane_, config_.name, [this](const Error& error) { acceptAsyncError(error); });
+  const std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
+    health_ = std::make_unique<HealthMonitor>(*plane_, std::make_unique<ControlPlaneIo>(*plane_), config_.name,
+                                              [this](const Error& error) { acceptAsyncError(error); });
+    healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
     const auto onFailure = [this, &health = *health_](const Error& error) {
-      if (!interrupt_.stop_requested()) acceptAsyncError(health.settle(error));
+      if (!interrupt_.stop_requested()) acceptAsyncError(health.reportFailure(error));
     };
     engine_ = std::make_unique<Engine>(
         std::move(cluster),
         Engine::Setup{*device_, *plane_, settings_, work_.get_token(), interrupt_.get_token(), onFailure});
-    health_->watchKernels(engine_->executor->waitSign());
-    return engine_->planner.tuningFingerprint() + fingerprintOf(engine_->planner.custom());
+    if (const StreamOrdering* ordering = engine_->executor->streamOrdering()) health_->watchKernels(ordering->waitSign());
+    return engine_->planner.fileFingerprints();
   });
-  takeOneTuning(fingerprints);
-  requireOneSchedule(fingerprints);
-  engine_->logLayout(handle_);
+  requireSameFiles(fingerprints);
+  engine_->logGraphs(handle_);
   logInfo(Subsystem::init, "{} - Init COMPLETE", subject);
-  initialised_ = true;
+  markInitialised();
 }
 
-void Communicator::beginBackgroundTask() { state_ = ncclInProgress; }
-
-void Communicator::endBackgroundTask() {
+void Communicator::markInitialised() {
   const std::scoped_lock lock(mutex_);
-  state_ = failure_ ? failure_->code() : ncclSuccess;
+  state_ = state_ == State::abandoned ? State::ended : State::ready;
 }
 
 void Communicator::fail(const Error& error) {
   const std::scoped_lock lock(mutex_);
   if (failure_) return;
   failure_ = error;
-  if (state_ != ncclInProgress) state_ = error.code();
+  failureCode_ = error.code();
 }
 
 void Communicator::failWork(const Error& error) {
@@ -95,13 +95,14 @@ void Communicator::failWork(const Error& error) {
 
 Error Communicator::giveUpWork(const Error& error) {
   if (work_.stop_requested()) return error;
-  Error cause = health_->settle(error);
+  Error cause = health_->reportFailure(error);
   fail(cause);
   interrupt_.request_stop();
   return cause;
 }
 
-// In this order, so that whoever sees the state finds the message, and whoever is interrupted finds the state.
+// The order matters. A thread that sees the async error must find its text in ncclGetLastError, and a thread that is
+// interrupted must find the failure.
 void Communicator::acceptAsyncError(const Error& asyncError) {
   if (interrupt_.stop_requested()) return;
   logWarning(asyncError.what(), asyncError.where());
@@ -115,7 +116,7 @@ std::optional<Error> Communicator::failure() const {
 }
 
 void Communicator::requireIdle() const {
-  if (state_ == ncclInProgress) {
+  if (isBusy_) {
     throw Error(ncclInvalidArgument,
                 "comm is not ready: an earlier call is still in progress. End its group, or poll ncclCommGetAsyncError "
                 "until that gives ncclSuccess.");
@@ -129,12 +130,12 @@ void Communicator::repeatFailure() const {
 
 void Communicator::requireInitialised() const {
   requireIdle();
-  if (!initialised_) repeatFailure();
+  if (!isInitialised()) repeatFailure();
 }
 
 void Communicator::requireNoFailure() const {
-  const ncclResult_t state = state_;
-  if (state != ncclSuccess && state != ncclInProgress) repeatFailure();
+  const ncclResult_t code = asyncError();
+  if (code != ncclSuccess && code != ncclInProgress) repeatFailure();
 }
 
 void Communicator::requireAbleToWork() const {
@@ -142,19 +143,30 @@ void Communicator::requireAbleToWork() const {
   requireInitialised();
   if (work_.stop_requested())
     throw Error(ncclInvalidUsage, "comm has been revoked. It can only be split, shrunk or destroyed.");
-  if (finalised_) throw Error(ncclInvalidUsage, "comm has been finalized. It can only be destroyed.");
+  if (state_ == State::finalised) throw Error(ncclInvalidUsage, "comm has been finalized. It can only be destroyed.");
 }
 
 void Communicator::markFinalised() {
   requireInitialised();
-  if (revoked_) throw Error(ncclInvalidArgument, "comm has been revoked, so it cannot be finalized. Destroy it.");
-  if (finalised_.exchange(true)) throw Error(ncclInvalidArgument, "comm has already been finalized.");
+  const std::scoped_lock lock(mutex_);
+  if (state_ == State::ended) throw endedError();
+  if (state_ == State::revoked)
+    throw Error(ncclInvalidArgument, "comm has been revoked, so it cannot be finalized. Destroy it.");
+  if (state_ == State::finalised) throw Error(ncclInvalidArgument, "comm has already been finalized.");
+  state_ = State::finalised;
+}
+
+// A communicator that is being destroyed stays `ended`, but its work can still be cancelled.
+void Communicator::markRevoked() {
+  const std::scoped_lock lock(mutex_);
+  if (state_ == State::finalised) throw Error(ncclInvalidArgument, "comm has been finalized, so it cannot be revoked.");
+  if (state_ == State::revoked) throw Error(ncclInvalidArgument, "comm has already been revoked.");
+  if (state_ == State::ready) state_ = State::revoked;
 }
 
 void Communicator::revoke() {
-  if (!initialised_) requireInitialised();
-  if (finalised_) throw Error(ncclInvalidArgument, "comm has been finalized, so it cannot be revoked.");
-  if (revoked_.exchange(true)) throw Error(ncclInvalidArgument, "comm has already been revoked.");
+  if (!isInitialised()) requireInitialised();  // Being busy is an obstacle only during init.
+  markRevoked();
   cancelWork();
 }
 
@@ -168,22 +180,24 @@ void Communicator::cancelWork() {
   std::unique_lock lock(mutex_);
   awaitUsers(lock);
   if (engine_) engine_->executor->drain();
-  if (ended_) return;
+  if (hasEnded()) return;
   lock.unlock();
-  Use(shared_from_this()).health().depart(ExitReason::revoked);
+  Use(shared_from_this()).health().announceExit(ExitReason::revoked);
 }
 
-// Stopped calls leave at once, unless their group is waiting on another communicator. That is not worth waiting for.
+// Waits for every Use to end, and says whether they have. A stopped call returns at once unless its group is waiting on
+// another communicator, which could take for ever, so the wait is limited.
 bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
   return usersLeft_.wait_for(lock, 500ms, [&] { return users_ == 0; });
 }
 
 void Communicator::destroy() {
   requireIdle();
-  const bool wasSound = state_ == ncclSuccess;
+  const bool wasHealthy = asyncError() == ncclSuccess;
   end(ExitReason::destroyed);
-  // It failed while we waited for its last kernels, whose results must not be taken for good.
-  if (wasSound && device_->info().backend == Backend::cuda) requireNoFailure();
+  // If it failed while end() waited for its last kernels, their results are bad, and this is the user's last chance to
+  // hear.
+  if (wasHealthy && device_->info().backend == Backend::cuda) requireNoFailure();
 }
 
 void Communicator::abort() {
@@ -194,22 +208,24 @@ void Communicator::abort() {
 
 void Communicator::end(ExitReason how) {
   std::unique_lock lock(mutex_);
-  if (std::exchange(ended_, true)) return;
-  // If a user remains, the parts go with the last pointer to us.
+  if (hasEnded()) return;
+  state_ = isInitialised() ? State::ended : State::abandoned;
+  // If a Use remains, the engine, the monitor and the control plane are freed with the communicator itself.
   const bool alone = awaitUsers(lock);
   lock.unlock();
-  if (alone && engine_ && state_ == ncclSuccess) engine_->executor->drain();
+  if (alone && engine_ && asyncError() == ncclSuccess) engine_->executor->drain();
   // The kernels of a failed communicator may be waiting for something that will never come.
-  if (state_ != ncclSuccess) stopWork();
-  if (initialised_) health_->depart(how, alone && !work_.stop_requested());
-  // Only now, so that another thread can still abort a Destroy that is waiting for a stuck kernel.
+  if (asyncError() != ncclSuccess) stopWork();
+  if (isInitialised()) health_->announceExit(how, alone && !work_.stop_requested());
+  // The handle stays valid until here, so that another thread can abort a destroy that is waiting for a stuck kernel.
   forgetHandle(handle_);
   if (alone) {
     lock.lock();
     const std::unique_ptr<ControlPlane> plane = std::move(plane_);
     const std::unique_ptr<HealthMonitor> health = std::move(health_);
+    const std::unique_ptr<HealthRegistration> registration = std::move(healthRegistration_);
     const std::unique_ptr<Engine> engine = std::move(engine_);
-    lock.unlock();  // The engine's thread may need it in order to end.
+    lock.unlock();  // The parts are destroyed without the lock, which the engine's thread may need in order to end.
   }
   setLogDevice(device_->info().ordinal);
   logInfo(Subsystem::init, "comm {} rank {} nranks {} cudaDev {} busId {:x} - {} COMPLETE", static_cast<void*>(handle_),

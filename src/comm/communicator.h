@@ -1,4 +1,27 @@
-// One rank of one job, through its life: being made, ready, perhaps failed or revoked, and ended.
+// What stands behind an ncclComm_t: one rank's share of a job, and the state of its life.
+//
+//   State          Entered from                    By                                Allows
+//   initialising                                   the constructor                   abort; destroy, if init failed
+//   ready          initialising                    initialise() succeeding           everything
+//   finalised      ready                           ncclCommFinalize                  all but data calls and revoke
+//   revoked        ready                           ncclCommRevoke                    all but data calls and finalize
+//   ended          ready, finalised or revoked     ncclCommDestroy, ncclCommAbort    nothing that needs a Use
+//   abandoned      initialising                    ncclCommDestroy, ncclCommAbort    nothing that needs a Use
+//
+// An init that succeeds while it is being aborted takes `abandoned` on to `ended`. In both, the handle stays valid
+// until the kernels have finished, so that another thread can still abort a destroy that is stuck.
+//
+// Two facts can hold in any state, and together they are what ncclCommGetAsyncError reports:
+//   - The communicator is *busy* during init and while a task of a non-blocking call runs in the background. It then
+//     reports ncclInProgress, and refuses new calls other than abort and revoke.
+//   - It has *failed* once an error has ended its init or its work. It keeps the first error, and data calls repeat it.
+//
+// Three stop tokens end waits. Each event also stops the tokens of the rows above it:
+//
+//   Token        Stopped by                                Ends
+//   interrupt_   a failure                                 the waits of host threads in data calls
+//   work_        revoke, or a shrink with the abort flag   the waits of kernels too; later data calls are refused
+//   life_        abort                                     waits for other ranks in init, split and shrink
 #pragma once
 
 #include <atomic>
@@ -7,23 +30,23 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 
 #include "base/error.h"
-#include "base/fork.h"
 #include "comm/config.h"
 #include "comm/engine.h"
+#include "comm/handles.h"
 #include "comm/red_op_table.h"
 #include "health/monitor.h"
+#include "health/registry.h"
 
 namespace tutti {
-
-class Communicator;
-using CommunicatorPtr = std::shared_ptr<Communicator>;
 
 // One thread at a time issues work on it. Any thread may ask for its state, revoke it or abort it.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  // While one of these exists, the communicator's engine, health and control plane stay in place.
+  // Access to the engine, the health monitor and the control plane. Destroy and abort do not free those while a Use
+  // exists. The constructor throws if the communicator has ended.
   class Use {
    public:
     explicit Use(CommunicatorPtr communicator);
@@ -48,45 +71,61 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Settings& settings() const { return settings_; }
   const Config& config() const { return config_; }
   bool checksPointers() const { return checksPointers_; }
-  bool isInheritedByFork() const { return generation_ != forkGeneration(); }
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
-  // Ends waits for other ranks' splits and inits. Only an abort requests it.
+  // Ends the waits for other ranks in an init, split or shrink. Only an abort stops it.
   std::stop_token lifeToken() const { return life_.get_token(); }
 
-  // `meet` takes our card and waits for the other ranks. `origin` is the function called, and `lineage` what the log
-  // says of a child in place of its id.
-  using Meet = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
-  void initialise(const Meet& meet, const std::stop_token& stop, std::string_view origin,
+  // `bootstrap` sends this rank's peer info to the other ranks and waits for theirs. The last two arguments are for the
+  // log: `origin` is the API function that was called, and `lineage` describes a child's parent in place of its id.
+  using Bootstrap = std::function<std::unique_ptr<ControlPlane>(const Bytes& peerInfo)>;
+  void initialise(const Bootstrap& bootstrap, const std::stop_token& stop, std::string_view origin,
                   std::string_view lineage = {});
 
-  // What ncclCommGetAsyncError reports.
-  ncclResult_t state() const { return state_; }
-  void beginBackgroundTask();
-  void endBackgroundTask();
-  // The first failure is kept, and later calls repeat it.
+  // Whether initialise() has succeeded, whatever has happened since. Any thread may ask, and it takes no lock.
+  bool isInitialised() const {
+    const State state = state_;
+    return state != State::initialising && state != State::abandoned;
+  }
+  // What ncclCommGetAsyncError reports. Any thread may ask, and it takes no lock.
+  ncclResult_t asyncError() const { return isBusy_ ? ncclInProgress : failureCode_.load(); }
+
+  // The communicator is busy between these two. It is constructed busy, so an init calls only the second.
+  void beginBackgroundTask() { isBusy_ = true; }
+  void endBackgroundTask() { isBusy_ = false; }
+  // Marks the communicator as failed. Only the first error is kept.
   void fail(const Error& error);
-  // The same for a data call, unless it was cut short on purpose: a revoked communicator has not failed.
+  // Like fail(), for a data call's error. It ignores one that a revoke or an abort has caused, since that is no
+  // failure.
   void failWork(const Error& error);
-  // A data call has failed half-way, of which the other ranks must hear. Gives the error to report. It needs a Use.
+  // For a data call that has failed after its peers became involved: fails the communicator and tells the other ranks.
+  // Returns the error to give the user. The caller must hold a Use.
   Error giveUpWork(const Error& error);
   std::optional<Error> failure() const;
 
-  // Each throws unless the communicator may be used so. One that failed after init can still be asked, split and
-  // shrunk.
+  // These throw the error for an API call that the state does not allow. Queries, split and shrink need only the first,
+  // so they still work after a failure. Data calls need the second.
   void requireInitialised() const;
   void requireAbleToWork() const;
-
   void requireNoFailure() const;
 
   void markFinalised();
   void revoke();
+  // Stops all data calls and kernels and tells the peers, as revoke() does, but leaves the state as it is.
   void cancelWork();
   void destroy();
   void abort();
 
  private:
+  enum class State { initialising, ready, finalised, revoked, ended, abandoned };
+
+  bool hasEnded() const {
+    const State state = state_;
+    return state == State::ended || state == State::abandoned;
+  }
+  void markInitialised();
+  void markRevoked();
   void requireIdle() const;
   [[noreturn]] void repeatFailure() const;
   bool awaitUsers(std::unique_lock<std::mutex>& lock);
@@ -101,26 +140,27 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const int ranks_;
   const int rank_;
   ncclComm* const handle_;
-  const uint32_t generation_ = forkGeneration();
   RedOpTable redOps_;
   std::stop_source life_;
   std::stop_source work_;
-  std::stop_source interrupt_;  // See Engine::Setup.
+  std::stop_source interrupt_;
 
-  std::atomic<ncclResult_t> state_ = ncclInProgress;
-  std::atomic<bool> initialised_ = false;
-  std::atomic<bool> finalised_ = false;
-  std::atomic<bool> revoked_ = false;
   std::atomic<int> splits_ = 0;
+  std::atomic<bool> isBusy_ = true;
 
+  // The mutex guards every change of the members in this block. The atomic ones are also read without it, by each data
+  // call and by ncclCommGetAsyncError.
   mutable std::mutex mutex_;
-  std::condition_variable usersLeft_;
-  int users_ = 0;
-  bool ended_ = false;
+  std::atomic<State> state_ = State::initialising;
   std::optional<Error> failure_;
+  std::atomic<ncclResult_t> failureCode_ = ncclSuccess;  // That of failure_.
+  int users_ = 0;                                        // How many Use objects exist.
+  std::condition_variable usersLeft_;
 
   std::unique_ptr<ControlPlane> plane_;
-  std::unique_ptr<HealthMonitor> health_;  // Never call it with the mutex held: it calls us under its own.
+  // Never call the monitor with mutex_ held: it calls acceptAsyncError() under its own lock.
+  std::unique_ptr<HealthMonitor> health_;
+  std::unique_ptr<HealthRegistration> healthRegistration_;
   std::unique_ptr<Engine> engine_;
 };
 

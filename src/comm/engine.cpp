@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "exec/cuda/cuda_executor.h"
+#include "exec/host/host_executor.h"
 #include "device/backend.h"
 
 namespace tutti {
@@ -40,9 +42,10 @@ LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
           .stop = setup.interrupt};
 }
 
-ExecutorSetup executorSetup(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
+std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
   const Routing& routing = planner.routing();
-  return {.device = setup.device,
+  if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.channels(), {"proxy"}).rings);
+  const ExecutorSetup executorSetup{.device = setup.device,
           .settings = setup.settings,
           .format = routing.linkGroup(link_groups::kFirstAlgorithm).format,
           .allPairsFormat = routing.linkGroup(link_groups::kAllPairs).format,
@@ -56,6 +59,10 @@ ExecutorSetup executorSetup(const Engine::Setup& setup, const Planner& planner, 
           .stop = setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
           .onFailure = setup.onFailure,
           .failed = setup.interrupt};
+  if constexpr (TUTTI_WITH_CUDA) {
+    if (setup.device.info().backend == Backend::cuda) return makeCudaExecutor(executorSetup);
+  }
+  return makeHostExecutor(executorSetup);
 }
 
 }  // namespace
@@ -68,7 +75,7 @@ Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
       planner(topology, setup.settings, loadTuning(setup)),
       links(linkSetup(setup, planner), std::move(cluster.network)),
       registrations(setup.device, setup.plane, topology),
-      executor(makeExecutor(executorSetup(setup, planner, trace.get(), links.proxy()))),
+      executor(makeExecutor(setup, planner, trace.get(), links.proxy())),
       builder(setup.device, planner, *executor, registrations, rank, trace.get()) {
   const std::string tuningPath = setup.settings.text("TUTTI_TUNING_FILE");
   if (!tuningPath.empty() && rank == 0 && topology.ranks() > 1) logTuning(tuningPath, planner);

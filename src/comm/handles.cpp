@@ -1,9 +1,12 @@
 #include "comm/handles.h"
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
+#include "base/error.h"
+#include "base/fork.h"
 #include "base/process.h"
 
 namespace tutti {
@@ -11,45 +14,51 @@ namespace {
 
 constexpr uintptr_t kHandleStep = 16;
 
-struct alignas(128) Shelf {
-  std::mutex mutex;
-  std::unordered_map<ncclComm_t, CommunicatorPtr> live;
+struct Entry {
+  CommunicatorPtr communicator;
+  uint32_t generation;  // The forkGeneration() of the process that made it.
 };
 
-// Consecutive handles are on different shelves, so that the threads of different ranks share no lock or cache line.
+struct alignas(128) Shard {
+  std::mutex mutex;
+  std::unordered_map<ncclComm_t, Entry> live;
+};
+
+// Every API call looks up its handle. Consecutive handles fall in different shards, so that the threads of different
+// ranks share no lock or cache line.
 struct Handles {
   std::atomic<uintptr_t> last = 0x7700'0000'0000;
-  std::array<Shelf, 256> shelves;
+  std::array<Shard, 256> shards;
 };
 
-Shelf& shelfOf(ncclComm_t handle) {
-  auto& shelves = processWide<Handles>().shelves;
-  return shelves[reinterpret_cast<uintptr_t>(handle) / kHandleStep % shelves.size()];
+Shard& shardOf(ncclComm_t handle) {
+  auto& shards = processWide<Handles>().shards;
+  return shards[reinterpret_cast<uintptr_t>(handle) / kHandleStep % shards.size()];
 }
 
 }  // namespace
 
 ncclComm_t newHandle() { return reinterpret_cast<ncclComm_t>(processWide<Handles>().last += kHandleStep); }
 
-void publishHandle(const CommunicatorPtr& communicator) {
-  Shelf& shelf = shelfOf(communicator->handle());
-  const std::scoped_lock lock(shelf.mutex);
-  shelf.live[communicator->handle()] = communicator;
+void publishHandle(ncclComm_t handle, CommunicatorPtr communicator) {
+  Shard& shard = shardOf(handle);
+  const std::scoped_lock lock(shard.mutex);
+  shard.live[handle] = {std::move(communicator), forkGeneration()};
 }
 
 void forgetHandle(ncclComm_t handle) {
-  Shelf& shelf = shelfOf(handle);
-  const std::scoped_lock lock(shelf.mutex);
-  shelf.live.erase(handle);
+  Shard& shard = shardOf(handle);
+  const std::scoped_lock lock(shard.mutex);
+  shard.live.erase(handle);
 }
 
 CommunicatorPtr findCommunicator(ncclComm_t handle) {
   if (handle == nullptr) throw Error(ncclInvalidArgument, "comm is null.");
-  Shelf& shelf = shelfOf(handle);
-  const std::scoped_lock lock(shelf.mutex);
-  const auto found = shelf.live.find(handle);
-  if (found != shelf.live.end()) {
-    if (!found->second->isInheritedByFork()) return found->second;
+  Shard& shard = shardOf(handle);
+  const std::scoped_lock lock(shard.mutex);
+  const auto found = shard.live.find(handle);
+  if (found != shard.live.end()) {
+    if (found->second.generation == forkGeneration()) return found->second.communicator;
     throw Error(ncclInvalidUsage, "comm belongs to the process that this one was forked from, and serves only there.");
   }
   throw Error(ncclInvalidArgument,

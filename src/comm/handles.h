@@ -1,16 +1,24 @@
-// The ncclComm_t values that users hold. They are numbers that are never reused, and not addresses, so a stale or
-// foreign handle gives an error, even when one thread aborts a communicator just as another is about to use it.
+// The table from the ncclComm_t values that users hold to communicators. A handle is a number that is never reused, and
+// not an address. So a stale or foreign handle gives an error, even when one thread aborts a communicator just as
+// another is about to use it.
 #pragma once
 
-#include "comm/communicator.h"
+#include <nccl.h>
+
+#include <memory>
 
 namespace tutti {
 
+// The table only holds the pointers, and never looks inside a communicator.
+class Communicator;
+using CommunicatorPtr = std::shared_ptr<Communicator>;
+
 ncclComm_t newHandle();
-void publishHandle(const CommunicatorPtr& communicator);
+// Makes findCommunicator() succeed in this process, until forgetHandle().
+void publishHandle(ncclComm_t handle, CommunicatorPtr communicator);
 void forgetHandle(ncclComm_t handle);
 
-// Throws if there is none.
+// Throws if the handle is not live, or was inherited from a parent process by fork.
 CommunicatorPtr findCommunicator(ncclComm_t handle);
 
 }  // namespace tutti

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "bootstrap/rendezvous.h"
 #include "comm/handles.h"
 #include "device/backend.h"
@@ -11,7 +11,7 @@
 namespace tutti {
 namespace {
 
-// A job's waits end when its owner is aborted, or when the job is undone.
+// A stop token for a job's waits, which is stopped when the job's owner is aborted or the job is undone.
 class Cancellation {
  public:
   explicit Cancellation(const std::stop_token& life) : onAbort_(life, [this] { request(); }) {}
@@ -24,7 +24,8 @@ class Cancellation {
   std::stop_callback<std::function<void()>> onAbort_;
 };
 
-// What a child will be made from, read when the call is made.
+// The makings of a child communicator. The settings and the config are read during the API call, since the job may run
+// later and on another thread.
 struct Child {
   Child(ncclComm_t* where, CommunicatorPtr from, const ncclConfig_t* given)
       : out(where),
@@ -45,12 +46,13 @@ struct Child {
     const auto child =
         std::make_shared<Communicator>(parent->device(), settings, config, static_cast<int>(members.size()), rank);
     const Communicator::Use use(parent);
-    const auto meet = [&](const Bytes& peerInfo) {
+    const auto bootstrap = [&](const Bytes& peerInfo) {
       return use.plane().branch(members, peerInfo, TimeLimits(settings), {stop()});
     };
-    child->initialise(meet, stop(), origin, fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
+    child->initialise(bootstrap, stop(), origin,
+                      fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
     child->endBackgroundTask();
-    publishHandle(child);
+    publishHandle(child->handle(), child);
     *out = child->handle();
   }
 
@@ -64,6 +66,8 @@ struct Child {
 struct SplitRequest {
   int color;
   int key;
+
+  friend auto wireFields(SplitRequest& self) { return std::tie(self.color, self.key); }
 };
 
 }  // namespace
@@ -76,25 +80,25 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
   const auto communicator = std::make_shared<Communicator>(openDevice(chooseBackend(settings), request.device),
                                                            settings, config, request.ranks, request.rank);
 
-  // One host is enough at any scale, because it keeps a bounded number of connections. Rank i sends away the host of id
-  // i.
+  // Only the first id's bootstrap root is used, since its connections are bounded at any scale. Rank i tells the root
+  // of id i to exit.
   const ncclUniqueId id = request.ids[0];
-  const ncclUniqueId spare = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
-  const auto run = [communicator, id, spare, origin = request.origin] {
+  const ncclUniqueId unusedId = request.ids[request.rank < std::ssize(request.ids) ? request.rank : 0];
+  const auto run = [communicator, id, unusedId, origin = request.origin] {
     Communicator& self = *communicator;
-    const auto meet = [&](const Bytes& peerInfo) {
-      if (std::memcmp(&spare, &id, sizeof id) != 0) dismissRoot(spare, self.settings(), self.lifeToken());
+    const auto bootstrap = [&](const Bytes& peerInfo) {
+      if (std::memcmp(&unusedId, &id, sizeof id) != 0) dismissRoot(unusedId, self.settings(), self.lifeToken());
       return joinRendezvous(id, self.ranks(), self.rank(), peerInfo, self.settings(), self.lifeToken());
     };
-    self.initialise(meet, self.lifeToken(), origin);
+    self.initialise(bootstrap, self.lifeToken(), origin);
     if (self.config().blocking) self.endBackgroundTask();
   };
   const auto undo = [communicator, out] {
-    // If another thread has aborted it, that thread may be reading `*out`.
+    // If another thread has aborted the communicator, that thread may be reading `*out`, so it is left alone.
     if (!communicator->lifeToken().stop_requested()) *out = nullptr;
     communicator->abort();
   };
-  publishHandle(communicator);
+  publishHandle(communicator->handle(), communicator);
   *out = communicator->handle();
   return {communicator, run, undo};
 }
@@ -104,12 +108,14 @@ AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int
   const auto run = [child, color, key] {
     const Communicator::Use use(child.parent);
     std::vector<int> members = use.plane().everyone();
-    const std::vector<Bytes> requests = use.plane().allGather(ControlPlane::Occasion::split, members,
-                                                              toBytes(SplitRequest{color, key}), {child.stop()});
+    const Bytes own = wire::encode(SplitRequest{color, key});
+    std::vector<SplitRequest> requests;
+    for (const Bytes& each : use.plane().allGather(ControlPlane::Occasion::split, members, own, {child.stop()}))
+      requests.push_back(wire::decode<SplitRequest>(each));
     const int splitCount = child.parent->countSplit();
     if (color == NCCL_SPLIT_NOCOLOR) return;
-    std::erase_if(members, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).color != color; });
-    std::ranges::stable_sort(members, {}, [&](int rank) { return fromBytes<SplitRequest>(requests[rank]).key; });
+    std::erase_if(members, [&](int rank) { return requests[rank].color != color; });
+    std::ranges::stable_sort(members, {}, [&](int rank) { return requests[rank].key; });
     child.make(members, "ncclCommSplit", fmt::format("splitCount {} color {} key {}", splitCount, color, key));
   };
   return child.job(run);

@@ -51,7 +51,7 @@ ncclRedOp_t RedOpTable::addPreMulSum(ncclDataType_t type, const void* scalar, nc
     reduction.scaling = Scaling::byValue;
     std::memcpy(&reduction.scalar, scalar, reduction.elementBytes);
   }
-  // Far from the built-in values, so that a mistyped one of those is not taken for a created operator.
+  // The numbers start far above the built-in operators, so that a slightly wrong value is not taken for a created one.
   constexpr int kFirst = 1 << 16;
   const auto op = static_cast<int>(kFirst + nextNumber() % (ncclMaxRedOp - kFirst));
   const std::scoped_lock lock(mutex_);
@@ -76,23 +76,6 @@ Reduction RedOpTable::reductionFor(ncclRedOp_t op, ncclDataType_t type, int rank
                                                  kDataTypes[found->second.type].name, kDataTypes[type].name));
   }
   return found->second;
-}
-
-void* RedOpTable::addRegistration(RegistrationKind kind) {
-  void* const handle = reinterpret_cast<void*>(nextNumber() << 4);
-  const std::scoped_lock lock(mutex_);
-  registrations_[handle] = kind;
-  return handle;
-}
-
-void RedOpTable::removeRegistration(RegistrationKind kind, void* handle) {
-  const std::scoped_lock lock(mutex_);
-  const auto found = registrations_.find(handle);
-  if (found == registrations_.end() || found->second != kind) {
-    throw Error(ncclInvalidArgument, fmt::format("{} {} is not registered with this communicator.",
-                                                 kind == RegistrationKind::window ? "window" : "handle", handle));
-  }
-  registrations_.erase(found);
 }
 
 }  // namespace tutti

@@ -1,17 +1,31 @@
 #include "comm/registration_cache.h"
 
+#include <algorithm>
+#include <atomic>
+
 #include "base/log.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 
 namespace tutti {
 
+Error notRegisteredError(RegistrationKind kind, const void* handle) {
+  return {ncclInvalidArgument, fmt::format("{} {} is not registered with this communicator.",
+                                           kind == RegistrationKind::window ? "window" : "handle", handle)};
+}
+
+// A message about an export: the owner offers it, an importer answers, and the owner later asks for its removal.
 struct RegistrationCache::Notice {
-  enum Kind : uint64_t { offer, answer, remove };
+  enum Kind : uint8_t { offer, answer, remove };
 
   Kind kind;
-  uint64_t number;
-  const std::byte* base;  // In the owner's process.
-  uint64_t seenAt;        // Of an answer: the address in the borrower's, or zero if it could not map the memory.
+  uint64_t number;    // That of the export.
+  uint64_t base;      // The allocation's address in the owner's process.
+  Bytes ipcHandle;    // In an offer: what importAllocation() needs.
+  uint64_t mappedAt;  // In an answer: the address in the importer's process, or zero if it could not map the memory.
+
+  friend auto wireFields(Notice& self) {
+    return std::tie(self.kind, self.number, self.base, self.ipcHandle, self.mappedAt);
+  }
 };
 
 RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map)
@@ -42,7 +56,27 @@ PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
   return nullptr;
 }
 
-void RegistrationCache::add(const void* handle, const void* buffer, size_t bytes) {
+void* RegistrationCache::add(RegistrationKind kind, const void* buffer, size_t bytes) {
+  // A handle is a number that is never reused, so a stale one or that of another communicator is recognised.
+  static std::atomic<uintptr_t> lastHandle = 0;
+  void* const handle = reinterpret_cast<void*>(lastHandle += 16);
+  exportRange(handle, buffer, bytes);
+  const std::scoped_lock lock(looking_);
+  handles_[handle] = kind;
+  return handle;
+}
+
+void RegistrationCache::remove(RegistrationKind kind, const void* handle, Executor& executor) {
+  {
+    const std::scoped_lock lock(looking_);
+    const auto found = handles_.find(handle);
+    if (found == handles_.end() || found->second != kind) throw notRegisteredError(kind, handle);
+    handles_.erase(found);
+  }
+  withdrawRange(handle, executor);
+}
+
+void RegistrationCache::exportRange(const void* handle, const void* buffer, size_t bytes) {
   if (map_.expectsZeroCopy()) return logInfo(Subsystem::reg, "{} bytes at {} need no registration", bytes, buffer);
   try {
     if (!map_.allowsZeroCopy())
@@ -65,18 +99,21 @@ RegistrationCache::Export& RegistrationCache::openExport(IpcAllocation memory) {
   }
   std::byte*& offsets = offsets_[{base, memory.bytes}];
   if (offsets == nullptr) offsets = arena_.take(plane_.size() * sizeof(uint64_t));
-  Export exported{std::move(memory), ++lastNumber_, offsets};
+  Export exported{.memory = std::move(memory), .number = ++lastNumber_, .offsets = offsets};
   for (int peer = 0; peer < plane_.size(); ++peer) exported.words.push_back(sharesProcess(peer) ? kMapped : 0);
   Export& kept = [&]() -> Export& {
     const std::scoped_lock lock(looking_);
     return exports_.emplace(base, std::move(exported)).first->second;
   }();
   publish(kept);
-  tellOtherProcesses({Notice::offer, kept.number, base}, kept.memory.handle);
+  tellOtherProcesses({.kind = Notice::offer,
+                      .number = kept.number,
+                      .base = reinterpret_cast<uint64_t>(base),
+                      .ipcHandle = kept.memory.handle});
   return kept;
 }
 
-void RegistrationCache::remove(const void* handle, Executor& executor) {
+void RegistrationCache::withdrawRange(const void* handle, Executor& executor) {
   std::unique_lock change(changing_);
   std::unique_lock lock(looking_);
   const auto found =
@@ -88,16 +125,17 @@ void RegistrationCache::remove(const void* handle, Executor& executor) {
   lock.unlock();
   writeWords(device_, exported.offsets, std::vector<uint64_t>(plane_.size()));
   change.unlock();
-  // A kernel that has already read the view needs the peers' mappings until it ends.
+  // A kernel that has already read the peer offsets needs the peers' mappings until it ends.
   if (exported.wasUsed) executor.drain();
-  tellOtherProcesses({Notice::remove, exported.number});
+  tellOtherProcesses({.kind = Notice::remove, .number = exported.number});
 }
 
 bool RegistrationCache::sharesProcess(int peer) const {
   return map_.peerTable().peers[peer].sharesProcess(map_.peerTable().peers[plane_.rank()]);
 }
 
-// The peers must all be able to address a buffer before any may, so a view that is not whole stays empty.
+// Writes the peer offsets for the executor once every peer has mapped the export. Until then they stay all zero,
+// because zero copy needs either all peers or none.
 void RegistrationCache::publish(const Export& exported) const {
   if (std::ranges::count(exported.words, 0) != 0) return;
   writeWords(device_, exported.offsets, exported.words);
@@ -105,22 +143,24 @@ void RegistrationCache::publish(const Export& exported) const {
           static_cast<const void*>(exported.memory.base));
 }
 
-void RegistrationCache::tellOtherProcesses(const Notice& notice, const Bytes& handle) {
+void RegistrationCache::tellOtherProcesses(const Notice& notice) {
+  const Bytes encoded = wire::encode(notice);
   for (int peer = 0; peer < plane_.size(); ++peer) {
-    if (!sharesProcess(peer)) plane_.post(peer, tags::kRegistration, toBytes(notice) + handle);
+    if (!sharesProcess(peer)) plane_.post(peer, tags::kRegistration, encoded);
   }
 }
 
 void RegistrationCache::hear(int sender, std::string_view message) {
-  const auto notice = take<Notice>(message);
+  const auto notice = wire::decode<Notice>(message);
   if (notice.kind == Notice::offer) {
-    const uint64_t address = importFrom(sender, notice.number, Bytes(message));
-    plane_.post(sender, tags::kRegistration, toBytes(Notice{Notice::answer, notice.number, notice.base, address}));
+    const uint64_t address = importFrom(sender, notice.number, notice.ipcHandle);
+    const Notice answer{.kind = Notice::answer, .number = notice.number, .base = notice.base, .mappedAt = address};
+    plane_.post(sender, tags::kRegistration, wire::encode(answer));
   } else if (notice.kind == Notice::answer) {
-    noteAnswer(sender, notice);
+    onAnswer(sender, notice);
   } else if (imports_.erase({sender, notice.number}) != 0) {
     device_.releaseDropped();
-    logInfo(Subsystem::reg, "Rank {} has let go of a buffer of rank {}", plane_.rank(), sender);
+    logInfo(Subsystem::reg, "Rank {} has unmapped a buffer of rank {}", plane_.rank(), sender);
   }
 }
 
@@ -134,15 +174,15 @@ uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& 
   }
 }
 
-void RegistrationCache::noteAnswer(int peer, const Notice& answer) {
+void RegistrationCache::onAnswer(int peer, const Notice& answer) {
   const std::scoped_lock change(changing_);
-  const auto found = exports_.find(answer.base);
+  const auto found = exports_.find(reinterpret_cast<const std::byte*>(answer.base));
   if (found == exports_.end() || found->second.number != answer.number) return;
-  if (answer.seenAt == 0) {
+  if (answer.mappedAt == 0) {
     return logInfo(Subsystem::reg, "The memory at {} will go through the links' slots. Rank {} cannot map it.",
-                   static_cast<const void*>(answer.base), peer);
+                   reinterpret_cast<const void*>(answer.base), peer);
   }
-  found->second.words[peer] = kMapped + answer.seenAt - reinterpret_cast<uint64_t>(answer.base);
+  found->second.words[peer] = kMapped + answer.mappedAt - answer.base;
   publish(found->second);
 }
 

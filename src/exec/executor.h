@@ -24,39 +24,46 @@ enum class Progress { done, moved, stuck };
 // milliseconds in the lower. It is host memory, so reading it asks nothing of CUDA.
 using WaitSign = std::atomic<uint64_t>;
 
-// One thread may serve several ranks. It takes all their executors through each of enter, start, poll and leave before
-// the next, so none of these may wait for a peer.
+// How a GPU's works take their place on the caller's streams. For each batch of calls the order is checkStreams(), then
+// enter(), then the executor's start() and poll(), and last leave().
+class StreamOrdering {
+ public:
+  virtual ~StreamOrdering() = default;
+
+  // Throws if these distinct streams cannot be used together. The next two speak of the streams last checked.
+  virtual void checkStreams(std::span<const cudaStream_t> streams) = 0;
+  virtual bool isCapturing() const = 0;
+  virtual bool canStartOnAnotherThread(std::span<const cudaStream_t> streams) const = 0;
+
+  // The works will follow what is now on the streams. `firstIsTaken` says that another communicator is
+  // about to launch on the first of them, so that queueing behind it could deadlock.
+  virtual void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) = 0;
+  // What comes next on the streams will follow the works.
+  virtual void leave(std::span<const cudaStream_t> streams) = 0;
+
+  // For the health monitor, which cannot see a kernel wait as it can a thread.
+  virtual std::shared_ptr<WaitSign> waitSign() const = 0;
+};
+
+// One thread may serve several ranks. It starts all their executors and then polls them in turn, so neither of those
+// may wait for a peer.
 class Executor {
  public:
   virtual ~Executor() = default;
 
+  // Null on the host, which has no streams.
+  virtual StreamOrdering* streamOrdering() = 0;
   // A slice that is a multiple of this keeps all of a lane busy.
   virtual size_t sliceUnit(Protocol protocol, int lanes) const = 0;
 
-  // Comes first, and throws if these distinct streams cannot be used together.
-  virtual void checkStreams(std::span<const cudaStream_t> /*streams*/) {}
-  virtual bool canStartOnAnotherThread(std::span<const cudaStream_t> /*streams*/) const { return false; }
-
-  // These are for the health monitor. The first speaks of the streams last checked, the second of the next works.
-  virtual bool isCapturing() const { return false; }
-  virtual void numberBatch(uint32_t /*batch*/) {}
-  virtual std::shared_ptr<WaitSign> waitSign() const { return nullptr; }
-
-  // The works will follow what is now on the streams. `firstIsTaken` says that another communicator is
-  // about to launch on the first of them, so that queueing behind it could deadlock.
-  virtual void enter(std::span<const cudaStream_t> /*streams*/, bool /*firstIsTaken*/) {}
-  // `works` must stay in place until poll() says done.
-  virtual void start(std::span<const Work> works) = 0;
+  // `works` must stay in place until poll() says done. `batch` is their number in the flight recorder.
+  virtual void start(std::span<const Work> works, uint32_t batch) = 0;
   // Does what can be done without waiting. On a GPU that is to launch the next kernel, if there is one.
-  virtual Progress poll() { return Progress::done; }
-  // What comes next on the streams will follow the works.
-  virtual void leave(std::span<const cudaStream_t> /*streams*/) {}
-
-  // Comes in place of leave() if the call is given up. Peers then stop using its buffers.
-  virtual void withdraw() noexcept {}
-
+  virtual Progress poll() = 0;
+  // Gives up works that poll() has not finished. Peers then stop using their buffers.
+  virtual void withdraw() noexcept = 0;
   // Waits until all works have ended and their data has left. A failure ends the wait, and a stop makes it brief.
-  virtual void drain() {}
+  virtual void drain() = 0;
 };
 
 struct ExecutorSetup {
@@ -75,7 +82,5 @@ struct ExecutorSetup {
   std::function<void(const Error&)> onFailure;
   std::stop_token failed;  // Requested when the communicator fails. Kernels take no notice: they stay until the stop.
 };
-
-std::unique_ptr<Executor> makeExecutor(const ExecutorSetup& setup);
 
 }  // namespace tutti

@@ -1,113 +1,138 @@
-// Watches over one rank of a communicator, and turns a wait that cannot end into an error that names the cause.
+// The health monitor of one rank of a communicator. It turns a wait that cannot end into an error that names the cause.
 //
-// It works on the mailbox's thread, in *ticks* that run only while calls are being made or waited for, and never asks
-// CUDA. A tick compares calls with the peers, and looks at how long this rank has been stuck. To learn where all ranks
-// stand, one of them holds an *inquiry*. Whoever finds a failure sends its *verdict* to all, so they give one reason.
+// It runs on the mailbox's I/O thread, and never calls CUDA. While calls are being made or waited for it *ticks* four
+// times a second; otherwise it sleeps. A tick compares calls with the peers (call_checker.h), measures how long this
+// rank has been stuck (wait_clock.h), and checks whether a rank that has left is the cause (departure.h).
+//
+// Before it reports a stall, a timeout or a mismatch, a rank runs a *status query*: it asks every rank for its
+// RankStatus. A rank that finds a failure sends it to all the others, where it becomes the *async error* that
+// ncclCommGetAsyncError reports, so every rank gives the same reason.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 
 #include "health/call_checker.h"
 #include "health/departure.h"
-#include "health/registry.h"
+#include "health/io.h"
 #include "health/wait_clock.h"
 
 namespace tutti {
 
 class HealthMonitor {
  public:
-  // `onAsyncError` is called at most once, on any thread, and must not call back.
-  HealthMonitor(ControlPlane& plane, std::string name, std::function<void(const Error&)> onAsyncError);
+  // `plane` only names the ranks: all messages go through `io`. `onAsyncError` is called at most once, on any thread
+  // and under the monitor's lock, so it must not call the monitor.
+  HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
+                std::function<void(const Error&)> onAsyncError);
 
   FlightRecorder& recorder() { return recorder_; }
-  // Follows each record().
+  // Starts the ticks if they have stopped. Call it after each FlightRecorder::record().
   void wake() {
     if (!isAwake_.load(std::memory_order_relaxed)) startTicking();
   }
-  // The sign is null on the host.
+  // Gives the monitor the word in which waiting kernels report. It is null on the host back end.
   void watchKernels(std::shared_ptr<WaitSign> sign);
 
-  // This rank cannot go on. Tells the others, and gives the reason to report, which may be another rank's earlier one.
-  Error settle(const Error& error);
-  // This rank will do no more work. Unless it was only revoked, its connections end too.
-  void depart(ExitReason how, bool hasDrained = false);
+  // Tells the other ranks that this one has failed with `error`. Returns the error to give the user, which is another
+  // rank's if that came first.
+  Error reportFailure(const Error& error);
+  // Sends this rank's exit notice to its neighbours and, unless it was only revoked, closes its connections.
+  // `hasDrained` says that all its kernels have finished.
+  void announceExit(ExitReason how, bool hasDrained = false);
 
-  // For `tutti status`.
+  // For `tutti status`: begin a query, poll until it is complete or has taken too long, and end it to get the text.
   void beginStatusQuery();
   bool isStatusQueryComplete();
   std::string endStatusQuery();
 
  private:
-  enum class Purpose : uint32_t { statusQuery, stall, timeout, mismatch };
-  struct Question {
-    uint64_t collective;  // The number of one that the answer should include.
+  enum class Purpose : uint32_t { statusCommand, stall, timeout, mismatch };
+  struct StatusRequest {
+    uint64_t collective;  // If not 0, the number of a collective whose record the reply should include.
     uint32_t id;
     Purpose purpose;
+
+    friend auto wireFields(StatusRequest& self) { return std::tie(self.collective, self.id, self.purpose); }
   };
-  struct Inquiry {
-    Question question;
-    RankStatuses answers;
-    int ticksLeft;
+  struct StatusReply {
+    uint32_t id;  // That of the request.
+    RankStatus status;
+
+    friend auto wireFields(StatusReply& self) { return std::tie(self.id, self.status); }
   };
-  // What has been done about the present wait.
-  struct Episode {
-    bool isReported = false;
-    bool isChecked = false;
-    WaitClock::Duration nextSuspicion{};
+  struct StatusQuery {
+    StatusRequest request;
+    RankStatuses replies;
+    int ticksLeft;  // Until it is finished without the missing replies.
+  };
+  // What has been done about the current wait. It is reset when the rank makes progress.
+  struct WaitState {
+    bool isReported = false;                  // Some rank has begun a query for the stall warning.
+    bool isChecked = false;                   // The Send and Recv tracks have been compared.
+    WaitClock::Duration nextMismatchQuery{};  // How long the wait must be before a graph mismatch is queried again.
   };
 
-  void listen(uint32_t tag, void (HealthMonitor::*hear)(int, std::string_view));
-  void hearCalls(int peer, std::string_view message);
-  void hearQuestion(int peer, std::string_view message);
-  void hearAnswer(int peer, std::string_view message);
-  void hearAsyncError(int peer, std::string_view message);
-  void hearLastWords(int peer, std::string_view message);
-  void hearOfLoss(int peer, std::string_view message);
-
+  void listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view));
   void startTicking();
   void tick();
+
+  // The functions from here on are called with mutex_ held.
+  void onCalls(int peer, std::string_view message);
+  void onStatusRequest(int peer, std::string_view message);
+  void onStatusReply(int peer, std::string_view message);
+  void onPeerError(int peer, std::string_view message);
+  void onExitNotice(int peer, std::string_view message);
+  void onConnectionLost(int peer, std::string_view message);
+
   bool maySleep();
-  void blameDepartures();
-  void pursueMismatch();
-  void pursueStall();
+  void checkDepartures();
+  void checkMismatch();
+  void checkStall();
 
   RankStatus status(size_t recentCalls) const;
-  RankStatus answerTo(const Question& question) const;
-  Inquiry ask(Purpose purpose, uint64_t collective = 0);
-  bool isComplete(const Inquiry& inquiry) const;
-  void conclude();
-  void concludeMismatch(const RankStatuses& answers, const Mismatch& mismatch);
+  RankStatus replyTo(const StatusRequest& request) const;
+  StatusQuery startQuery(Purpose purpose, uint64_t collective = 0);
+  bool isComplete(const StatusQuery& query) const;
+  void finishQuery();
+  void reportMismatch(const RankStatuses& replies, const Mismatch& mismatch);
 
-  void declare(const Error& error);
-  void accept(const Error& asyncError);
-  bool isOver() const { return asyncError_ || hasDeparted_; }
+  void postToAll(uint32_t tag, const Bytes& body);
+  void broadcastError(const Error& error);
+  void setAsyncError(const Error& asyncError);
+  bool isOver() const { return asyncError_ || hasExited_; }
 
-  ControlPlane& plane_;
+  const ControlPlane& plane_;
+  const std::unique_ptr<HealthIo> io_;
   const std::string name_;
   const std::function<void(const Error&)> onAsyncError_;
   FlightRecorder recorder_;
   std::atomic<bool> isAwake_ = false;
 
   std::mutex mutex_;
-  std::condition_variable asyncErrorCame_;
+  std::condition_variable asyncErrorSet_;
   std::optional<Error> asyncError_;
-  bool hasDeparted_ = false;
-  WaitClock clock_{recorder_};
-  Episode episode_;
+  bool hasExited_ = false;
+  WaitClock waitClock_{recorder_};
+  WaitState wait_;
   CallChecker checker_;
   std::map<int, Departure> departures_;
-  std::optional<Inquiry> inquiry_;
-  std::optional<Inquiry> statusQuery_;
-  uint32_t lastQuestion_ = 0;
-  int deferringTicks_ = 0;  // For this long, another rank's inquiry is expected to bring a verdict.
+  std::optional<StatusQuery> query_;         // For a stall, a timeout or a mismatch.
+  std::optional<StatusQuery> commandQuery_;  // For `tutti status`.
+  uint32_t lastRequestId_ = 0;
+  // For this many ticks we start no query, because another rank's is expected to end in an error.
+  int deferringTicks_ = 0;
   int idleTicks_ = 0;
-  uint32_t lastBatch_ = 0;  // At the last tick.
+  uint32_t lastBatch_ = 0;  // The recorder's last batch at the previous tick.
 
-  // Last, so that nothing calls us once the rest has begun to go.
+  // Declared last, so that no handler runs once the other members are being destroyed.
   Subscription ticker_;
-  Subscription patrol_;
+  Subscription kernelPoll_;
   std::vector<Subscription> subscriptions_;
-  std::optional<HealthRegistration> registration_;
 };
 
 }  // namespace tutti

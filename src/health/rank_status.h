@@ -1,42 +1,48 @@
-// What a rank tells of itself when it is asked where it stands, and when it leaves.
+// What a rank reports about itself in reply to a status query, and in its exit notice.
 #pragma once
 
 #include <chrono>
-#include <string_view>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
 
-#include "bootstrap/frames.h"
 #include "health/flight_recorder.h"
 
 namespace tutti {
 
 enum class ExitReason : uint32_t { died, exited, destroyed, aborted, revoked };
 
-struct Absentee {
+struct DepartedRank {
   int32_t rank;
   ExitReason how;
+
+  friend auto wireFields(DepartedRank& self) { return std::tie(self.rank, self.how); }
 };
 
 struct RankStatus {
-  bool hasCaptured = false;
-  std::chrono::milliseconds waited{};  // Without progress. Zero if it is not waiting.
+  bool hasCaptured = false;            // Whether any of its calls was captured in a CUDA graph.
+  std::chrono::milliseconds waited{};  // How long it has made no progress. Zero if it is not waiting.
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
   RecordedCalls latest;                // The last call of each track.
-  RecordedCalls recent;
-  std::vector<Absentee> absentees;  // Those whom it has seen go.
-  std::string failure;
+  RecordedCalls recent;                // Its last few calls, oldest first.
+  std::vector<DepartedRank> departed;  // The ranks that it knows to have left.
+  std::string failure;                 // The text of its async error, if it has one.
 
   bool isWaiting() const { return waited.count() > 0; }
+  // How many calls it has made on `track`.
   uint64_t countOn(Track track) const;
 
-  Bytes encode() const;
-  // Throws if the bytes are not those of a rank in a communicator of `ranks`.
-  static RankStatus decode(std::string_view bytes, int ranks);
+  friend auto wireFields(RankStatus& self) {
+    return std::tie(self.hasCaptured, self.waited, self.waiting, self.latest, self.recent, self.departed, self.failure);
+  }
 };
 
-// Reads a counted list from the front of `bytes`, and checks it likewise.
-RecordedCalls takeCalls(std::string_view& bytes, int ranks);
+// These check what another rank has sent. They throw unless it can have come from a communicator of `ranks` ranks.
+void validate(const RecordedCalls& calls, int ranks);
+void validate(const RankStatus& status, int ranks);
 
-// By rank. One that has not answered has nothing.
+// Indexed by rank. The entry of a rank that has not replied is empty.
 using RankStatuses = std::vector<std::optional<RankStatus>>;
 
 }  // namespace tutti

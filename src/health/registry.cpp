@@ -20,7 +20,8 @@ namespace {
 constexpr std::chrono::milliseconds kStatusPause(10);
 constexpr int kPausesUntilSilent = 100;
 
-// In the abstract namespace, where anyone may connect. So each end checks who the other is.
+// The address of a process's status socket. The abstract namespace has no permissions, so each end checks the other's
+// user with peerIsOurUser().
 struct StatusAddress {
   explicit StatusAddress(int pid) {
     const std::string name = fmt::format("tutti-status-{}-{}", pidNamespace(), pid);
@@ -42,7 +43,7 @@ void limitWaits(const FileDescriptor& socket, timeval limit) {
   for (const int name : {SO_SNDTIMEO, SO_RCVTIMEO}) setsockopt(socket.get(), SOL_SOCKET, name, &limit, sizeof limit);
 }
 
-// It reads nothing: a connection is the question.
+// Writes the report to each client that connects. It reads nothing from them.
 class StatusServer {
  public:
   explicit StatusServer(std::function<std::string()> report) : report_(std::move(report)) {
@@ -59,13 +60,13 @@ class StatusServer {
     beginLibraryThread("tutti-status");
     std::array<pollfd, 2> events{{{ending_.get(), POLLIN}, {listener_.get(), POLLIN}}};
     while (poll(events.data(), events.size(), -1) < 0 || events[0].revents == 0) {
-      const FileDescriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (!caller) std::this_thread::sleep_for(kStatusPause);
-      if (!caller || !peerIsOurUser(caller)) continue;
+      const FileDescriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (!client) std::this_thread::sleep_for(kStatusPause);
+      if (!client || !peerIsOurUser(client)) continue;
       try {
         const std::string text = report_();
-        limitWaits(caller, {.tv_usec = 200'000});
-        send(caller.get(), text.data(), text.size(), MSG_NOSIGNAL);
+        limitWaits(client, {.tv_usec = 200'000});
+        send(client.get(), text.data(), text.size(), MSG_NOSIGNAL);
       } catch (...) {
         logWarning(fmt::format("tutti status got no answer. {}", currentError().what()));
       }
@@ -81,7 +82,7 @@ class StatusServer {
 
 class HealthRegistry {
  public:
-  // A forked child starts afresh, since its parent's registry has lost its threads and may be locked.
+  // A forked child makes a new registry, because the inherited one has lost its thread and its mutex may be locked.
   static HealthRegistry& ofThisProcess() {
     auto& current = processWide<std::atomic<HealthRegistry*>>();
     HealthRegistry* known = current;
@@ -116,7 +117,7 @@ class HealthRegistry {
   }
 
  private:
-  // No lock is held while it waits, so that a communicator can be aborted meanwhile.
+  // It holds no lock while it waits for the replies, so that a communicator can be aborted meanwhile.
   std::string statusQuery() {
     forEach([](HealthMonitor& health) { health.beginStatusQuery(); });
     bool isComplete = false;
@@ -136,11 +137,11 @@ class HealthRegistry {
   std::vector<HealthMonitor*> all_;
 };
 
-// Many programs never destroy their communicators. Their peers must be able to tell that from a death. This runs after
-// the application's exit handlers, which may still make calls.
-[[gnu::destructor]] void departAtExit() {
+// Many programs exit without destroying their communicators, and their peers must be able to tell that from a crash. As
+// a library destructor, this runs after the application's exit handlers, which may still make calls.
+[[gnu::destructor]] void announceExitOfAll() {
   if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
-  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.depart(ExitReason::exited); });
+  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.announceExit(ExitReason::exited); });
 }
 
 }  // namespace

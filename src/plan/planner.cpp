@@ -7,6 +7,7 @@
 #include "algo/transfers.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/wire.h"
 #include "exec/program.h"
 #include "plan/slicing.h"
 
@@ -292,7 +293,7 @@ std::string Planner::fileFingerprints() const {
   for (const AlgorithmEntry& algorithm : algorithms_) {
     if (algorithm.file != nullptr) parts.push_back(algorithm.file->fingerprint());
   }
-  return encode(FileFingerprints{
+  return wire::encode(FileFingerprints{
       tuningFingerprint_, parts.empty() ? "none for this number of ranks" : fmt::to_string(fmt::join(parts, ", "))});
 }
 
@@ -300,8 +301,8 @@ void requireSameFiles(const std::vector<std::string>& fingerprints) {
   const auto odd = std::ranges::find_if(fingerprints, [&](const std::string& each) { return each != fingerprints[0]; });
   if (odd == fingerprints.end()) return;
   const auto rank = odd - fingerprints.begin();
-  const auto [ourTuning, ourSchedules] = decode<FileFingerprints>(fingerprints[0]);
-  const auto [theirTuning, theirSchedules] = decode<FileFingerprints>(*odd);
+  const auto [ourTuning, ourSchedules] = wire::decode<FileFingerprints>(fingerprints[0]);
+  const auto [theirTuning, theirSchedules] = wire::decode<FileFingerprints>(*odd);
   if (ourTuning != theirTuning) {
     throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
                                               "but ranks 0 and {} differ.",

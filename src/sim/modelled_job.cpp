@@ -22,6 +22,8 @@ constexpr int kMostRanksOnOneDevice = 128;
 // A file does not give the count. It bounds the channels only where ranks share a GPU.
 constexpr int kAssumedMultiprocessors = 132;
 
+constexpr std::array kMappedNames = {"P2P/direct pointer", "P2P/IPC", "SHM"};  // By Transport.
+
 // What every node of the job has.
 struct Machine {
   std::string name;
@@ -159,7 +161,7 @@ LinkDescription ModelledJob::describeLink(const Routing& routing, int sender, co
   const topo::NodeTopology::Rank& rank = node.ranks[topology.localRank(sender)];
   LinkDescription link;
   if (sending.transport != Transport::network) {
-    link.transport = nameOfMapped(sending.transport);
+    link.transport = kMappedNames[static_cast<int>(sending.transport)];
     if (!node.trivial) link.path = nameOf(rank.peers[topology.localRank(key.peer)].type);
     return link;
   }

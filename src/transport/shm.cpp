@@ -1,5 +1,5 @@
-// SHM: segments in a shared file.
-#include "bootstrap/encoding.h"
+// The SHM transport's segments, which are host memory in a file that both ranks map.
+#include "base/wire.h"
 #include "device/shared_file.h"
 #include "transport/segment.h"
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 #include <tutti.h>
 
+#include "support/awkward_calls.h"
 #include "support/check.h"
 #include "support/environment.h"
 #include "support/team.h"
@@ -9,63 +10,20 @@
 namespace test {
 namespace {
 
-constexpr std::array kProtocols{"LL", "LL128", "Simple"};
-
-tuttiPlan_t planOf(const Rank& rank, const char* collective, size_t count = 1000) {
-  tuttiPlan_t plan{};
-  REQUIRE(tuttiCommGetPlan(rank.comm, collective, count, ncclFloat32, &plan));
-  return plan;
-}
-
-// Counts on both sides of an LL packet and an LL128 line, and one large enough for every channel.
-Calls awkwardCalls(int ranks) {
-  Calls calls;
-  for (const Kind kind : kCollectives) {
-    for (const size_t bytes : {1, 9, 119, 121, 2051, 60'013, 1'500'007 / (hasBlocks(kind) ? ranks : 1)}) {
-      const uint64_t choice = hash({calls.size(), static_cast<uint64_t>(ranks)});
-      const ncclDataType_t type = kTypes[choice % kTypes.size()];
-      calls.push_back({.kind = kind,
-                       .count = (bytes - 1) / formatOf(type).size + 1,
-                       .type = type,
-                       .op = kOps[(choice >> 8) % kOps.size()],
-                       .root = static_cast<int>(calls.size()) % ranks,
-                       .inPlace = (choice >> 16) % 2 == 0,
-                       .unaligned = (choice >> 24) % 2 == 0});
-    }
-  }
-  for (int root = 0; root < ranks; ++root) {
-    calls.push_back({.kind = Kind::Reduce, .op = ncclAvg, .root = root});
-    calls.push_back({.kind = Kind::Broadcast, .root = root});
-  }
-  return calls;
-}
-
-Calls everyReduction(size_t count) {
-  Calls calls;
-  for (const ncclDataType_t type : kTypes) {
-    for (const ncclRedOp_t op : kOps) {
-      for (const bool unaligned : {false, true}) {
-        calls.push_back({.count = count, .type = type, .op = op, .unaligned = unaligned});
-      }
-    }
-  }
-  return calls;
-}
-
-struct ChannelGraphs {
+struct Layout {
   std::string algorithm;
   std::string protocol;
   int ranks;
   int nodes;
 };
 
-std::ostream& operator<<(std::ostream& out, const ChannelGraphs& layout) {
+std::ostream& operator<<(std::ostream& out, const Layout& layout) {
   return out << layout.algorithm << '_' << layout.protocol << '_' << layout.ranks << "ranks_" << layout.nodes
              << "nodes";
 }
 
-std::vector<ChannelGraphs> layouts() {
-  std::vector<ChannelGraphs> all;
+std::vector<Layout> layouts() {
+  std::vector<Layout> all;
   for (const char* protocol : kProtocols) {
     for (const char* algorithm : {"Ring", "Tree"}) {
       for (const int ranks : {2, 3, 4, 8}) all.push_back({algorithm, protocol, ranks, 1});
@@ -80,12 +38,12 @@ std::vector<ChannelGraphs> layouts() {
   return all;
 }
 
-class Algorithm : public testing::TestWithParam<ChannelGraphs> {};
+class Algorithm : public testing::TestWithParam<Layout> {};
 
 INSTANTIATE_TEST_SUITE_P(Every, Algorithm, testing::ValuesIn(layouts()), testing::PrintToStringParamName());
 
 TEST_P(Algorithm, GivesExactResults) {
-  const ChannelGraphs& layout = GetParam();
+  const Layout& layout = GetParam();
   const bool isDirect = layout.algorithm.ends_with("Shot");
   const Variable algorithm("NCCL_ALGO", layout.algorithm + (isDirect ? "" : ";AllGather:Ring;ReduceScatter:Ring"));
   const Variable protocol("NCCL_PROTO", layout.protocol);
@@ -212,12 +170,13 @@ std::string choices(const char* variable, const char* value, const char* tuttiPl
 TEST(Grammar, ChoosesAlgorithmsForEachCollective) {
   const auto algorithms = [](const char* value) { return choices("NCCL_ALGO", value, &tuttiPlan_t::algorithm); };
   EXPECT_EQ(algorithms("rInG"), "Ring Ring Ring Ring Ring");
-  EXPECT_EQ(algorithms("^Tree,Direct"), "Ring Ring Ring Ring Ring");
+  EXPECT_EQ(algorithms("^Tree,Direct,RecursiveDoubling"), "Ring Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("direct"), "Direct Direct Direct Direct Direct");
-  EXPECT_EQ(algorithms("OneShot;AllReduce:^Ring,Tree,OneShot"), "Direct Direct Direct Direct Direct");
+  EXPECT_EQ(algorithms("OneShot;AllReduce:^Ring,Tree,OneShot,RecursiveDoubling,HalvingDoubling"), "Direct Direct Direct Direct Direct");
   EXPECT_EQ(algorithms("NVLS,PAT,Ring"), "Ring Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("Ring;allreduce:tree"), "Tree Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("Ring;Broadcast:^Ring,Direct;Reduce:Tree;Reduce:Ring"), "Ring Tree Ring Ring Ring");
+  EXPECT_EQ(algorithms("halvingdoubling;AllGather:PAT;Broadcast:Tree;Reduce:Ring"), "HalvingDoubling Tree Ring PAT HalvingDoubling");
   EXPECT_EQ(algorithms("Tree"), "Tree Tree Tree Direct Direct");
 }
 
@@ -245,7 +204,7 @@ TEST(Grammar, FailsInitOnAnUnknownWordAndListsTheValidOnes) {
     ncclComm_t comm = nullptr;
     expectError(ncclInvalidUsage, pattern, [&] { return ncclCommInitAll(&comm, 1, nullptr); });
   };
-  expectRefused("NCCL_ALGO", "Ring,Star", "Star.*(Tree.*Ring|Ring.*Tree)");
+  expectRefused("NCCL_ALGO", "Ring,Star", "Star.*Ring.*Tree.*Bruck");
   expectRefused("NCCL_PROTO", "LL64", "LL64.*LL128.*Simple");
   expectRefused("NCCL_PROTO", "Shuffle:LL", "Shuffle.*AllGather");
   expectRefused("NCCL_ALGO", "AllReduce:Tree;Ring", "NCCL_ALGO");

@@ -55,9 +55,9 @@ class TightBuffers : public testing::Test {
  protected:
   void SetUp() override { SKIP_WITHOUT_GPU(); }
 
-  static void expectExact(std::span<const Kind> kinds) {
+  static void expectExact(std::span<const Kind> kinds, int ranks = 3) {
     std::deque<TightWorkspace> workspaces;
-    Team team(3);
+    Team team(ranks);
     for (Rank& rank : team) rank.workspace = &workspaces.emplace_back(*rank.workspace);
     team.runFromOneThread(raggedCalls(kinds));
   }
@@ -70,6 +70,21 @@ TEST_F(TightBuffers, ServeRingAndTree) {
       const Variable protocol("NCCL_PROTO", protocolName);
       SCOPED_TRACE(concat(algorithmName, ' ', protocolName));
       expectExact(kCollectives);
+    }
+  }
+}
+
+TEST_F(TightBuffers, ServeTheLogStepAlgorithms) {
+  for (const auto& [name, kinds] : std::map<std::string, std::vector<Kind>>{
+           {"RecursiveDoubling", {Kind::AllReduce}},
+           {"HalvingDoubling", {Kind::AllReduce, Kind::AllGather, Kind::ReduceScatter}},
+           {"Bruck", {Kind::AllGather, Kind::AlltoAll}},
+           {"PAT", {Kind::AllGather, Kind::ReduceScatter}}}) {
+    for (const char* protocolName : {"LL", "LL128", "Simple"}) {
+      const Variable algorithm("NCCL_ALGO", name);
+      const Variable protocol("NCCL_PROTO", protocolName);
+      SCOPED_TRACE(concat(name, ' ', protocolName));
+      expectExact(kinds, 5);
     }
   }
 }

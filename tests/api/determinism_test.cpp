@@ -7,6 +7,7 @@
 
 #include "support/check.h"
 #include "support/environment.h"
+#include "support/schedule_file.h"
 #include "support/team.h"
 #include "support/watchdog.h"
 
@@ -62,10 +63,10 @@ struct Sum {
   Bytes results(const std::vector<int>& order, ncclDataType_t accumulator) const {
     return period([&](size_t index) { return reduce(index, order, accumulator); });
   }
-  Bytes results() const {
+  Bytes results(bool sumsInFp32 = true) const {
     std::vector<int> order(ranks);
     std::iota(order.begin(), order.end(), 0);
-    return results(order, type == ncclFloat64 ? ncclFloat64 : ncclFloat32);
+    return results(order, type == ncclFloat64 || !sumsInFp32 ? type : ncclFloat32);
   }
 };
 
@@ -99,7 +100,8 @@ class Orchestra {
   int size() const { return static_cast<int>(comms_.size()); }
   ncclComm_t comm() const { return comms_[0]; }
 
-  void expectReference(const Call& call) const {
+  // Unless `sumsInFp32`, each addition is rounded to the element type.
+  void expectReference(const Call& call, bool sumsInFp32 = true) const {
     const std::string what = concat(nameOf(call.kind), " of ", call.count, ' ', formatOf(call.type).name, ", op ",
                                     call.op, call.inPlace ? ", in place" : "", call.unaligned ? ", unaligned" : "");
     Watchdog::noteProgress(0, what);
@@ -120,7 +122,7 @@ class Orchestra {
                 call.inPlace ? sends[rank].data() + ownBlock(rank) : recvs[rank].data());
     }));
     for (int rank = 0; rank < size(); ++rank) workspace(rank).wait(stream(rank));
-    const Bytes results = sum.results();
+    const Bytes results = sum.results(sumsInFp32);
     for (int rank = 0; rank < size(); ++rank) {
       if (call.kind == Kind::Reduce && rank != call.root) continue;
       const Bytes all = (call.inPlace ? sends : recvs)[rank].read();
@@ -201,6 +203,49 @@ TEST_P(Determinism, AddsInRankOrderAndRoundsOnce) {
       for (const size_t bytes : {700, 40'000}) expect(kind, type, bytes);
     }
     expect(kind, ncclBfloat16, ranks.size() > kMaxRanks ? 400'000 : 3'500'000);
+  }
+}
+
+// AllReduce on three ranks in rank order: two-shot, which is lowered as all-pairs, or all of it at rank 0, which is not.
+std::string rankOrderSchedule(bool isAllPairs, bool sumsInFp32) {
+  std::vector<std::string> ranks;
+  for (int rank = 0; rank < 3; ++rank) {
+    const auto all = [&](const char* own) {
+      return concat(rank == 0 ? own : "0", ',', rank == 1 ? own : "1", ',', rank == 2 ? own : "2");
+    };
+    const auto forOtherOwners = [&](const auto& step) {
+      std::string steps;
+      for (int owner = 0; owner < (isAllPairs ? 3 : 1); ++owner) steps += owner == rank ? "" : step(owner);
+      return steps;
+    };
+    std::string steps = forOtherOwners([](int owner) { return concat(R"(,{"chunk":)", owner, R"(,"from":["input"],"to":[)", owner, "]}"); });
+    if (isAllPairs || rank == 0)
+      steps += concat(R"(,{"chunk":)", rank, R"(,"from":[)", all(R"("input")"), R"(],"to":[)", all(R"("output")"), R"(],"complete":true})");
+    steps += forOtherOwners([](int owner) { return concat(R"(,{"chunk":)", owner, R"(,"from":[)", owner, R"(],"to":["output"]})"); });
+    ranks.push_back(concat('[', steps.substr(1), ']'));
+  }
+  return scheduleText(concat(R"("collective": "AllReduce", "chunks": )", isAllPairs ? 3 : 1, sumsInFp32 ? R"(, "sums": "fp32")" : ""), ranks, sumsInFp32 ? 2 : 1);
+}
+
+// A version 1 file rounds after each addition, as it always has, whichever kernel it now gets.
+TEST(SumWidth, IsThatOfTheScheduleFileUnderEveryProtocolAndLowering) {
+  for (const bool isAllPairs : {false, true}) {
+    for (const bool sumsInFp32 : {false, true}) {
+      const ScheduleFile file(rankOrderSchedule(isAllPairs, sumsInFp32));
+      for (const auto& [name, staged] : {std::pair{"LL", "0"}, {"LL128", "0"}, {"Simple", "0"}, {"Simple", "1"}}) {
+        SCOPED_TRACE(concat("all-pairs ", isAllPairs, ", fp32 ", sumsInFp32, ", ", name, ", staged ", staged));
+        const Variable protocol("NCCL_PROTO", name);
+        const Variable forbidden("NCCL_P2P_DIRECT_DISABLE", staged);
+        const Log log("INFO", "REG");
+        const Orchestra ranks("aaa");
+        for (const ncclDataType_t type : kFloats) {
+          ranks.expectReference({.count = 4096, .type = type}, sumsInFp32);
+          ranks.expectReference({.count = 20'011, .type = type, .op = ncclAvg, .inPlace = true}, sumsInFp32);
+        }
+        const bool isZeroCopy = isAllPairs && concat(name, staged) == "Simple0";
+        EXPECT_EQ(countLines(log.text(), "offers its peers the buffers") > 0, isZeroCopy);
+      }
+    }
   }
 }
 

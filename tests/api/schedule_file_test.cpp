@@ -7,20 +7,13 @@
 #include "support/check.h"
 #include "support/environment.h"
 #include "support/process_team.h"
+#include "support/schedule_file.h"
 #include "support/team.h"
 
 namespace test {
 namespace {
 
-// `ranks` has the text of each rank's lanes.
-std::string scheduleText(const std::string& head, const std::vector<std::string>& ranks) {
-  std::string text = concat(R"({"format": "tutti-schedule", "version": 1, "name": "Mine", )", head, R"(, "ranks": [)");
-  for (size_t rank = 0; rank < ranks.size(); ++rank)
-    text += concat(rank == 0 ? "" : ", ", R"({"rank": )", rank, R"(, "lanes": [)", ranks[rank], "]}");
-  return text + "]}";
-}
-
-// As examples/halving_doubling_4.json. Partial sums wait in the output, which no built-in schedule does.
+// As examples/halving_doubling_4.json. It is version 1, with a chunk in each message.
 std::string halvingDoubling() {
   std::vector<std::string> ranks;
   for (int rank = 0; rank < 4; ++rank) {
@@ -64,14 +57,20 @@ std::string swapOfBlocks(const char* kept = R"({"chunk": 1, "from": ["input"], "
                                             {"chunk": 0, "from": [0], "to": ["output"]}])")});
 }
 
-class ScheduleFile {
- public:
-  explicit ScheduleFile(const std::string& text) { std::ofstream(folder_.file("mine.json")) << text; }
+std::string example(const char* name) { return concat(std::ifstream(concat(TUTTI_EXAMPLES, name)).rdbuf()); }
 
- private:
-  TemporaryFolder folder_;
-  Variable variable_{"TUTTI_SCHEDULE_FILE", folder_.file("mine.json")};
-};
+// Each rank's input goes through the scratch backwards, so every chunk of that changes its number and its warps.
+std::string swapThroughScratch() {
+  std::vector<std::string> ranks;
+  for (const int rank : {0, 1}) {
+    ranks.push_back(concat(
+        R"([{"chunk": {"first": 0, "count": 2}, "from": ["input"], "to": [{"scratch": {"first": 1, "count": 2, "stride": -1}}]},)",
+        R"({"chunk": )", rank, R"(, "from": ["scratch"], "to": [)", 1 - rank, "]},",
+        R"({"chunk": )", 1 - rank, R"(, "from": ["scratch"], "to": [{"output": )", rank, "}]},",
+        R"({"chunk": )", rank, R"(, "from": [)", 1 - rank, R"(], "to": [{"output": )", 1 - rank, "}]}]"));
+  }
+  return scheduleText(R"("collective": "AlltoAll", "chunks": 2, "scratch": 2)", ranks, 2);
+}
 
 // From fewer elements than chunks to several passes of every channel.
 Calls ofAllSizes(Kind kind, int root = 0) {
@@ -116,6 +115,8 @@ TEST(CustomSchedule, GivesExactResultsUnderEveryProtocol) {
     expectRuns(halvingDoubling(), 4, Kind::AllReduce);
     expectRuns(splitBroadcast(), 3, Kind::Broadcast, 1);
     expectRuns(swapOfBlocks(), 2, Kind::AlltoAll);
+    expectRuns(swapThroughScratch(), 2, Kind::AlltoAll);
+    expectRuns(example("hierarchical_2x3.json"), 6, Kind::AllReduce);
   }
 }
 
@@ -124,6 +125,20 @@ TEST(CustomSchedule, RunsOverANetwork) {
   const Variable noShm("NCCL_SHM_DISABLE", "1");
   expectRuns(halvingDoubling(), 4, Kind::AllReduce);
   expectRuns(splitBroadcast(), 3, Kind::Broadcast, 1);
+  expectRuns(example("hierarchical_2x3.json"), 6, Kind::AllReduce);
+}
+
+TEST(CustomSchedule, SeveralFilesEachServeTheirOwnCallsInOneGroup) {
+  const TemporaryFolder folder;
+  std::ofstream(folder.file("small.json")) << swapOfBlocks();
+  std::ofstream(folder.file("large.json")) << swapThroughScratch();
+  const Variable files("TUTTI_SCHEDULE_FILE", concat(folder.file("small.json"), "@-1K,", folder.file("large.json"), "@64K-"));
+  const Log log("INFO", "TUNING");
+  Calls calls;
+  for (const size_t count : {128, 129, 8191, 8192, 100'003, 1}) calls.push_back({.kind = Kind::AlltoAll, .count = count});
+  Team(2).runGrouped(calls);
+  for (const int bytes : {1024, 65536, 800'024, 8}) expectLine(log.text(), concat(": ", bytes, " Bytes -> Algo CUSTOM"));
+  EXPECT_EQ(customCalls(log, "AlltoAll"), 4) << log.text();
 }
 
 TEST(CustomSchedule, LeavesOtherRootsToTheBuiltInAlgorithms) {
@@ -165,7 +180,7 @@ TEST(CustomSchedule, FailsInitOnAllRanksIfOneLacksIt) {
   std::optional<Variable> unset;
   if (isChildProcess()) unset.emplace("TUTTI_SCHEDULE_FILE", std::nullopt);
   const ProcessTeam team(2, ncclInvalidUsage);
-  expectLine(ncclGetLastError(nullptr), "same schedule.*rank 0 has \"Mine\".*rank 1 has none");
+  expectLine(ncclGetLastError(nullptr), "same schedules.*rank 0 has \"Mine\".*rank 1 has none");
 }
 
 }  // namespace

@@ -10,25 +10,28 @@
 #include <cstdlib>
 #include <map>
 
-#include "algo/verifier.h"
+#include "algo/verify/verifier.h"
 #include "base/posix.h"
 #include "base/protocol.h"
+#include "base/text.h"
 #include "base/settings/findings.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
+#include "base/wire.h"
 #include "bootstrap/control_plane.h"
-#include "bootstrap/encoding.h"
 #include "bootstrap/interface.h"
-#include "exec/obstacles.h"
+#include "bootstrap/root.h"
+#include "algo/schedule_json.h"
+#include "health/departure.h"
 #include "health/diagnosis.h"
-#include "plan/allow_list.h"
+#include "plan/constraints.h"
 #include "plan/tuning.h"
 #include "topo/graph_file.h"
 #include "topo/node_topology.h"
 #include "topo/search.h"
 #include "topo/topology_file.h"
+#include "transport/net/ib/discovery.h"
 #include "transport/net/ib/options.h"
-#include "transport/net/ib/port_list.h"
 #include "tutti/compare/results.h"
 
 namespace tutti {
@@ -67,25 +70,31 @@ constexpr uint64_t kToken = 0x0123456789abcdef;
 
 std::vector<Message> messagesIn(std::string_view stream) {
   std::vector<Message> messages;
-  for (FrameReader reader(kToken); reader.room().size() <= stream.size();) {
-    stream.remove_prefix(stream.copy(reader.room().data(), reader.room().size()));
+  for (FrameReader reader(kToken); reader.nextBuffer().size() <= stream.size();) {
+    stream.remove_prefix(stream.copy(reader.nextBuffer().data(), reader.nextBuffer().size()));
     const FrameReader::Event event = reader.filled();
-    if (event == FrameReader::Event::junk) break;
+    if (event == FrameReader::Event::invalid) break;
     if (event == FrameReader::Event::message) messages.push_back(reader.takeMessage());
-    expect(reader.room().size() <= kMaxMessageBytes, "a frame's size is limited");
+    expect(reader.nextBuffer().size() <= kMaxMessageBytes, "a frame's size is limited");
   }
   return messages;
 }
 
 void readBody(const Bytes& body) {
   constexpr int kRanks = 4;
-  accepts([&] { fromEntries(body, kRanks); });
-  accepts([&] { expect(errorIn(body).code() != ncclSuccess, "a failure is not taken for a success"); });
-  accepts([&] { Member::decode(body).place(); });
+  accepts([&] { wire::decode<CheckIn>(body).member.place(); });
+  accepts([&] { topo::decodeTopology(body); });
   accepts([&] {
-    const RankStatus status = RankStatus::decode(body, kRanks);
+    const auto answer = wire::decode<RootAnswer>(body);
+    const Bytes again = wire::encode(answer);
+    expect(wire::encode(wire::decode<RootAnswer>(again)) == again, "an answer survives being written and read");
+    if (answer.error) expect(answer.error->toError().code() != ncclSuccess, "a failure is not taken for a success");
+  });
+  accepts([&] {
+    const RankStatus status = wire::decode<ExitNotice>(body).status;
+    validate(status, kRanks);
     for (const RecordedCall& call : status.recent) describe(call);
-    for (const Absentee& absentee : status.absentees) describe(absentee.how);
+    for (const DepartedRank& departed : status.departed) describe(departed.how);
   });
 }
 
@@ -98,7 +107,7 @@ void fuzzFrames(std::string_view bytes) {
     again += encodeMessage(message);
     readBody(message.body);
   }
-  expect(bytes.starts_with(again), "the letters are what was sent");
+  expect(bytes.starts_with(again), "the messages are what was sent");
 }
 
 void readValues(const Settings& settings) {
@@ -117,7 +126,8 @@ void fuzzConf(std::string_view bytes) {
 void readValue(const std::string& text) {
   if (const auto number = parseInteger(text))
     expect(parseInteger(std::to_string(*number)) == number, "a number can be read again");
-  accepts([&] { AllowList("NCCL_PROTO", text, kProtocolNames).allows(Collective::allReduce, 0); });
+  accepts([&] { AllowList("NCCL_PROTO", text, {kProtocolNames.begin(), kProtocolNames.end()}).allows(Collective::allReduce, {"LL"}); });
+  parseByteSize(text);
   topo::parseLevel(text);
   if (!text.starts_with('^'))
     expect(NameList(text).selects("eth0") != NameList("^" + text).selects("eth0"), "^ inverts a list of interfaces");
@@ -166,7 +176,7 @@ void fuzzSchedule(std::string_view bytes) {
   if (!accepts([&] { schedule = parseSchedule(bytes, "input"); })) return;
   const std::string text = toJson(schedule);
   expect(toJson(parseSchedule(text, "output")) == text, "a schedule survives being written and read");
-  if (!findError(schedule.collective, schedule.root, schedule.ranks)) findObstacle(schedule);
+  verify(schedule);
 }
 
 void fuzzTuning(std::string_view bytes) {
@@ -175,7 +185,7 @@ void fuzzTuning(std::string_view bytes) {
   for (const auto& [job, tables] : tuning.jobs) {
     for (const auto& [collective, table] : tables) {
       for (const size_t size : {1, 5000, 1 << 24}) {
-        const double time = interpolate(table, {Algorithm::ring, Protocol::simple}, size).value_or(1);
+        const double time = interpolate(table, {"Ring", Protocol::simple}, size).value_or(1);
         expect(time > 0 && std::isfinite(time), "a tuned time can be compared with others");
       }
     }

@@ -2,11 +2,18 @@
 find_package(rapidcheck REQUIRED)
 
 add_executable(unit_tests
+  algo/analysis_test.cpp
   algo/schedules_test.cpp
   algo/verifier_test.cpp
   base/base_test.cpp
   bootstrap/bootstrap_test.cpp
+  bootstrap/wire_test.cpp
   exec/exec_test.cpp
+  health/call_checker_test.cpp
+  health/diagnosis_test.cpp
+  health/monitor_test.cpp
+  health/recorder_test.cpp
+  plan/planner_test.cpp
   topo/node_topology_test.cpp
   transport/proxy_test.cpp)
 target_link_libraries(unit_tests PRIVATE tutti_comm GTest::gtest_main rapidcheck)

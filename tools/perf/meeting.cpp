@@ -4,11 +4,11 @@
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/ip/v6_only.hpp>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/wire.h"
 #include "bootstrap/interface.h"
 #include "perf/launcher_store.h"
 
@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A process's first message, a field to a line. The key comes last, since it may hold any text.
+// The first message that a process sends to rank 0.
 struct Hello {
   static constexpr size_t kMaxBytes = 1 << 16;
 
@@ -27,18 +27,17 @@ struct Hello {
   std::string sweep;
   std::string key;
 
-  std::string encode() const { return fmt::format("{} {}\n{}\n{}\n{}", rank, size, host, sweep, key); }
-
-  static Hello decode(const std::string& text) {
-    Hello hello;
-    std::istringstream lines(text);
-    (lines >> hello.rank >> hello.size).ignore();
-    std::getline(lines, hello.host);
-    std::getline(lines, hello.sweep);
-    std::getline(lines, hello.key, '\0');
-    return hello;
-  }
+  friend auto wireFields(Hello& self) { return std::tie(self.rank, self.size, self.host, self.sweep, self.key); }
 };
+
+// Anyone can connect, so a malformed message must not end the job. It becomes a Hello with no rank, which is refused.
+Hello decodeHello(std::string_view bytes) {
+  try {
+    return wire::decode<Hello>(bytes);
+  } catch (const Error&) {
+    return {};
+  }
+}
 
 tcp::endpoint endpointOfInterface() {
   try {
@@ -49,7 +48,8 @@ tcp::endpoint endpointOfInterface() {
   }
 }
 
-// A name may mean one address to its own machine and another to the rest, so for a name rank 0 listens on all.
+// A host name may resolve to one address on its own machine and to another elsewhere, so for a name rank 0 listens on
+// all addresses.
 std::vector<tcp::endpoint> endpointsToListenOn(const Launch& launch) {
   if (launch.exchange != Launch::Exchange::knownAddress) return {endpointOfInterface()};
   const auto port = static_cast<uint16_t>(launch.root.port);
@@ -79,18 +79,18 @@ tcp::acceptor listen(asio::io_context& io, const Launch& launch) {
 }
 
 // Replaces the address and the key by those that rank 0, which listens `here`, hands out through the launcher.
-void invite(Launch& launch, const std::optional<tcp::endpoint>& here, int timeoutSeconds) {
-  std::string invitation;
+void shareRootAddress(Launch& launch, const std::optional<tcp::endpoint>& here, int timeoutSeconds) {
+  std::string keyAndAddress;
   if (here) {
-    invitation = fmt::format("{:016x}{:016x}@{}", randomToken(), randomToken(),
-                             RootAddress{here->address().to_string(), here->port()}.text());
+    keyAndAddress = fmt::format("{:016x}{:016x}@{}", randomToken(), randomToken(),
+                                RootAddress{here->address().to_string(), here->port()}.text());
   }
-  invitation = shareThroughLauncher(launch, invitation, timeoutSeconds);
-  const size_t at = invitation.find('@');
-  const std::optional<RootAddress> root = RootAddress::parse(invitation.substr(at + 1));
+  keyAndAddress = shareThroughLauncher(launch, keyAndAddress, timeoutSeconds);
+  const size_t at = keyAndAddress.find('@');
+  const std::optional<RootAddress> root = RootAddress::parse(keyAndAddress.substr(at + 1));
   if (!root) fail(Exit::unsupported, "the launcher did not pass on the address of rank 0. {}", kRootAddressAdvice);
   launch.root = *root;
-  launch.key = invitation.substr(0, at);
+  launch.key = keyAndAddress.substr(0, at);
 }
 
 std::string adviceOnReaching(const Launch& launch) {
@@ -100,10 +100,10 @@ std::string adviceOnReaching(const Launch& launch) {
   return fmt::format("Check that every rank was started, or allow longer with -T. {}", kRootAddressAdvice);
 }
 
-// Rank 0's side.
-class Reception {
+// Rank 0's side: accepts connections, and checks each one's Hello.
+class Listener {
  public:
-  Reception(tcp::acceptor& acceptor, const Hello& mine, Connections& admitted)
+  Listener(tcp::acceptor& acceptor, const Hello& mine, Connections& admitted)
       : acceptor_(acceptor), mine_(mine), admitted_(admitted) {
     admitted_.resize(mine.size - 1);
     accept();
@@ -121,7 +121,7 @@ class Reception {
 
   void close() {
     acceptor_.close();
-    for (const auto& visitor : visitors_) visitor->close();
+    for (const auto& client : unauthenticated_) client->close();
   }
 
  private:
@@ -129,70 +129,72 @@ class Reception {
     acceptor_.async_accept([this](ErrorCode error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
       if (error == asio::error::no_descriptors) fail(Exit::internal, "too many open files. Raise `ulimit -n`.");
-      if (!error) greet(std::make_shared<Connection>(std::move(socket)));
+      if (!error) awaitHello(std::make_shared<Connection>(std::move(socket)));
       accept();
     });
   }
 
-  void greet(const std::shared_ptr<Connection>& visitor) {
-    // Callers that never speak must not use up the descriptors.
+  void awaitHello(const std::shared_ptr<Connection>& client) {
+    // Connections that never send a Hello must not use up the descriptors.
     constexpr size_t kMaxUnauthenticated = 64;
-    if (visitors_.size() == admitted_.size() + kMaxUnauthenticated) {
-      visitors_.front()->close();
-      visitors_.pop_front();
+    if (unauthenticated_.size() == admitted_.size() + kMaxUnauthenticated) {
+      unauthenticated_.front()->close();
+      unauthenticated_.pop_front();
     }
-    visitors_.push_back(visitor);
-    visitor->receive(Hello::kMaxBytes, [this, visitor](const std::optional<Message>& message) {
-      std::erase(visitors_, visitor);
-      if (message && acceptor_.is_open()) admit(visitor, Hello::decode(message->body));
+    unauthenticated_.push_back(client);
+    client->receive(Hello::kMaxBytes, [this, client](const std::optional<Message>& message) {
+      std::erase(unauthenticated_, client);
+      if (message && acceptor_.is_open()) admit(client, decodeHello(message->body));
     });
   }
 
-  void admit(const std::shared_ptr<Connection>& visitor, const Hello& hello) {
+  void admit(const std::shared_ptr<Connection>& client, const Hello& hello) {
     if (hello.key != mine_.key || hello.rank < 1 || hello.rank >= hello.size) {
-      return visitor->send({.status = Exit::usage},
-                           "the rank 0 at that address belongs to another job. Give each job a --root-address of its "
-                           "own, and all its ranks the same TUTTI_JOB_TOKEN.");
+      return client->send({.status = Exit::usage},
+                          "the rank 0 at that address belongs to another job. Give each job a --root-address of its "
+                          "own, and all its ranks the same TUTTI_JOB_TOKEN.");
     }
-    visitor->peer = fmt::format("rank {} on {}", hello.rank, hello.host);
+    client->peer = fmt::format("rank {} on {}", hello.rank, hello.host);
     if (hello.size != mine_.size) {
-      refuse(visitor, fmt::format("{} expects {} ranks, and rank 0 expects {}. Give all the same --nranks.",
-                                  visitor->peer, hello.size, mine_.size));
+      refuse(client, fmt::format("{} expects {} ranks, and rank 0 expects {}. Give all the same --nranks.",
+                                 client->peer, hello.size, mine_.size));
     }
-    std::shared_ptr<Connection>& seat = admitted_[hello.rank - 1];
-    if (seat) refuse(visitor, fmt::format("{} arrived after {}. Give each its own --rank.", visitor->peer, seat->peer));
-    seat = visitor;
+    std::shared_ptr<Connection>& connection = admitted_[hello.rank - 1];
+    if (connection)
+      refuse(client, fmt::format("{} arrived after {}. Give each its own --rank.", client->peer, connection->peer));
+    connection = client;
     if (hello.sweep == mine_.sweep) return;
     difference_ = fmt::format(
         "the ranks were given different sweeps. Rank 0 has `{}`, and {} has `{}`. Give all the "
         "same command.",
-        mine_.sweep, visitor->peer, hello.sweep);
+        mine_.sweep, client->peer, hello.sweep);
   }
 
-  [[noreturn]] void refuse(const std::shared_ptr<Connection>& visitor, const std::string& why) {
-    admitted_.push_back(visitor);  // So that it hears of the failure too.
+  [[noreturn]] void refuse(const std::shared_ptr<Connection>& client, const std::string& why) {
+    admitted_.push_back(client);  // The failure is sent to every admitted connection, and this one should get it too.
     failWith(Exit::usage, why);
   }
 
   tcp::acceptor& acceptor_;
   const Hello& mine_;
   Connections& admitted_;
-  std::deque<std::shared_ptr<Connection>> visitors_;
+  std::deque<std::shared_ptr<Connection>> unauthenticated_;
   std::string difference_;
 };
 
 void receiveRanks(asio::io_context& io, tcp::acceptor& acceptor, const Launch& launch, const Hello& mine,
                   int timeoutSeconds, Connections& connections) {
   const auto deadline = Clock::now() + std::chrono::seconds(timeoutSeconds);
-  Reception reception(acceptor, mine, connections);
-  while (!reception.missingRanks().empty()) {
+  Listener listener(acceptor, mine, connections);
+  while (!listener.missingRanks().empty()) {
     if (io.run_one_until(deadline) > 0) continue;
     fail(Exit::timeout, "of {} ranks, these did not reach {} within {} s: {}. {}", launch.size, launch.root.text(),
-         timeoutSeconds, fmt::join(reception.missingRanks(), ", "), adviceOnReaching(launch));
+         timeoutSeconds, fmt::join(listener.missingRanks(), ", "), adviceOnReaching(launch));
   }
-  // Only now, so that no rank is left looking for a rank 0 that has gone.
-  if (!reception.difference().empty()) failWith(Exit::usage, reception.difference());
-  reception.close();
+  // A difference is reported only once all have arrived, so that no rank keeps trying to reach a rank 0 that has
+  // exited.
+  if (!listener.difference().empty()) failWith(Exit::usage, listener.difference());
+  listener.close();
   io.run();
 }
 
@@ -209,7 +211,8 @@ tcp::socket reachRoot(asio::io_context& io, const Launch& launch, int timeoutSec
     asio::async_connect(socket, endpoints, [&](ErrorCode result, const tcp::endpoint&) { error = result; });
     io.restart();
     io.run_until(deadline);
-    // On one machine, TCP connects a socket to itself if it happens to draw the port that nobody listens on yet.
+    // If nobody listens yet on a local port and the kernel picks that same port as our source, TCP connects the socket
+    // to itself.
     if (!error && socket.local_endpoint() != socket.remote_endpoint(error)) return socket;
     socket.close();
   }
@@ -223,9 +226,10 @@ void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   if (launch.exchange == Launch::Exchange::knownAddress) return;
   asio::io_context io;
   std::optional<tcp::endpoint> here;
-  // It stops listening before anyone hears of the port, who might otherwise call this acceptor and not the next.
+  // Rank 0 listens only to get a free port, and closes it before publishing the address. Otherwise a quick rank could
+  // connect to this listener and not to the one that meet() opens later.
   if (launch.rank == 0) here = listen(io, launch).local_endpoint();
-  invite(launch, here, timeoutSeconds);
+  shareRootAddress(launch, here, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;
 }
 
@@ -233,15 +237,16 @@ void meet(asio::io_context& io, Launch launch, const std::string& sweep, int tim
   std::optional<tcp::acceptor> acceptor;
   if (launch.rank == 0) acceptor = listen(io, launch);
   if (launch.exchange != Launch::Exchange::knownAddress)
-    invite(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
+    shareRootAddress(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
 
-  const Hello mine{launch.rank, launch.size, shortHostName(), sweep, launch.key};
+  const Hello mine{
+      .rank = launch.rank, .size = launch.size, .host = shortHostName(), .sweep = sweep, .key = launch.key};
   if (acceptor) {
     receiveRanks(io, *acceptor, launch, mine, timeoutSeconds, connections);
   } else {
     connections.push_back(std::make_shared<Connection>(reachRoot(io, launch, timeoutSeconds)));
     connections.front()->peer = "rank 0 at " + launch.root.text();
-    connections.front()->send({}, mine.encode());
+    connections.front()->send({}, wire::encode(mine));
   }
   io.restart();
 }

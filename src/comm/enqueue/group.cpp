@@ -12,7 +12,7 @@ namespace {
 // Its lists keep their memory from one group to the next, so that a repeated call allocates nothing.
 struct Group {
   int depth = 0;
-  std::vector<Batch> store;  // Those in use come first.
+  std::vector<Batch> store;  // The first batchCount are in use.
   size_t batchCount = 0;
   std::vector<AsyncJob> jobs;
   std::optional<Error> error;
@@ -42,33 +42,34 @@ struct Group {
   }
 };
 
-// Leaves the group empty, however it ends.
-class Ending {
+// Empties the group at the end of a scope, also when an exception ends it.
+class ClearOnExit {
  public:
-  explicit Ending(Group& group) : group_(group) {}
-  Ending(const Ending&) = delete;
-  ~Ending() { group_.clear(); }
+  explicit ClearOnExit(Group& group) : group_(group) {}
+  ClearOnExit(const ClearOnExit&) = delete;
+  ~ClearOnExit() { group_.clear(); }
 
  private:
   Group& group_;
 };
 
-// Says whether this was the outermost level.
+// Closes one level of nesting, and says whether it was the outermost. If so, it throws the error of a call that failed.
 bool leaveLevel(Group& group) {
   if (group.depth == 0) throw Error(ncclInvalidUsage, "No group is open on this thread: there was no ncclGroupStart.");
   if (--group.depth > 0) return false;
   if (!group.error) return true;
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   group.discardJobs();
   throw Error(group.error->code(),
               fmt::format("The group was discarded, because a call in it failed. {}", group.error->what()));
 }
 
 ncclResult_t run(Group& group) {
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   ncclResult_t result = ncclSuccess;
   try {
-    // A job such as Finalize must find the calls before it already issued.
+    // If the group also has jobs, the calls may not go to the background, because a job such as finalize must find them
+    // already issued.
     if (group.batchCount > 0) result = submit(group.batches(), !group.jobs.empty());
   } catch (...) {
     group.discardJobs();
@@ -89,7 +90,7 @@ ncclResult_t endGroup() {
 std::optional<double> simulateGroup() {
   auto& group = perThread<Group>();
   if (!leaveLevel(group)) return std::nullopt;
-  const Ending ending(group);
+  const ClearOnExit clearOnExit(group);
   group.discardJobs();
   return simulate(group.batches());
 }
@@ -106,7 +107,7 @@ ncclResult_t issue(AsyncJob job) {
   return group.depth > 0 ? ncclSuccess : run(group);
 }
 
-void spoilGroup(const Error& error) {
+void failGroup(const Error& error) {
   auto& group = perThread<Group>();
   if (group.depth > 0 && !group.error) group.error = error;
 }

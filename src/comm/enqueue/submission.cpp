@@ -10,20 +10,23 @@
 namespace tutti {
 namespace {
 
+// One communicator's share of a group.
 struct Part {
   Communicator::Use use;
   const WorkList& list;
   std::span<const cudaStream_t> streams;
+  uint32_t batch = 0;  // In the flight recorder.
   bool done = false;
 
   Engine& engine() const { return use.engine(); }
   Executor& executor() const { return *engine().executor; }
+  StreamOrdering* ordering() const { return executor().streamOrdering(); }
   FlightRecorder& recorder() const { return use.health().recorder(); }
   const Device& device() const { return *use.communicator()->device(); }
   bool needsLinks() const { return !list.unstored.empty(); }
 };
 
-// Lends out this thread's list of parts, which keeps its memory from call to call.
+// This thread's list of parts, for the length of one submission. The list keeps its memory from call to call.
 class Parts {
  public:
   Parts() = default;
@@ -43,15 +46,15 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
     setLogDevice(batch.communicator->device()->info().ordinal);
     use.health().recorder().stamp(batch.calls, batch.communicator->device()->info().backend == Backend::host);
     const WorkList& list = use.engine().builder.build(batch.calls);
-    use.engine().executor->checkStreams(list.streams);
+    if (StreamOrdering* ordering = use.engine().executor->streamOrdering()) ordering->checkStreams(list.streams);
     parts.push_back({std::move(use), list, list.streams});
   }
 }
 
-void record(std::span<const Batch> batches, const std::vector<Part>& parts) {
+void record(std::span<const Batch> batches, std::vector<Part>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
-    const Part& part = parts[index];
-    part.executor().numberBatch(part.recorder().record(batches[index].calls, part.executor().isCapturing()));
+    Part& part = parts[index];
+    part.batch = part.recorder().record(batches[index].calls, part.ordering() != nullptr && part.ordering()->isCapturing());
     part.use.health().wake();
   }
 }
@@ -89,8 +92,10 @@ bool streamIsTaken(const std::vector<Part>& parts, const Part& part) {
 }
 
 void execute(std::vector<Part>& parts) {
-  for (Part& part : parts) part.executor().enter(part.streams, streamIsTaken(parts, part));
-  for (Part& part : parts) part.executor().start(part.list.works);
+  for (Part& part : parts) {
+    if (StreamOrdering* ordering = part.ordering()) ordering->enter(part.streams, streamIsTaken(parts, part));
+  }
+  for (Part& part : parts) part.executor().start(part.list.works, part.batch);
   Backoff backoff;
   for (size_t running = parts.size(); running > 0;) {
     bool stuck = true;
@@ -104,7 +109,9 @@ void execute(std::vector<Part>& parts) {
     }
     stuck ? backoff.wait() : backoff.reset();
   }
-  for (Part& part : parts) part.executor().leave(part.streams);
+  for (Part& part : parts) {
+    if (StreamOrdering* ordering = part.ordering()) ordering->leave(part.streams);
+  }
 }
 
 // A call that was interrupted knows only that. The reason is with the communicator that failed.
@@ -132,15 +139,15 @@ void run(std::vector<Part>& parts) {
 
 bool goesToBackground(const std::vector<Part>& parts) {
   return std::ranges::any_of(parts, &Part::needsLinks) && std::ranges::all_of(parts, [](const Part& part) {
-           return !part.use.communicator()->config().blocking && part.executor().canStartOnAnotherThread(part.streams);
+           return !part.use.communicator()->config().blocking && part.ordering() != nullptr && part.ordering()->canStartOnAnotherThread(part.streams);
          });
 }
 
 }  // namespace
 
 ncclResult_t submit(std::span<Batch> batches, bool mustBlock) {
-  const Parts lent;
-  std::vector<Part>& parts = lent.list();
+  const Parts storage;
+  std::vector<Part>& parts = storage.list();
   prepare(batches, parts);
   record(batches, parts);
   if (mustBlock || !goesToBackground(parts)) {
@@ -157,10 +164,10 @@ ncclResult_t submit(std::span<Batch> batches, bool mustBlock) {
 }
 
 double simulate(std::span<Batch> batches) {
-  const Parts lent;
-  prepare(batches, lent.list());
+  const Parts storage;
+  prepare(batches, storage.list());
   double micros = 0;
-  for (const Part& part : lent.list()) micros = std::max(micros, part.list.modelledMicros);
+  for (const Part& part : storage.list()) micros = std::max(micros, part.list.modelledMicros);
   return micros;
 }
 

@@ -54,7 +54,7 @@ struct RequestStop {
   void operator()() const { signals.stopRequested = 1; }
 };
 
-class CudaExecutor final : public Executor {
+class CudaExecutor final : public Executor, private StreamOrdering {
  public:
   explicit CudaExecutor(const ExecutorSetup& setup)
       : device_(setup.device),
@@ -87,6 +87,8 @@ class CudaExecutor final : public Executor {
       context_.trace = allPairsContext_.trace = trace_.emplace(*setup.trace, device_, setup.channels).rings();
   }
 
+  StreamOrdering* streamOrdering() override { return this; }
+
   size_t sliceUnit(Protocol protocol, int lanes) const override {
     return size_t{1} * moversPerGroup(blockWarps_, lanes) * tileBytes(protocol);
   }
@@ -107,7 +109,6 @@ class CudaExecutor final : public Executor {
   }
 
   bool isCapturing() const override { return captureId_ != 0; }
-  void numberBatch(uint32_t batch) override { context_.batch = allPairsContext_.batch = batch; }
   std::shared_ptr<WaitSign> waitSign() const override { return {hostMemory_, &signals_.waitSign}; }
 
   void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) override {
@@ -119,7 +120,10 @@ class CudaExecutor final : public Executor {
     for (cudaStream_t stream : streams) follow(stream_, stream);
   }
 
-  void start(std::span<const Work> works) override { waiting_ = works; }
+  void start(std::span<const Work> works, uint32_t batch) override {
+    waiting_ = works;
+    context_.batch = allPairsContext_.batch = batch;
+  }
 
   // One kernel at a time, since a launch blocks when the queue is full of kernels that wait for this thread's other
   // ranks.
@@ -144,6 +148,9 @@ class CudaExecutor final : public Executor {
   void leave(std::span<const cudaStream_t> streams) override {
     for (cudaStream_t stream : streams) follow(stream, stream_);
   }
+
+  // A kernel that has been launched withdraws its own buffers when it sees the stop.
+  void withdraw() noexcept override { waiting_ = {}; }
 
   void drain() override {
     Backoff backoff;

@@ -21,9 +21,10 @@ class HostExecutor final : public Executor {
     if (setup.trace != nullptr) context_.trace = LaneTrace::addTracks(*setup.trace, setup.channels);
   }
 
+  StreamOrdering* streamOrdering() override { return nullptr; }
   size_t sliceUnit(Protocol /*protocol*/, int /*lanes*/) const override { return 64; }
 
-  void start(std::span<const Work> works) override {
+  void start(std::span<const Work> works, uint32_t /*batch*/) override {
     waiting_ = works;
     queues_.clear();
   }
@@ -50,6 +51,9 @@ class HostExecutor final : public Executor {
   void withdraw() noexcept override {
     for (LaneRunner& runner : runners_) runner.withdraw();
   }
+
+  // A host call returns only when its data has left, so there is never anything to wait for.
+  void drain() override {}
 
  private:
   // A range of order_: runners that use the same FIFO.

@@ -7,12 +7,19 @@
 namespace tutti {
 
 struct NetworkOptions {
-  std::string name;  // The config's netName. NCCL_NET beats it.
+  std::string name;  // The config's netName. NCCL_NET overrides it.
   std::optional<int> trafficClass;
 };
 
-// If `needed`, every rank must call it. If not, it gives null, after checking that a network asked for by name exists.
+// Opens IB if every rank can use it, and otherwise Socket. If `needed` is true, this is collective over all ranks. If
+// not, it returns null, after checking that a network which the user has named is available.
 std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
                                        const Settings& settings, ControlPlane& plane, const std::stop_token& stop);
+
+// These two are for modelling a job that is not running.
+// Whether the settings let a job use IB. Throws if NCCL_NET names no network.
+bool allowsIb(const Settings& settings);
+// The choice of a job whose nodes are all like this one. If RDMA hardware is there but unusable, `fault` says why.
+std::unique_ptr<Network> chooseNetworkAlone(const Device& device, const Settings& settings, std::string& fault);
 
 }  // namespace tutti

@@ -124,7 +124,7 @@ class Puppet:
         return bool(re.search(r"lib(a|t|ub)san", Path(f"/proc/{self.pid}/maps").read_text()))
 
     def entries(self, folder):
-        """How many it has of "fd" or "task"."""
+        """The number of its descriptors ("fd") or threads ("task")."""
         return len(os.listdir(f"/proc/{self.pid}/{folder}"))
 
     def kilobytes(self, field="VmRSS"):
@@ -194,8 +194,8 @@ class Job(contextlib.AbstractContextManager):
     def others(self, *ranks):
         return [puppet for rank, puppet in enumerate(self.ranks) if rank not in ranks]
 
-    def start_init(self, ranks=None, maker=None):
-        unique_id = (maker or self[0]).must("id")
+    def start_init(self, ranks=None, root_process=None):
+        unique_id = (root_process or self[0]).must("id")
         for rank in range(len(self.ranks)) if ranks is None else ranks:
             self[rank].tell(f"init {len(self.ranks)} {rank} {unique_id}")
         return unique_id
@@ -248,7 +248,7 @@ class FaultTest(unittest.TestCase):
             self.skipTest("needs the host back end")
 
     def assert_fail(self, puppets, code, pattern, may_finish=False):
-        """Each has been told a call. With `may_finish` the error may come afterwards, as the communicator's state."""
+        """Expects each puppet's pending call to fail. With `may_finish`, a later async error also counts."""
         for puppet in puppets:
             reply = puppet.reply()
             if may_finish and reply.code == SUCCESS:

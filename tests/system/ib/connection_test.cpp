@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "device/backend.h"
+#include "base/wire.h"
 #include "end.h"
 #include "rig.h"
 #include "transport/net/ib/ib_network.h"
@@ -27,7 +28,7 @@ std::vector<std::byte> contentsOf(uint64_t message) {
   return bytes;
 }
 
-// A sender on one card and a receiver on the other.
+// A sender on one HCA and a receiver on the other.
 class Link : public OnRig {
  protected:
   std::unique_ptr<Network> openOn(int hca, std::optional<int> trafficClass = {}) {
@@ -266,12 +267,12 @@ TEST_F(Link, NamesTheLockedMemoryLimitWhenItIsTooLow) {
 
 TEST_F(Link, NamesBothAddressesWhenNothingAnswersAtThePeers) {
   openEnds();
-  std::string handle = receiver_->connection->handle();
-  handle[offsetof(ib::PortAddress, gid) + 15] = 99;
+  auto handle = tutti::wire::decode<ib::EndpointHandle>(receiver_->connection->handle());
+  handle.address.gid.raw[15] = 99;
   expectThrow(ncclSystemError,
               concat(R"(Cannot reach rank 1 on b \(GID ::ffff:10.77.0.99\) from )", hcaName(0),
                      R"(:1 \(GID ::ffff:10.77.0.1\).*ping)"),
-              [&] { sender_->connection->connect(handle, {}); });
+              [&] { sender_->connection->connect(tutti::wire::encode(handle), {}); });
 }
 
 TEST_F(Link, ReportsWhatArrivedBeforeItsSenderWentAndThenTheFailure) {
@@ -300,7 +301,7 @@ TEST_F(Link, ReportsWhatArrivedBeforeItsSenderWentAndThenTheFailure) {
   }
 }
 
-TEST_F(Link, GivesUpOnASilentPeerWhereTheCardWouldNot) {
+TEST_F(Link, GivesUpOnASilentPeerWhereTheHcaWouldNot) {
   NEEDS_SOFT_ROCE();
   set("NCCL_IB_TIMEOUT", "14");
   open();

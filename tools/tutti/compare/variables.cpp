@@ -44,7 +44,7 @@ std::vector<std::string> valuesOf(std::string_view text) {
 
 std::string textOf(const Variables& variables) {
   std::string text;
-  for (const auto& [name, value] : variables) text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, value);
+  for (const Variable& each : variables) text += fmt::format("{}{}={}", text.empty() ? "" : " ", each.name, each.value);
   return text;
 }
 

@@ -2,20 +2,13 @@
 
 #include <algorithm>
 
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "transport/link.h"
 
 namespace tutti::ib {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
-
-// A handle is this, and then the number of each queue pair.
-struct Handshake {
-  PortAddress address;
-  int queuePairs;
-  int pieces;
-};
 
 }  // namespace
 
@@ -25,9 +18,9 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
       options_(options),
       peerName_(std::move(peerName)),
       slots_(std::move(slots)),
-      notes_(getpagesize()),
-      notesRegion_(nic.hca->registerMemory({notes_.data(), notes_.size()}, IBV_ACCESS_LOCAL_WRITE)),
-      // Room for every piece of every message, for the offers of room, and for a flush.
+      control_(getpagesize()),
+      controlRegion_(nic.hca->registerMemory({control_.data(), control_.size()}, IBV_ACCESS_LOCAL_WRITE)),
+      // Each slot can have a completion for every piece, one for its clear-to-send, and one for a flush.
       completions_(verbs().createCq(nic.hca->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
   if (const int failure = errno; !completions_) throw verbsError("make a completion queue on " + nic.name(), failure);
   for (int index = 0; index < options.queuePairs; ++index) pairs_.emplace_back(nic, options, completions_.get());
@@ -37,23 +30,22 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
 }
 
 std::string Endpoint::handle() const {
-  std::string bytes = toBytes(Handshake{PortAddress::of(nic_), options_.queuePairs, piecesPerMessage()});
-  for (const QueuePair& pair : pairs_) bytes += toBytes(pair.number());
-  return bytes;
+  EndpointHandle own{.address = PortAddress::of(nic_), .piecesPerMessage = piecesPerMessage()};
+  for (const QueuePair& pair : pairs_) own.queuePairs.push_back(pair.number());
+  return wire::encode(own);
 }
 
 void Endpoint::connect(const std::string& peerHandle, const std::stop_token& stop) {
-  std::string_view bytes = peerHandle;
-  const auto handshake = take<Handshake>(bytes);
-  if (handshake.queuePairs != options_.queuePairs || handshake.pieces != piecesPerMessage()) {
+  const auto peer = wire::decode<EndpointHandle>(peerHandle);
+  if (peer.queuePairs.size() != pairs_.size() || peer.piecesPerMessage != piecesPerMessage()) {
     throw Error(ncclInvalidUsage, fmt::format("This rank and {} differ in NCCL_IB_QPS_PER_CONNECTION ({} and {}) or in "
                                               "NCCL_IB_SPLIT_DATA_ON_QPS. Give every rank the same values.",
-                                              peerName_, options_.queuePairs, handshake.queuePairs));
+                                              peerName_, options_.queuePairs, peer.queuePairs.size()));
   }
-  peer_ = handshake.address;
-  for (QueuePair& pair : pairs_) {
+  peer_ = peer.address;
+  for (size_t index = 0; index < pairs_.size(); ++index) {
     if (stop.stop_requested()) throw abortedError();
-    pair.connect(peer_, take<uint32_t>(bytes), peerName_);
+    pairs_[index].connect(peer_, peer.queuePairs[index], peerName_);
   }
 }
 
@@ -61,13 +53,13 @@ ibv_sge Endpoint::inSlots(std::span<std::byte> memory) const {
   return {reinterpret_cast<uintptr_t>(memory.data()), static_cast<uint32_t>(memory.size()), slots_->lkey};
 }
 
-ibv_sge Endpoint::inNotes(size_t offset, uint32_t bytes) const {
-  return {reinterpret_cast<uintptr_t>(requests() + offset), bytes, notesRegion_->lkey};
+ibv_sge Endpoint::inControlBuffer(size_t offset, uint32_t bytes) const {
+  return {reinterpret_cast<uintptr_t>(controlBuffer() + offset), bytes, controlRegion_->lkey};
 }
 
 void Endpoint::postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
   request.sg_list = &local;
-  request.num_sge = local.length > 0 ? 1 : 0;  // Some cards take a length of zero for 2 GiB.
+  request.num_sge = local.length > 0 ? 1 : 0;  // Some HCAs take a length of zero for 2 GiB.
   ibv_send_wr* refused = nullptr;
   if (const int failure = ibv_post_send(pair.get(), &request, &refused)) return failByRefusal(pair, failure);
   ++unacknowledged_;
@@ -92,7 +84,7 @@ void Endpoint::collect() {
         onCompletion(completion);
       } else {
         noteFailureOf(completion.qp_num);
-        // One request fails, and the others are only flushed out with it.
+        // When one request fails, the rest of its queue complete with a flush error, which says nothing of the cause.
         if (!cause || cause->status == IBV_WC_WR_FLUSH_ERR) cause = completion;
       }
     }
@@ -128,15 +120,15 @@ void Endpoint::failByStatus(const ibv_wc& completion) {
   if (port.state != IBV_PORT_ACTIVE) {
     advice = fmt::format("{} is now {}. Check its cable and its switch.", nic_.name(), stateOf(port));
   } else if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-    advice = explainSilence();
+    advice = explainNoAnswer();
   }
   fail(ncclRemoteError,
        fmt::format("a request completed with status {} ({}), vendor error {:#x}. {}", int{completion.status},
                    verbs().statusText(completion.status), completion.vendor_err, advice));
 }
 
-// Soft-RoCE takes a retry count of 7 for "never give up". This ends the wait when a card would long have done so: it
-// makes 8 tries, and may give each four times the timeout.
+// Soft-RoCE takes a retry count of 7 to mean "never give up", so it would wait for a dead peer for ever. This fails the
+// connection once real hardware would have: an HCA makes 8 tries, and may wait four times the timeout for each.
 void Endpoint::checkDeadline() {
   if (options_.timeout == 0 || options_.retryCount < 7) return;
   const Clock::time_point now = Clock::now();
@@ -144,10 +136,10 @@ void Endpoint::checkDeadline() {
   const Seconds limit(std::max(10.0, 8 * 4 * 4.096e-6 * (1U << options_.timeout)));
   if (now - *silentSince_ < limit) return;
   loopbackFailed_ = true;
-  fail(ncclRemoteError, fmt::format("nothing was acknowledged for {:.0f} s. {}", limit.count(), explainSilence()));
+  fail(ncclRemoteError, fmt::format("nothing was acknowledged for {:.0f} s. {}", limit.count(), explainNoAnswer()));
 }
 
-std::string Endpoint::explainSilence() const {
+std::string Endpoint::explainNoAnswer() const {
   return fmt::format("The peer did not answer within NCCL_IB_TIMEOUT={} and NCCL_IB_RETRY_CNT={}. {}", options_.timeout,
                      options_.retryCount, adviceOnReaching(nic_));
 }

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "transport/net/network.h"
 
 namespace tutti::ib {
 namespace {
@@ -9,11 +10,12 @@ namespace {
 constexpr int kAmpere = 8;
 constexpr size_t kTrialBytes = 64 * kKiB;
 
-// LOC allows no path at all. For the other levels, each link's route says whether its NIC is near enough.
+// NCCL_NET_GDR_LEVEL=LOC, or 0, allows no path at all. For the other levels, each link's route says whether its NIC is
+// near enough to the GPU.
 bool isWithinLevel(const std::string& level) { return !equalsIgnoringCase(level, "LOC") && parseInteger(level) != 0; }
 
 // The setting that rules GPUDirect RDMA out, if one does.
-std::string findVeto(const Settings& settings) {
+std::string findForbiddingSetting(const Settings& settings) {
   if (!settings.enabled("NCCL_IB_CUDA_SUPPORT")) return "NCCL_IB_CUDA_SUPPORT=0";
   const std::string level = settings.text("NCCL_NET_GDR_LEVEL");
   return isWithinLevel(level) ? "" : "NCCL_NET_GDR_LEVEL=" + level;
@@ -25,16 +27,18 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
                      const Settings& settings, const Options& options)
     : access_(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ),
       flushes_(settings.enabled("NCCL_NET_FORCE_FLUSH") || (gpu && !gpu->ordersWrites)) {
-  // Writes to the slots may pass one another, since only their completion, which passes none, announces them.
+  // Relaxed ordering lets writes to the slots overtake one another on PCIe. That is safe, because the receiver acts
+  // only on a completion, and a completion does not overtake earlier writes.
   if (options.relaxesOrdering) access_ |= IBV_ACCESS_RELAXED_ORDERING;
   if (!gpu) return;
-  if (const std::string veto = findVeto(settings); !veto.empty()) {
-    logIb("GPUDirect RDMA is off, so data is staged in host memory: {} forbids it.", veto);
+  if (const std::string setting = findForbiddingSetting(settings); !setting.empty()) {
+    logIb("GPUDirect RDMA is off, so data is staged in host memory: {} forbids it.", setting);
     return;
   }
   if (settings.enabled("NCCL_DMABUF_ENABLE")) exportDmaBuf_ = gpu->exportDmaBuf;
 
-  // Support depends on the GPU, its driver, the kernel and the card together, so the one sure test is to try.
+  // Support depends on the GPU, its driver, the kernel and the HCA together, so the only sure test is to register some
+  // memory.
   const char* means = nullptr;
   try {
     const Memory trial = device.allocate(kTrialBytes);
@@ -45,7 +49,7 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
   }
   receives_ = true;
   const std::optional<int64_t> reads = settings.integer("NCCL_NET_GDR_READ");
-  sends_ = reads ? *reads != 0 : gpu->generation >= kAmpere;
+  sends_ = wantsGpuDirectSends(settings, gpu->generation);
   logIb("GPUDirect RDMA is on, by {}, with {} flush after a receive.", means, flushes_ ? "a" : "no");
   if (sends_) return;
   logIb("Data to send is staged in host memory: {}.",
@@ -74,3 +78,8 @@ GpuDirect::Registration GpuDirect::registerGpuMemory(const Hca& hca, std::span<s
 }
 
 }  // namespace tutti::ib
+
+bool tutti::wantsGpuDirectSends(const Settings& settings, int gpuGeneration) {
+  const std::optional<int64_t> reads = settings.integer("NCCL_NET_GDR_READ");
+  return ib::findForbiddingSetting(settings).empty() && (reads ? *reads != 0 : gpuGeneration >= ib::kAmpere);
+}

@@ -1,12 +1,15 @@
 // A reliable-connected queue pair, taken from reset to ready-to-send with the user's options.
 #pragma once
 
+#include <span>
+#include <tuple>
+
 #include "transport/net/ib/hca.h"
 #include "transport/net/ib/options.h"
 
 namespace tutti::ib {
 
-// What a queue pair must know of the port at its other end. It travels as plain bytes.
+// What a queue pair must know of the port at its other end.
 struct PortAddress {
   static PortAddress of(const Nic& nic);
   std::string text() const;
@@ -16,6 +19,11 @@ struct PortAddress {
   uint8_t mtu;
   bool isRoce;
   bool needsGlobalRoute;
+
+  friend auto wireFields(PortAddress& self) {
+    const std::span gid(reinterpret_cast<char*>(self.gid.raw), sizeof self.gid.raw);
+    return std::tuple_cat(std::tuple(gid), std::tie(self.lid, self.mtu, self.isRoce, self.needsGlobalRoute));
+  }
 };
 
 // Holds up to kSlots requests in each direction. `nic` and `options` outlive it.
@@ -26,7 +34,7 @@ class QueuePair {
   ibv_qp* get() const { return pair_.get(); }
   uint32_t number() const { return pair_->qp_num; }
 
-  // `peerName` is for messages.
+  // Takes the queue pair through ready-to-receive to ready-to-send. `peerName` is for error messages.
   void connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName);
 
  private:
@@ -37,7 +45,7 @@ class QueuePair {
   Owned<ibv_qp> pair_;
 };
 
-// What to check when packets do not arrive.
+// The advice for an error message about packets that do not arrive.
 const char* adviceOnReaching(const Nic& nic);
 
 }  // namespace tutti::ib

@@ -1,9 +1,9 @@
-// The Socket network. A connection is one or more TCP streams, which take its messages in turn.
+// The Socket network. A connection is one or more TCP streams, over which its messages are spread round-robin.
 #include <algorithm>
 #include <deque>
 
 #include "base/log.h"
-#include "bootstrap/encoding.h"
+#include "base/wire.h"
 #include "transport/net/network.h"
 #include "transport/net/socket/handshake.h"
 #include "transport/net/socket/stream_thread.h"
@@ -13,8 +13,8 @@ namespace {
 
 constexpr int64_t kMaxThreads = 16;
 constexpr int64_t kMaxSockets = 64;
-// The peer is known to be running, so only a lost packet or a wrong route makes setting up slow.
-constexpr int64_t kMaxPatienceSeconds = 30;
+// When a connection is made the peer is known to be running, so only packet loss or a wrong route can make it slow.
+constexpr int64_t kMaxConnectSeconds = 30;
 
 class SocketConnection final : public Connection {
  public:
@@ -28,10 +28,10 @@ class SocketConnection final : public Connection {
     for (size_t index = 0; index < streams_.size(); ++index) threadOf(index).forget(streams_[index]);
   }
 
-  std::string handle() const override { return listener_ ? toBytes(listener_->invitation()) : std::string(); }
+  std::string handle() const override { return listener_ ? toBytes(listener_->handle()) : std::string(); }
 
   void connect(const std::string& peerHandle, const std::stop_token& stop) override {
-    if (!listener_) start(dial(fromBytes<SocketInvitation>(peerHandle), route_, stop), true);
+    if (!listener_) start(connectSockets(fromBytes<SocketHandle>(peerHandle), route_, stop), true);
   }
 
   void finish(const std::stop_token& stop) override {
@@ -51,7 +51,8 @@ class SocketConnection final : public Connection {
     }
     for (const uint64_t reported = completed_; completed_ < posted_; ++completed_) {
       const SocketStream& stream = streams_[completed_ % streams_.size()];
-      const Error* failure = stream.failure();  // Before the count, which is then final.
+      // The failure is read before the count, so that the count is final if there is one.
+      const Error* failure = stream.failure();
       if (stream.completed() > completed_ / streams_.size()) continue;
       if (failure != nullptr && completed_ == reported) throw Error(*failure);
       break;
@@ -71,7 +72,7 @@ class SocketConnection final : public Connection {
 
   SocketRoute route_;
   std::deque<StreamThread>& threads_;
-  std::optional<SocketListener> listener_;  // At the receiver, until finish().
+  std::optional<SocketListener> listener_;  // Only the receiver has one, until finish().
   std::deque<SocketStream> streams_;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
@@ -92,7 +93,7 @@ class SocketNetwork final : public Network {
  public:
   explicit SocketNetwork(const Settings& settings)
       : interfaces_(chooseInterfaces(listInterfaces(), InterfaceOptions::from(settings))),
-        patience_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxPatienceSeconds)) {
+        timeout_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxConnectSeconds)) {
     std::string list;
     for (size_t nic = 0; nic < interfaces_.size(); ++nic) {
       list += fmt::format(" [{}]{}:{}", nic, interfaces_[nic].name, interfaces_[nic].address.text());
@@ -115,12 +116,12 @@ class SocketNetwork final : public Network {
 
   std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
     return std::make_unique<SocketConnection>(
-        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, patience_}, sockets_, threads_);
+        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, timeout_}, sockets_, threads_);
   }
 
  private:
   std::vector<Interface> interfaces_;
-  std::chrono::seconds patience_;
+  std::chrono::seconds timeout_;
   uint32_t sockets_ = 1;
   std::deque<StreamThread> threads_;
 };

@@ -12,10 +12,11 @@ namespace tutti {
 namespace {
 
 // Copying this much costs less than a second system call.
-constexpr size_t kStashBytes = 16 * kKiB;
+constexpr size_t kReadAheadBytes = 16 * kKiB;
 
-// Linux acknowledges every message of a socket that never replies, and inside the receiver's system call. This makes
-// it every second one. The kernel forgets the wish after a pause, so it is renewed from time to time.
+// On a socket that never replies, Linux acknowledges every message, and does so inside the receiver's system call.
+// Turning TCP_QUICKACK off makes it every second message. The kernel resets the option after a pause, so it is set
+// again after this many reads.
 constexpr uint32_t kReadsPerRenewal = 64;
 
 void delayAcknowledgements(int socket) {
@@ -32,9 +33,12 @@ void SocketStream::Pieces::add(std::span<std::byte> piece) {
 }
 
 SocketStream::SocketStream(FileDescriptor socket, bool sends, std::string peerName)
-    : socket_(std::move(socket)), sends_(sends), peerName_(std::move(peerName)), stash_(sends ? 0 : kStashBytes) {}
+    : socket_(std::move(socket)),
+      sends_(sends),
+      peerName_(std::move(peerName)),
+      readAhead_(sends ? 0 : kReadAheadBytes) {}
 
-// A child that has yet to exec may hold the descriptor too, and the peer must learn of the end all the same.
+// A forked child may hold the descriptor too. shutdown() ends the connection even so, which close() alone would not.
 SocketStream::~SocketStream() { shutdown(socket_.get(), SHUT_RDWR); }
 
 void SocketStream::post(std::span<std::byte> memory) {
@@ -65,7 +69,7 @@ bool SocketStream::send() {
     }
     Pieces pieces = restOfFrame();
     const size_t sent = transfer(pieces);
-    passOver(sent);
+    markMoved(sent);
     moved |= sent > 0;
     if (sent < pieces.bytes) break;
   }
@@ -76,17 +80,17 @@ bool SocketStream::receive() {
   bool moved = false;
   bool drained = false;
   while (completed_ < posted_) {
-    if (!stashed_.empty()) {
-      unstashOnePiece();
+    if (!buffered_.empty()) {
+      copyFromReadAhead();
       continue;
     }
     if (drained) break;
     Pieces pieces = completed_ < frameEnd_ ? restOfFrame() : Pieces();
     const size_t placed = pieces.bytes;
-    pieces.add(stash_);
+    pieces.add(readAhead_);
     const size_t got = transfer(pieces);
-    passOver(std::min(got, placed));
-    stashed_ = std::span(stash_).first(got - std::min(got, placed));
+    markMoved(std::min(got, placed));
+    buffered_ = std::span(readAhead_).first(got - std::min(got, placed));
     moved |= got > 0;
     drained = got < pieces.bytes;
   }
@@ -94,13 +98,13 @@ bool SocketStream::receive() {
   return moved;
 }
 
-void SocketStream::unstashOnePiece() {
+void SocketStream::copyFromReadAhead() {
   const iovec place = restOfFrame().list[0];
-  const size_t bytes = std::min(place.iov_len, stashed_.size());
-  std::memcpy(place.iov_base, stashed_.data(), bytes);
-  stashed_ = stashed_.subspan(bytes);
-  passOver(bytes);
-  if (completed_ == frameEnd_ && headerPassed_ == sizeof header_) beginFrame();
+  const size_t bytes = std::min(place.iov_len, buffered_.size());
+  std::memcpy(place.iov_base, buffered_.data(), bytes);
+  buffered_ = buffered_.subspan(bytes);
+  markMoved(bytes);
+  if (completed_ == frameEnd_ && headerMoved_ == sizeof header_) beginFrame();
 }
 
 void SocketStream::beginFrame() {
@@ -109,41 +113,41 @@ void SocketStream::beginFrame() {
   frameEnd_ += std::ranges::find(header_, 0) - header_.begin();
 }
 
-// As far as there are posts for it.
+// Lists the memory for the rest of the current frame, as far as its messages have been posted.
 SocketStream::Pieces SocketStream::restOfFrame() {
   Pieces pieces;
-  pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerPassed_));
+  pieces.add(std::as_writable_bytes(std::span(header_)).subspan(headerMoved_));
   const uint64_t first = completed_;
   const uint64_t end = std::min<uint64_t>(frameEnd_, posted_);
   for (uint64_t message = first; message < end; ++message) {
     const std::span<std::byte> room = posts_[message % kSlots];
     if (sizeOf(message) > room.size()) {
-      if (message > first) break;  // Those before it complete first.
+      if (message > first) break;  // The earlier messages complete before the error is thrown.
       throw Error(
           ncclInvalidUsage,
           fmt::format("A message of {} bytes from {} does not fit the {} bytes that wait for it. Check that the "
                       "ranks make matching calls.",
                       sizeOf(message), peerName_, room.size()));
     }
-    pieces.add(room.first(sizeOf(message)).subspan(message == first ? messagePassed_ : 0));
+    pieces.add(room.first(sizeOf(message)).subspan(message == first ? messageMoved_ : 0));
   }
   return pieces;
 }
 
 // Notes that the first `bytes` of restOfFrame() have been moved.
-void SocketStream::passOver(size_t bytes) {
-  const size_t ofHeader = std::min(bytes, sizeof header_ - headerPassed_);
-  headerPassed_ += ofHeader;
-  messagePassed_ += bytes - ofHeader;
+void SocketStream::markMoved(size_t bytes) {
+  const size_t ofHeader = std::min(bytes, sizeof header_ - headerMoved_);
+  headerMoved_ += ofHeader;
+  messageMoved_ += bytes - ofHeader;
   uint64_t message = completed_;
-  while (message < frameEnd_ && messagePassed_ >= sizeOf(message)) {
-    messagePassed_ -= sizeOf(message);
-    if (++message == frameEnd_) headerPassed_ = 0;
+  while (message < frameEnd_ && messageMoved_ >= sizeOf(message)) {
+    messageMoved_ -= sizeOf(message);
+    if (++message == frameEnd_) headerMoved_ = 0;
     completed_.store(message, std::memory_order_release);
   }
 }
 
-// One system call. Gives 0 if the socket is not ready.
+// Makes one sendmsg() or recvmsg(), and returns the bytes moved, or 0 if the socket is not ready.
 size_t SocketStream::transfer(Pieces& pieces) {
   msghdr message{.msg_iov = pieces.list.data(), .msg_iovlen = pieces.count};
   const ssize_t bytes = sends_ ? sendmsg(socket_.get(), &message, MSG_NOSIGNAL) : recvmsg(socket_.get(), &message, 0);

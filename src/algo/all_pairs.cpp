@@ -47,16 +47,11 @@ class Matcher {
     return takeGather(roles.gathers) && (hasReduced || takeReduce(roles)) && steps_.empty();
   }
 
+  const std::vector<uint8_t>& sourcePlaces() const { return sourcePlaces_; }
+
  private:
   bool isChunkOf(const Step& step, int owner) const {
     return step.chunks.count == 1 && step.chunks.first == (shots_ == Shots::one ? 0 : owner);
-  }
-
-  // With `own` in this rank's place.
-  std::vector<Place> placesOf(RankRange ranks, const Place& own) const {
-    std::vector<Place> places;
-    for (int rank = ranks.first; ranks.contains(rank); ++rank) places.push_back(rank == rank_ ? own : peer(rank));
-    return places;
   }
 
   // Whether `found` holds each of the range's ranks once, in any order. It is to leave out this rank.
@@ -80,17 +75,28 @@ class Matcher {
     return areOthersIn(found, owners);
   }
 
+  // Whether `places` are the range's ranks in any order, with `own` standing for this rank.
+  bool areRanksIn(const std::vector<Place>& places, const Place& own, RankRange ranks) const {
+    std::vector<int> peers;
+    for (const Place& place : places) {
+      if (place.isPeer()) peers.push_back(place.index);
+    }
+    return std::ssize(places) == ranks.count && std::ranges::count(places, own) == (ranks.contains(rank_) ? 1 : 0) &&
+           areOthersIn(peers, ranks);
+  }
+
   bool takeReduce(const AllPairsRoles& roles) {
     if (steps_.empty() || !isChunkOf(steps_[0], rank_)) return false;
     const Step& step = steps_[0];
-    std::vector<int> receivers;
-    for (const Place& to : step.destinations) {
-      if (to.isPeer()) receivers.push_back(to.index);
-    }
-    const bool keeps = std::ranges::count(step.destinations, output) == 1;
-    if (step.sources != placesOf(roles.sources, input) || keeps != roles.destinations.contains(rank_) ||
-        std::ssize(step.destinations) != roles.destinations.count || !areOthersIn(receivers, roles.destinations))
+    if (!areRanksIn(step.sources, input, roles.sources) || !areRanksIn(step.destinations, output, roles.destinations))
       return false;
+    const auto rankOf = [&](const Place& source) { return source.isPeer() ? source.index : rank_; };
+    if (!std::ranges::is_sorted(step.sources, {}, rankOf)) {
+      if (step.sources.size() > UINT8_MAX + 1) return false;
+      sourcePlaces_.resize(step.sources.size());
+      for (size_t place = 0; place < step.sources.size(); ++place)
+        sourcePlaces_[rankOf(step.sources[place])] = static_cast<uint8_t>(place);
+    }
     steps_ = steps_.subspan(1);
     return true;
   }
@@ -109,6 +115,7 @@ class Matcher {
   std::span<const Step> steps_;
   Shots shots_;
   int rank_;
+  std::vector<uint8_t> sourcePlaces_;
 };
 
 }  // namespace
@@ -122,8 +129,19 @@ std::optional<AllPairsShape> matchAllPairs(const Schedule& schedule, Collective 
   if (ranks == 2 && form.sums != SumWidth::fp32) return std::nullopt;
   const Shots shots = form.chunks == 1 ? Shots::one : Shots::two;
   const std::optional<AllPairsRoles> roles = rolesFor(shots, collective, ranks, rank, root);
-  if (!roles || !Matcher(schedule.lanes[0], shots, rank).matches(*roles)) return std::nullopt;
-  return AllPairsShape{shots, *roles};
+  Matcher matcher(schedule.lanes[0], shots, rank);
+  if (!roles || !matcher.matches(*roles)) return std::nullopt;
+  return AllPairsShape{shots, *roles, matcher.sourcePlaces()};
+}
+
+bool addsInRankOrder(const JobSchedule& job) {
+  for (const RankSchedules& schedules : job.variants) {
+    for (int rank = 0; rank < job.size(); ++rank) {
+      const auto shape = matchAllPairs(schedules[rank], job.collective, job.size(), rank, job.root);
+      if (!shape || !shape->sourcePlaces.empty()) return false;
+    }
+  }
+  return job.form().sums == SumWidth::fp32;
 }
 
 }  // namespace tutti

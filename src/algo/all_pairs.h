@@ -3,12 +3,13 @@
 //
 // It has one lane of three phases, and the collective decides who takes part in each:
 //   scatter  a rank sends chunks of its input to the ranks that will reduce them;
-//   reduce   in one step it adds a chunk from each source, in rank order, and writes the result to each destination;
+//   reduce   in one step it adds a chunk from each source, and writes the result to each destination;
 //   gather   it copies the results of other ranks into its output.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "algo/schedule.h"
 
@@ -45,10 +46,15 @@ enum class Shots : uint8_t {
 struct AllPairsShape {
   Shots shots = Shots::none;
   AllPairsRoles roles;
+  // For each rank, where its contribution comes in the sum. Empty if the sum is in rank order.
+  std::vector<uint8_t> sourcePlaces;
 };
 
 // Looks at one rank's schedule. A job's is all-pairs if those of all its ranks are.
 std::optional<AllPairsShape> matchAllPairs(const Schedule& schedule, Collective collective, int ranks, int rank,
                                            int root);
+
+// Whether the job's schedule is all-pairs, and adds as TUTTI_DETERMINISTIC defines: in rank order and in fp32.
+bool addsInRankOrder(const JobSchedule& job);
 
 }  // namespace tutti

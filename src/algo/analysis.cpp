@@ -215,7 +215,13 @@ Lowering loweringOf(const JobSchedule& job) {
     });
   };
   const auto isAllPairs = [&](const Schedule& schedule, int rank) {
-    return matchAllPairs(schedule, job.collective, job.size(), rank, job.root).has_value();
+    const auto shapeOf = [&](const Schedule& each) {
+      return matchAllPairs(each, job.collective, job.size(), rank, job.root);
+    };
+    // The kernels add alike on all channels.
+    const auto shape = shapeOf(schedule);
+    const auto first = shapeOf(job.variants[0][rank]);
+    return shape && first && shape->sourcePlaces == first->sourcePlaces;
   };
   const auto isTransfers = [&](const Schedule& schedule, int /*rank*/) {
     return isMadeOfTransfers(schedule, job.collective);

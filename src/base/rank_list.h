@@ -15,7 +15,8 @@ inline std::string nameNumbers(const std::vector<int>& numbers, size_t maxRuns) 
   size_t first = 0;
   for (size_t last = 0; first < numbers.size() && runs.size() < maxRuns; first = ++last) {
     while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    runs.push_back(first == last ? std::to_string(numbers[first]) : fmt::format("{}-{}", numbers[first], numbers[last]));
+    runs.push_back(first == last ? std::to_string(numbers[first])
+                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
   }
   return fmt::format("{}{}", fmt::join(runs, ", "),
                      first < numbers.size() ? fmt::format(" and {} more", numbers.size() - first) : "");

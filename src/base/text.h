@@ -18,8 +18,8 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 // Removes `mark` from the front of `text`, and says whether it was there.
 bool consume(std::string_view& text, char mark);
 
-// Parses a number of bytes, such as "4096", "64K" or "1.5GiB", in units of 1024. Returns nothing if the text is not one.
-// A number that a size_t cannot hold gives SIZE_MAX.
+// Parses a number of bytes, such as "4096", "64K" or "1.5GiB", in units of 1024. Returns nothing if the text is not
+// one. A number that a size_t cannot hold gives SIZE_MAX.
 std::optional<size_t> parseByteSize(std::string_view text);
 
 // Returns a number with its noun, such as "1 rank" or "4 ranks". `ending` makes the plural.

@@ -68,7 +68,8 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
     engine_ = std::make_unique<Engine>(
         std::move(cluster),
         Engine::Setup{*device_, *plane_, settings_, work_.get_token(), interrupt_.get_token(), onFailure});
-    if (const StreamOrdering* ordering = engine_->executor->streamOrdering()) health_->watchKernels(ordering->waitSign());
+    if (const StreamOrdering* ordering = engine_->executor->streamOrdering())
+      health_->watchKernels(ordering->waitSign());
     return engine_->planner.fileFingerprints();
   });
   requireSameFiles(fingerprints);

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "device/backend.h"
 #include "exec/cuda/cuda_executor.h"
 #include "exec/host/host_executor.h"
-#include "device/backend.h"
 
 namespace tutti {
 namespace {
@@ -45,20 +45,21 @@ LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
 std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
   const Routing& routing = planner.routing();
   if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.channels(), {"proxy"}).rings);
-  const ExecutorSetup executorSetup{.device = setup.device,
-          .settings = setup.settings,
-          .format = routing.linkGroup(link_groups::kFirstAlgorithm).format,
-          .allPairsFormat = routing.linkGroup(link_groups::kAllPairs).format,
-          .ranks = setup.plane.size(),
-          .rank = setup.plane.rank(),
-          .channels = routing.channels(),
-          .placement = planner.topology().placement(setup.plane.rank()),
-          .trace = trace,
-          .proxy = proxy,
-          // A host call can return an error at once. A kernel stays on its stream until the abort.
-          .stop = setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
-          .onFailure = setup.onFailure,
-          .failed = setup.interrupt};
+  const ExecutorSetup executorSetup{
+      .device = setup.device,
+      .settings = setup.settings,
+      .format = routing.linkGroup(link_groups::kFirstAlgorithm).format,
+      .allPairsFormat = routing.linkGroup(link_groups::kAllPairs).format,
+      .ranks = setup.plane.size(),
+      .rank = setup.plane.rank(),
+      .channels = routing.channels(),
+      .placement = planner.topology().placement(setup.plane.rank()),
+      .trace = trace,
+      .proxy = proxy,
+      // A host call can return an error at once. A kernel stays on its stream until the abort.
+      .stop = setup.device.info().backend == Backend::host ? setup.interrupt : setup.stop,
+      .onFailure = setup.onFailure,
+      .failed = setup.interrupt};
   if constexpr (TUTTI_WITH_CUDA) {
     if (setup.device.info().backend == Backend::cuda) return makeCudaExecutor(executorSetup);
   }

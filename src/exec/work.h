@@ -95,6 +95,7 @@ struct Work {
   Reduction reduction;
   // Only for an all-pairs schedule. The offsets are null for a buffer that no peer can address.
   AllPairsRoles roles;
+  const uint8_t* sourcePlaces;  // See AllPairsShape. Null for rank order.
   PeerOffsets inputOffsets;
   PeerOffsets outputOffsets;
   uint32_t sliceBytes;
@@ -117,6 +118,7 @@ struct Work {
   TUTTI_HOST_DEVICE const Lane& laneProgram(int channel, int lane) const {
     return static_cast<const Lane*>(program)[channel * lanes + lane];
   }
+  TUTTI_HOST_DEVICE int placeInSum(int rank) const { return sourcePlaces == nullptr ? rank : sourcePlaces[rank]; }
   TUTTI_HOST_DEVICE const std::byte* inputAt(int chunk, uint64_t offset) const {
     return input + (inputIsOneChunk ? 0 : chunk * chunkBytes) + offset;
   }

@@ -61,8 +61,7 @@ ScheduleFile readEntry(std::string_view entry, bool needsRankOrder) {
                 fmt::format("{} is {}. {}", path, isWrong ? "wrong" : "right, but cannot run", found.reason));
   }
   file.lowering = loweringOf(file.schedule);
-  const bool addsInRankOrder = file.lowering == Lowering::allPairs && file.schedule.form().sums == SumWidth::fp32;
-  if (needsRankOrder && info(file.schedule.collective).reduces && !addsInRankOrder) {
+  if (needsRankOrder && info(file.schedule.collective).reduces && !addsInRankOrder(file.schedule)) {
     throw Error(ncclInvalidUsage,
                 fmt::format("{} adds in an order of its own, but TUTTI_DETERMINISTIC=1 asks for rank order.", path));
   }

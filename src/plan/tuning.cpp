@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "plan/routing.h"
 #include "plan/schedule_file.h"
 
 namespace tutti {

@@ -7,9 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "plan/routing.h"
+#include "algo/registry.h"
 
 namespace tutti {
+
+class ClusterTopology;
+class Routing;
 
 // tests/tools/sample_tuning.json shows the format and holds it still.
 struct Tuning {

@@ -193,11 +193,8 @@ ModelledJob modelJob(const JobOptions& options, ChannelBounds channelBounds, con
   if (options.file.empty() && peerTable.mayNeedNetwork()) findNetwork(machine, settings);
 
   auto topologies = discoverNodes(peerTable, options, machine, settings);
-  ModelledJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings),
-                  machine.name,
-                  gpus,
-                  processes,
-                  machine.notes};
+  ModelledJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings), machine.name,
+                  gpus, processes, machine.notes};
   noteAssumptions(job);
   return job;
 }

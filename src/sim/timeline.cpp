@@ -29,7 +29,8 @@ class TimelineRecorder {
       fifos_[source].readAt.push_back(now);
     }
     std::vector<ChunkContent> chunks;
-    for (const SymbolicValue& value : values) chunks.push_back(contentOf(info(timeline_.schedule.collective), value.sum));
+    for (const SymbolicValue& value : values)
+      chunks.push_back(contentOf(info(timeline_.schedule.collective), value.sum));
     for (size_t index = 0; index < step.destinations.size(); ++index) {
       const Place& to = step.destinations[index];
       if (to.isFifo()) {
@@ -58,7 +59,8 @@ class TimelineRecorder {
     }
     for (const int destination : ready.destinationFifos) {
       const Fifo& fifo = fifos_[destination];
-      if (fifo.sent.size() >= kMessagesPerFifo) start = std::max(start, fifo.readAt[fifo.sent.size() - kMessagesPerFifo]);
+      if (fifo.sent.size() >= kMessagesPerFifo)
+        start = std::max(start, fifo.readAt[fifo.sent.size() - kMessagesPerFifo]);
     }
     return start;
   }
@@ -86,6 +88,8 @@ int Timeline::chunksIn(Place::Kind buffer, int rank) const {
   return MemoryCells(schedule.collective, schedule.form(), rank, schedule.root, false).chunksIn(buffer);
 }
 
-ChunkContent Timeline::inputAt(int rank, int chunk) const { return contentOf(info(schedule.collective), {{rank, chunk}}); }
+ChunkContent Timeline::inputAt(int rank, int chunk) const {
+  return contentOf(info(schedule.collective), {{rank, chunk}});
+}
 
 }  // namespace tutti

@@ -172,11 +172,13 @@ TEST(Grammar, ChoosesAlgorithmsForEachCollective) {
   EXPECT_EQ(algorithms("rInG"), "Ring Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("^Tree,Direct,RecursiveDoubling"), "Ring Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("direct"), "Direct Direct Direct Direct Direct");
-  EXPECT_EQ(algorithms("OneShot;AllReduce:^Ring,Tree,OneShot,RecursiveDoubling,HalvingDoubling"), "Direct Direct Direct Direct Direct");
+  EXPECT_EQ(algorithms("OneShot;AllReduce:^Ring,Tree,OneShot,RecursiveDoubling,HalvingDoubling"),
+            "Direct Direct Direct Direct Direct");
   EXPECT_EQ(algorithms("NVLS,PAT,Ring"), "Ring Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("Ring;allreduce:tree"), "Tree Ring Ring Ring Ring");
   EXPECT_EQ(algorithms("Ring;Broadcast:^Ring,Direct;Reduce:Tree;Reduce:Ring"), "Ring Tree Ring Ring Ring");
-  EXPECT_EQ(algorithms("halvingdoubling;AllGather:PAT;Broadcast:Tree;Reduce:Ring"), "HalvingDoubling Tree Ring PAT HalvingDoubling");
+  EXPECT_EQ(algorithms("halvingdoubling;AllGather:PAT;Broadcast:Tree;Reduce:Ring"),
+            "HalvingDoubling Tree Ring PAT HalvingDoubling");
   EXPECT_EQ(algorithms("Tree"), "Tree Tree Tree Direct Direct");
 }
 

@@ -3,7 +3,6 @@
 #include <tutti.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "support/check.h"
 #include "support/environment.h"
@@ -63,9 +62,8 @@ struct Sum {
   Bytes results(const std::vector<int>& order, ncclDataType_t accumulator) const {
     return period([&](size_t index) { return reduce(index, order, accumulator); });
   }
-  Bytes results(bool sumsInFp32 = true) const {
-    std::vector<int> order(ranks);
-    std::iota(order.begin(), order.end(), 0);
+  Bytes results(bool sumsInFp32 = true, std::vector<int> order = {}) const {
+    for (auto rank = static_cast<int>(order.size()); rank < ranks; ++rank) order.push_back(rank);
     return results(order, type == ncclFloat64 || !sumsInFp32 ? type : ncclFloat32);
   }
 };
@@ -100,8 +98,8 @@ class Orchestra {
   int size() const { return static_cast<int>(comms_.size()); }
   ncclComm_t comm() const { return comms_[0]; }
 
-  // Unless `sumsInFp32`, each addition is rounded to the element type.
-  void expectReference(const Call& call, bool sumsInFp32 = true) const {
+  // Unless `sumsInFp32`, each addition is rounded to the element type. An empty order is that of the ranks.
+  void expectReference(const Call& call, bool sumsInFp32 = true, const std::vector<int>& order = {}) const {
     const std::string what = concat(nameOf(call.kind), " of ", call.count, ' ', formatOf(call.type).name, ", op ",
                                     call.op, call.inPlace ? ", in place" : "", call.unaligned ? ", unaligned" : "");
     Watchdog::noteProgress(0, what);
@@ -122,7 +120,7 @@ class Orchestra {
                 call.inPlace ? sends[rank].data() + ownBlock(rank) : recvs[rank].data());
     }));
     for (int rank = 0; rank < size(); ++rank) workspace(rank).wait(stream(rank));
-    const Bytes results = sum.results(sumsInFp32);
+    const Bytes results = sum.results(sumsInFp32, order);
     for (int rank = 0; rank < size(); ++rank) {
       if (call.kind == Kind::Reduce && rank != call.root) continue;
       const Bytes all = (call.inPlace ? sends : recvs)[rank].read();
@@ -206,46 +204,66 @@ TEST_P(Determinism, AddsInRankOrderAndRoundsOnce) {
   }
 }
 
-// AllReduce on three ranks in rank order: two-shot, which is lowered as all-pairs, or all of it at rank 0, which is not.
-std::string rankOrderSchedule(bool isAllPairs, bool sumsInFp32) {
-  std::vector<std::string> ranks;
-  for (int rank = 0; rank < 3; ++rank) {
-    const auto all = [&](const char* own) {
-      return concat(rank == 0 ? own : "0", ',', rank == 1 ? own : "1", ',', rank == 2 ? own : "2");
-    };
-    const auto forOtherOwners = [&](const auto& step) {
-      std::string steps;
-      for (int owner = 0; owner < (isAllPairs ? 3 : 1); ++owner) steps += owner == rank ? "" : step(owner);
-      return steps;
-    };
-    std::string steps = forOtherOwners([](int owner) { return concat(R"(,{"chunk":)", owner, R"(,"from":["input"],"to":[)", owner, "]}"); });
-    if (isAllPairs || rank == 0)
-      steps += concat(R"(,{"chunk":)", rank, R"(,"from":[)", all(R"("input")"), R"(],"to":[)", all(R"("output")"), R"(],"complete":true})");
-    steps += forOtherOwners([](int owner) { return concat(R"(,{"chunk":)", owner, R"(,"from":[)", owner, R"(],"to":["output"]})"); });
-    ranks.push_back(concat('[', steps.substr(1), ']'));
-  }
-  return scheduleText(concat(R"("collective": "AllReduce", "chunks": )", isAllPairs ? 3 : 1, sumsInFp32 ? R"(, "sums": "fp32")" : ""), ranks, sumsInFp32 ? 2 : 1);
-}
+// An AllReduce on three ranks that adds in the given order.
+struct OrderedSchedule {
+  const char* name;
+  int owners;  // Of chunks. With three it is two-shot, and so lowered as all-pairs. With one it is a star round rank 0.
+  bool sumsInFp32;
+  std::vector<int> order;
 
-// A version 1 file rounds after each addition, as it always has, whichever kernel it now gets.
-TEST(SumWidth, IsThatOfTheScheduleFileUnderEveryProtocolAndLowering) {
-  for (const bool isAllPairs : {false, true}) {
-    for (const bool sumsInFp32 : {false, true}) {
-      const ScheduleFile file(rankOrderSchedule(isAllPairs, sumsInFp32));
-      for (const auto& [name, staged] : {std::pair{"LL", "0"}, {"LL128", "0"}, {"Simple", "0"}, {"Simple", "1"}}) {
-        SCOPED_TRACE(concat("all-pairs ", isAllPairs, ", fp32 ", sumsInFp32, ", ", name, ", staged ", staged));
-        const Variable protocol("NCCL_PROTO", name);
-        const Variable forbidden("NCCL_P2P_DIRECT_DISABLE", staged);
-        const Log log("INFO", "REG");
-        const Orchestra ranks("aaa");
-        for (const ncclDataType_t type : kFloats) {
-          ranks.expectReference({.count = 4096, .type = type}, sumsInFp32);
-          ranks.expectReference({.count = 20'011, .type = type, .op = ncclAvg, .inPlace = true}, sumsInFp32);
-        }
-        const bool isZeroCopy = isAllPairs && concat(name, staged) == "Simple0";
-        EXPECT_EQ(countLines(log.text(), "offers its peers the buffers") > 0, isZeroCopy);
-      }
+  std::string stepsOf(int rank) const {
+    std::string sources;
+    std::string destinations = R"("output")";
+    std::string scatters;
+    std::string gathers;
+    for (const int other : order) {
+      sources += concat(',', other == rank ? R"("input")" : concat(other));
+      if (other == rank) continue;
+      destinations += concat(',', other);
+      if (other >= owners) continue;
+      scatters += concat(R"(,{"chunk":)", other, R"(,"from":["input"],"to":[)", other, "]}");
+      gathers += concat(R"(,{"chunk":)", other, R"(,"from":[)", other, R"(],"to":["output"]})");
     }
+    const std::string reduce = concat(R"(,{"chunk":)", rank, R"(,"from":[)", sources.substr(1), R"(],"to":[)",
+                                      destinations, R"(],"complete":true})");
+    return concat('[', concat(scatters, rank < owners ? reduce : "", gathers).substr(1), ']');
+  }
+  std::string text() const {
+    return scheduleText(
+        concat(R"("collective": "AllReduce", "chunks": )", owners, sumsInFp32 ? R"(, "sums": "fp32")" : ""),
+        {stepsOf(0), stepsOf(1), stepsOf(2)}, sumsInFp32 ? 2 : 1);
+  }
+};
+
+std::ostream& operator<<(std::ostream& out, const OrderedSchedule& schedule) { return out << schedule.name; }
+
+class ScheduledSum : public testing::TestWithParam<OrderedSchedule> {};
+
+INSTANTIATE_TEST_SUITE_P(Every, ScheduledSum,
+                         testing::Values(OrderedSchedule{"StarOfVersion1", 1, false, {2, 0, 1}},
+                                         OrderedSchedule{"StarInFp32", 1, true, {0, 1, 2}},
+                                         OrderedSchedule{"AllPairsOfVersion1", 3, false, {0, 1, 2}},
+                                         OrderedSchedule{"ShuffledAllPairsOfVersion1", 3, false, {2, 0, 1}},
+                                         OrderedSchedule{"ShuffledAllPairsInFp32", 3, true, {1, 2, 0}}),
+                         testing::PrintToStringParamName());
+
+// A version 1 file rounds after each addition, whichever kernel runs it.
+TEST_P(ScheduledSum, HasTheOrderAndWidthOfItsFileUnderEveryProtocol) {
+  const OrderedSchedule& schedule = GetParam();
+  const ScheduleFile file(schedule.text());
+  for (const auto& [name, staged] : {std::pair{"LL", "0"}, {"LL128", "0"}, {"Simple", "0"}, {"Simple", "1"}}) {
+    SCOPED_TRACE(concat(name, ", staged ", staged));
+    const Variable protocol("NCCL_PROTO", name);
+    const Variable forbidden("NCCL_P2P_DIRECT_DISABLE", staged);
+    const Log log("INFO", "REG");
+    const Orchestra ranks("aaa");
+    for (const ncclDataType_t type : kFloats) {
+      ranks.expectReference({.count = 4096, .type = type}, schedule.sumsInFp32, schedule.order);
+      ranks.expectReference({.count = 20'011, .type = type, .op = kPreMulSum, .inPlace = true}, schedule.sumsInFp32,
+                            schedule.order);
+    }
+    const bool isZeroCopy = schedule.owners == 3 && concat(name, staged) == "Simple0";
+    EXPECT_EQ(countLines(log.text(), "offers its peers the buffers") > 0, isZeroCopy);
   }
 }
 

@@ -14,7 +14,9 @@ struct LogStepCase {
   const char* protocol;
 };
 
-std::ostream& operator<<(std::ostream& out, const LogStepCase& each) { return out << each.algorithm << '_' << each.protocol; }
+std::ostream& operator<<(std::ostream& out, const LogStepCase& each) {
+  return out << each.algorithm << '_' << each.protocol;
+}
 
 std::vector<LogStepCase> logStepCases() {
   std::vector<LogStepCase> all;
@@ -65,7 +67,8 @@ TEST_P(LogStep, GivesExactResultsOnAnyNumberOfRanks) {
 
 TEST_P(LogStep, ReducesEveryTypeWithEveryOperator) {
   Team team(5);
-  for (const Kind kind : GetParam().kinds) team.runEach(reduces(kind) ? everyReduction(403, kind) : floatCalls(5, {8060}));
+  for (const Kind kind : GetParam().kinds)
+    team.runEach(reduces(kind) ? everyReduction(403, kind) : floatCalls(5, {8060}));
 }
 
 // Short slices make many passes over the scratch, wrap LL's flags, and take PAT through each of its aggregations.

@@ -65,9 +65,9 @@ std::string swapThroughScratch() {
   for (const int rank : {0, 1}) {
     ranks.push_back(concat(
         R"([{"chunk": {"first": 0, "count": 2}, "from": ["input"], "to": [{"scratch": {"first": 1, "count": 2, "stride": -1}}]},)",
-        R"({"chunk": )", rank, R"(, "from": ["scratch"], "to": [)", 1 - rank, "]},",
-        R"({"chunk": )", 1 - rank, R"(, "from": ["scratch"], "to": [{"output": )", rank, "}]},",
-        R"({"chunk": )", rank, R"(, "from": [)", 1 - rank, R"(], "to": [{"output": )", 1 - rank, "}]}]"));
+        R"({"chunk": )", rank, R"(, "from": ["scratch"], "to": [)", 1 - rank, "]},", R"({"chunk": )", 1 - rank,
+        R"(, "from": ["scratch"], "to": [{"output": )", rank, "}]},", R"({"chunk": )", rank, R"(, "from": [)", 1 - rank,
+        R"(], "to": [{"output": )", 1 - rank, "}]}]"));
   }
   return scheduleText(R"("collective": "AlltoAll", "chunks": 2, "scratch": 2)", ranks, 2);
 }
@@ -132,12 +132,15 @@ TEST(CustomSchedule, SeveralFilesEachServeTheirOwnCallsInOneGroup) {
   const TemporaryFolder folder;
   std::ofstream(folder.file("small.json")) << swapOfBlocks();
   std::ofstream(folder.file("large.json")) << swapThroughScratch();
-  const Variable files("TUTTI_SCHEDULE_FILE", concat(folder.file("small.json"), "@-1K,", folder.file("large.json"), "@64K-"));
+  const Variable files("TUTTI_SCHEDULE_FILE",
+                       concat(folder.file("small.json"), "@-1K,", folder.file("large.json"), "@64K-"));
   const Log log("INFO", "TUNING");
   Calls calls;
-  for (const size_t count : {128, 129, 8191, 8192, 100'003, 1}) calls.push_back({.kind = Kind::AlltoAll, .count = count});
+  for (const size_t count : {128, 129, 8191, 8192, 100'003, 1})
+    calls.push_back({.kind = Kind::AlltoAll, .count = count});
   Team(2).runGrouped(calls);
-  for (const int bytes : {1024, 65536, 800'024, 8}) expectLine(log.text(), concat(": ", bytes, " Bytes -> Algo CUSTOM"));
+  for (const int bytes : {1024, 65536, 800'024, 8})
+    expectLine(log.text(), concat(": ", bytes, " Bytes -> Algo CUSTOM"));
   EXPECT_EQ(customCalls(log, "AlltoAll"), 4) << log.text();
 }
 

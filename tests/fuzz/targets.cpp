@@ -10,10 +10,10 @@
 #include <cstdlib>
 #include <map>
 
+#include "algo/schedule_json.h"
 #include "algo/verify/verifier.h"
 #include "base/posix.h"
 #include "base/protocol.h"
-#include "base/text.h"
 #include "base/settings/findings.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
@@ -21,7 +21,6 @@
 #include "bootstrap/control_plane.h"
 #include "bootstrap/interface.h"
 #include "bootstrap/root.h"
-#include "algo/schedule_json.h"
 #include "health/departure.h"
 #include "health/diagnosis.h"
 #include "plan/constraints.h"
@@ -126,7 +125,9 @@ void fuzzConf(std::string_view bytes) {
 void readValue(const std::string& text) {
   if (const auto number = parseInteger(text))
     expect(parseInteger(std::to_string(*number)) == number, "a number can be read again");
-  accepts([&] { AllowList("NCCL_PROTO", text, {kProtocolNames.begin(), kProtocolNames.end()}).allows(Collective::allReduce, {"LL"}); });
+  accepts([&] {
+    AllowList("NCCL_PROTO", text, {kProtocolNames.begin(), kProtocolNames.end()}).allows(Collective::allReduce, {"LL"});
+  });
   parseByteSize(text);
   topo::parseLevel(text);
   if (!text.starts_with('^'))

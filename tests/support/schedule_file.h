@@ -12,7 +12,8 @@ namespace test {
 
 // `ranks` has the text of each rank's lanes.
 inline std::string scheduleText(const std::string& head, const std::vector<std::string>& ranks, int version = 1) {
-  std::string text = concat(R"({"format": "tutti-schedule", "version": )", version, R"(, "name": "Mine", )", head, R"(, "ranks": [)");
+  std::string text =
+      concat(R"({"format": "tutti-schedule", "version": )", version, R"(, "name": "Mine", )", head, R"(, "ranks": [)");
   for (size_t rank = 0; rank < ranks.size(); ++rank)
     text += concat(rank == 0 ? "" : ", ", R"({"rank": )", rank, R"(, "lanes": [)", ranks[rank], "]}");
   return text + "]}";

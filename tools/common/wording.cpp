@@ -16,7 +16,8 @@ namespace tutti::cli {
 
 size_t parseSize(const std::string& text, std::string_view flag) {
   const std::optional<size_t> bytes = parseByteSize(text);
-  if (!bytes) fail(Exit::badSizes, "{} '{}' is not a size. Give bytes, or a number with K, M or G, such as 64M.", flag, text);
+  if (!bytes)
+    fail(Exit::badSizes, "{} '{}' is not a size. Give bytes, or a number with K, M or G, such as 64M.", flag, text);
   if (*bytes > size_t{1} << 60) fail(Exit::badSizes, "{} '{}' is more than any memory holds.", flag, text);
   return *bytes;
 }
@@ -53,7 +54,8 @@ std::optional<double> numberFromEnvironment(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;
   const std::optional<double> number = numberIn<double>(value);
-  if (!number || !std::isfinite(*number) || *number < 0) fail(Exit::usage, "{}={} is not a number from 0 up.", name, value);
+  if (!number || !std::isfinite(*number) || *number < 0)
+    fail(Exit::usage, "{}={} is not a number from 0 up.", name, value);
   return number;
 }
 

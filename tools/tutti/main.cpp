@@ -58,7 +58,8 @@ CLI::App& addShow(CLI::App& app, ShowOptions& options) {
   addNumber("--ranks", options.ranks, 1, "How many ranks take part");
   addNumber("--nodes", options.nodes, 1, "How many nodes they are on, which shapes a tree. Unset: one a rank");
   addNumber("--root", options.root, 0, "The root, if the collective has one");
-  addNumber("--channel", options.channel, 0, "Only this channel's schedule. Odd channels have the second of the two trees");
+  addNumber("--channel", options.channel, 0,
+            "Only this channel's schedule. Odd channels have the second of the two trees");
   command.add_option("--size", options.size, "Bytes of the buffer, for the totals and for PAT's steps")
       ->type_name("SIZE")
       ->capture_default_str();

@@ -54,7 +54,8 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
 void record(std::span<const Batch> batches, std::vector<Part>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
     Part& part = parts[index];
-    part.batch = part.recorder().record(batches[index].calls, part.ordering() != nullptr && part.ordering()->isCapturing());
+    part.batch =
+        part.recorder().record(batches[index].calls, part.ordering() != nullptr && part.ordering()->isCapturing());
     part.use.health().wake();
   }
 }
@@ -139,7 +140,8 @@ void run(std::vector<Part>& parts) {
 
 bool goesToBackground(const std::vector<Part>& parts) {
   return std::ranges::any_of(parts, &Part::needsLinks) && std::ranges::all_of(parts, [](const Part& part) {
-           return !part.use.communicator()->config().blocking && part.ordering() != nullptr && part.ordering()->canStartOnAnotherThread(part.streams);
+           return !part.use.communicator()->config().blocking && part.ordering() != nullptr &&
+                  part.ordering()->canStartOnAnotherThread(part.streams);
          });
 }
 

@@ -117,6 +117,7 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
   work.reduction.sumsInFp32 = routine.form.sums == SumWidth::fp32;
   work.shots = routine.allPairs.shots;
   work.roles = routine.allPairs.roles;
+  work.sourcePlaces = routine.sourcePlaces;
   return work;
 }
 
@@ -150,7 +151,12 @@ const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, con
     if (routine.allPairs.shots == Shots::none)
       throw Error(ncclInternalError, fmt::format("{} lacks the all-pairs shape.", plan.algorithm->row.name));
   }
-  if (plan.lowering == Lowering::allPairs && backend_ == Backend::cuda) {
+  if (const std::vector<uint8_t>& places = routine.allPairs.sourcePlaces; !places.empty()) {
+    std::byte* const stored = arena_.take(places.size());
+    device_.write(stored, std::as_bytes(std::span(places)));
+    routine.sourcePlaces = reinterpret_cast<const uint8_t*>(stored);
+  }
+  if (plan.lowering == Lowering::allPairs && device_.info().backend == Backend::cuda) {
     std::shared_ptr<Program>& shared = allPairsPrograms_[plan.protocol];
     if (!shared) shared = std::make_shared<AllPairsProgram>(group, plan.protocol, channels, ranks_, rank_, arena_);
     routine.program = shared;
@@ -160,8 +166,8 @@ const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, con
     const LinkChannels* links =
         variants.size() > 1 && plan.lowering == Lowering::none ? &linkChannelsOf(plan) : nullptr;
     routine.program = std::make_shared<StepProgram>(
-        StepProgram::Setup{variants, cells, group, plan.protocol, ChannelSet::range(0, channels), links}, backend_,
-        arena_);
+        StepProgram::Setup{variants, cells, group, plan.protocol, ChannelSet::range(0, channels), links},
+        device_.info().backend, arena_);
   }
   return routines_[key] = std::move(routine);
 }
@@ -188,9 +194,10 @@ const WorkBuilder::Routine& WorkBuilder::transferRoutine(Collective collective, 
   const ChannelSet channels = round == 0 ? ChannelSet::range(0, routing.channels()) : routing.channelsOfRound(round);
   // A transfer's buffers are one chunk each, like those of a Broadcast at its root.
   const MemoryCells cells(Collective::broadcast, {}, rank_, rank_, true);
-  return routines_[key] = {.program = std::make_shared<StepProgram>(
-                               StepProgram::Setup{variants, cells, group, protocol, channels}, backend_, arena_),
-                           .sliceCapacity = sliceCapacity(group.format, protocol, {})};
+  return routines_[key] = {
+             .program = std::make_shared<StepProgram>(StepProgram::Setup{variants, cells, group, protocol, channels},
+                                                      device_.info().backend, arena_),
+             .sliceCapacity = sliceCapacity(group.format, protocol, {})};
 }
 
 void WorkBuilder::requireStored(const Routine& routine) {

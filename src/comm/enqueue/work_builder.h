@@ -40,7 +40,7 @@ class WorkBuilder {
       : planner_(planner),
         executor_(executor),
         registrations_(registrations),
-        backend_(device.info().backend),
+        device_(device),
         ranks_(planner.topology().ranks()),
         rank_(rank),
         trace_(trace),
@@ -69,6 +69,7 @@ class WorkBuilder {
     std::shared_ptr<Program> program;
     ScheduleForm form;
     AllPairsShape allPairs;
+    const uint8_t* sourcePlaces = nullptr;  // Those of the shape, in the executor's memory.
     size_t sliceCapacity;
   };
 
@@ -95,7 +96,7 @@ class WorkBuilder {
   Planner& planner_;
   const Executor& executor_;
   RegistrationCache& registrations_;
-  Backend backend_;
+  const Device& device_;
   int ranks_;
   int rank_;
   Trace* trace_;  // Or null.

@@ -162,7 +162,7 @@ struct Ll : WordAccess<Ll> {
 #pragma unroll
       for (int line = 0; line < 2; ++line) {
         lines[i][line] = row.isWanted && line * kSecondWord < row.bytesLeft ? loadLine(row.lines + line * kWarpBytes)
-                                                            : Pack{0, row.flag, 0, row.flag};
+                                                                            : Pack{0, row.flag, 0, row.flag};
       }
     }
     uint32_t missing = 0;

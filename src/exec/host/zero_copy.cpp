@@ -152,15 +152,15 @@ void ZeroCopy::combine(uint64_t offset, size_t bytes) const {
   StagingBuffers& staging = context_.staging;
   staging.prepare(scales ? from.count : 0, kPieceBytes);
   std::vector<const std::byte*>& sources = context_.sources;
-  sources.clear();
+  sources.resize(from.count);
   for (int rank = from.first; from.contains(rank); ++rank) {
     const std::byte* data = place(context_.exchanges[rank].input, work_.inputIsOneChunk);
     if (scales) {
       reduction.scalar = context_.exchanges[rank].scalar;
-      context_.reducer.scale(reduction, staging.source(sources.size()), data, bytes);
-      data = staging.source(sources.size());
+      context_.reducer.scale(reduction, staging.source(rank - from.first), data, bytes);
+      data = staging.source(rank - from.first);
     }
-    sources.push_back(data);
+    sources[work_.placeInSum(rank) - from.first] = data;
   }
   const std::byte* result = sources[0];
   if (sources.size() > 1) {

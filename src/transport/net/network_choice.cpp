@@ -73,8 +73,11 @@ bool warnsOfFallback(const std::vector<IbReport>& reports, int rank) {
 void requireNamedNetwork(const std::string& asked, const std::string& whyNot) {
   if (asked.empty() || equalsIgnoringCase(asked, "Socket")) return;
   if (!equalsIgnoringCase(asked, "IB")) {
-    throw Error(ncclInvalidUsage,
-                fmt::format("NCCL_NET or config.netName asks for {}, but the networks are IB and Socket. Tutti loads no plugins.", asked));
+    throw Error(
+        ncclInvalidUsage,
+        fmt::format(
+            "NCCL_NET or config.netName asks for {}, but the networks are IB and Socket. Tutti loads no plugins.",
+            asked));
   }
   if (!whyNot.empty()) throw Error(ncclInvalidUsage, "NCCL_NET or config.netName asks for IB, but " + whyNot);
 }

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
-#include "device/backend.h"
 #include "base/wire.h"
+#include "device/backend.h"
 #include "end.h"
 #include "rig.h"
 #include "transport/net/ib/ib_network.h"

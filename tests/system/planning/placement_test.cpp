@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "base/arithmetic.h"
 #include "device/backend.h"
 #include "plan/cluster_topology.h"
 #include "transport/segment.h"

@@ -52,15 +52,18 @@ void proveAllCollectives(const ChannelGraphs& graphs, const Algorithm& algorithm
   const int ranks = graphs.ranks();
   forEachCollective(algorithm, ranks, [&](Collective collective) {
     for (int root = 0; root < (info(collective).rooted ? ranks : 1); ++root) {
-      if (ranks <= 9 || root == 0 || root == ranks / 2 || root == ranks - 1) prove(graphs, algorithm, collective, root, INT_MAX);
+      if (ranks <= 9 || root == 0 || root == ranks / 2 || root == ranks - 1)
+        prove(graphs, algorithm, collective, root, INT_MAX);
     }
-    for (int room = 1; algorithm.aggregates && room < ranks / 2; room *= 2) prove(graphs, algorithm, collective, 0, room);
+    for (int room = 1; algorithm.aggregates && room < ranks / 2; room *= 2)
+      prove(graphs, algorithm, collective, 0, room);
   });
 }
 
 TEST(Schedules, EveryAlgorithmIsRightAndCanRunOnAnyNumberOfRanks) {
   for (const Algorithm& algorithm : algorithms()) {
-    for (int ranks = 1; ranks <= kMostRanksProved; ++ranks) proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
+    for (int ranks = 1; ranks <= kMostRanksProved; ++ranks)
+      proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
     for (const int ranks : {63, 64, 65}) proveAllCollectives(ChannelGraphs(evenNodes(ranks, 1)), algorithm);
   }
 }
@@ -77,7 +80,8 @@ Nodes shuffledNodes(std::mt19937& random) {
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), random);
   Nodes nodes;
-  for (const int rank : order) (nodes.empty() || random() % 2 == 0 ? nodes.emplace_back() : nodes.back()).push_back(rank);
+  for (const int rank : order)
+    (nodes.empty() || random() % 2 == 0 ? nodes.emplace_back() : nodes.back()).push_back(rank);
   return nodes;
 }
 
@@ -150,7 +154,8 @@ TEST(Pat, MakesTheMovesOfItsDefinition) {
   algorithmNamed("PAT")->schedule({graphs, Collective::allGather, 0, 0, 0, 2}).forEachStep([&](const Step& step) {
     if (!step.destinations[0].isPeer()) return;
     moves.push_back({step.destinations[0].index, {}});
-    for (int index = 0; index < step.chunks.count; ++index) moves.back().second.insert(wrap(-step.chunks.at(index, 8), 8));
+    for (int index = 0; index < step.chunks.count; ++index)
+      moves.back().second.insert(wrap(-step.chunks.at(index, 8), 8));
   });
   EXPECT_EQ(moves, (decltype(moves){{4, {0}}, {2, {0, 4}}, {1, {2, 6}}, {1, {0, 4}}}));
 }

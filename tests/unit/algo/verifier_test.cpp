@@ -19,7 +19,8 @@ JobSchedule jobOf(const RankSchedules& schedules, Collective collective = Collec
   return {"Test", collective, 0, {schedules}};
 }
 
-void expectError(const RankSchedules& schedules, const std::string& words, Collective collective = Collective::allReduce) {
+void expectError(const RankSchedules& schedules, const std::string& words,
+                 Collective collective = Collective::allReduce) {
   const std::string reason = verify(jobOf(schedules, collective)).reason;
   EXPECT_NE(reason.find(words), std::string::npos) << reason;
 }
@@ -77,13 +78,17 @@ std::vector<RankSchedules> mutationsOf(const RankSchedules& right, int rank, int
 
 TEST(Verifier, RejectsTheLossOfAnyStepOperandOrChunk) {
   using enum Collective;
-  for (const auto& [algorithm, collective] :
-       {std::pair{"Ring", allReduce}, {"Tree", allReduce}, {"HalvingDoubling", reduceScatter}, {"Bruck", allToAll}, {"PAT", reduceScatter}}) {
+  for (const auto& [algorithm, collective] : {std::pair{"Ring", allReduce},
+                                              {"Tree", allReduce},
+                                              {"HalvingDoubling", reduceScatter},
+                                              {"Bruck", allToAll},
+                                              {"PAT", reduceScatter}}) {
     const RankSchedules right = builtIn(algorithm, collective, 5);
     for (int rank = 0; rank < 5; ++rank) {
       for (int index = 0; index < std::ssize(right[rank].lanes[0].steps); ++index) {
         for (const RankSchedules& broken : mutationsOf(right, rank, index))
-          EXPECT_EQ(verify(jobOf(broken, collective)).outcome, Verification::Outcome::wrong) << algorithm << " " << rank << " " << index;
+          EXPECT_EQ(verify(jobOf(broken, collective)).outcome, Verification::Outcome::wrong)
+              << algorithm << " " << rank << " " << index;
       }
     }
   }
@@ -190,14 +195,16 @@ TEST(Verifier, GivesALongCycleByItsEnds) {
 TEST(Verifier, NamesTheStepThatWaitsForAMessageThatIsNeverSent) {
   RankSchedules schedules = builtIn("Ring", Collective::broadcast, 128);
   stepsOf(schedules, 70)[0].destinations = {output};
-  expectError(schedules, "Deadlock. Rank 71 lane 0 step 0 waits for data from rank 70, which sends it nothing more. 56 more",
+  expectError(schedules,
+              "Deadlock. Rank 71 lane 0 step 0 waits for data from rank 70, which sends it nothing more. 56 more",
               Collective::broadcast);
 }
 
 TEST(Verifier, RejectsEndsThatDisagreeOnTheLengthOfAMessage) {
   RankSchedules schedules = builtIn("Bruck", Collective::allGather, 4);
   stepsOf(schedules, 2).back().chunks.count = 1;
-  expectError(schedules, "Rank 2 lane 0 step 3 expects a message of 1 chunks from rank 0, which sent 2", Collective::allGather);
+  expectError(schedules, "Rank 2 lane 0 step 3 expects a message of 1 chunks from rank 0, which sent 2",
+              Collective::allGather);
 }
 
 // One rank, which copies its two chunks to the output by way of scratch.
@@ -243,7 +250,7 @@ TEST(Verifier, NoticesRanksThatAddInDifferentOrders) {
   EXPECT_FALSE(found.ranksAgreeOnBits);
 }
 
-TEST(AllPairs, IsRecognisedInAnyOrderOfPeersButOnlyWithSumsInRankOrder) {
+TEST(AllPairs, IsRecognisedInAnyOrderOfPeersAndSourcesButNotWithARelay) {
   RankSchedules schedules = builtIn("TwoShot", Collective::allReduce, 20);
   for (int rank = 0; rank < 20; ++rank) {
     std::vector<Step>& steps = stepsOf(schedules, rank);
@@ -253,9 +260,15 @@ TEST(AllPairs, IsRecognisedInAnyOrderOfPeersButOnlyWithSumsInRankOrder) {
   }
   EXPECT_EQ(loweringOf(jobOf(schedules)), Lowering::allPairs);
   EXPECT_EQ(verify(jobOf(schedules)).reason, "");
-  std::ranges::reverse(stepsOf(schedules, 7)[19].sources);
+  EXPECT_TRUE(addsInRankOrder(jobOf(schedules)));
+  std::swap(stepsOf(schedules, 7)[19].sources[0], stepsOf(schedules, 7)[19].sources[7]);
+  EXPECT_EQ(loweringOf(jobOf(schedules)), Lowering::allPairs);
+  EXPECT_FALSE(addsInRankOrder(jobOf(schedules)));
+  const AllPairsShape shape = matchAllPairs(schedules[7], Collective::allReduce, 20, 7, 0).value_or(AllPairsShape());
+  EXPECT_EQ(std::tuple(shape.sourcePlaces.at(0), shape.sourcePlaces.at(1), shape.sourcePlaces.at(7)),
+            std::tuple(7, 1, 0));
+  stepsOf(schedules, 7).back().to(peer(3));
   EXPECT_EQ(loweringOf(jobOf(schedules)), Lowering::none);
-  expectError(schedules, "and a lane may have 32");
 }
 
 }  // namespace

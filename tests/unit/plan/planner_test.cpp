@@ -39,7 +39,9 @@ ClusterTopology hostCluster(int ranks, int nodes, const Settings& settings) {
 
 struct PlannedJob {
   PlannedJob(int ranks, int nodes, const Variables& variables = {}, const Tuning& tuning = {})
-      : settings(settingsWith(variables)), topology(hostCluster(ranks, nodes, settings)), planner(topology, settings, tuning) {}
+      : settings(settingsWith(variables)),
+        topology(hostCluster(ranks, nodes, settings)),
+        planner(topology, settings, tuning) {}
 
   std::string choice(Collective collective, size_t blockBytes, int root = 0) const {
     return std::string(planner.plan(collective, blockBytes, root).algorithm->label());
@@ -132,7 +134,8 @@ TEST(Planner, PassesOverAnAlgorithmWhoseMessagesCannotFitASlot) {
 
 TEST(Planner, KeepsToRankOrderWhenAskedTo) {
   const PlannedJob job(24, 24, {{"TUTTI_DETERMINISTIC", "1"}});
-  for (const size_t bytes : {16, 1 << 30}) EXPECT_EQ(job.planner.plan(Collective::allReduce, bytes).lowering, Lowering::allPairs);
+  for (const size_t bytes : {16, 1 << 30})
+    EXPECT_EQ(job.planner.plan(Collective::allReduce, bytes).lowering, Lowering::allPairs);
   EXPECT_EQ(job.planner.plan(Collective::allGather, 16).lowering, Lowering::none);
 }
 
@@ -142,9 +145,11 @@ TEST_F(PlannerWithFiles, AnExportedAlgorithmCostsWhatTheBuiltInOneCosts) {
       for (const Collective collective : {Collective::allReduce, Collective::allGather, Collective::allToAll}) {
         if (!algorithm.serves(collective, ranks) || (ranks > 100 && collective != Collective::allReduce)) continue;
         const PlannedJob builtIn(ranks, nodes, {{"NCCL_ALGO", algorithm.name}});
-        const PlannedJob custom(ranks, nodes, {{"TUTTI_SCHEDULE_FILE", exported(algorithm.name, collective, evenNodes(ranks, nodes))}});
+        const PlannedJob custom(
+            ranks, nodes, {{"TUTTI_SCHEDULE_FILE", exported(algorithm.name, collective, evenNodes(ranks, nodes))}});
         for (const size_t bytes : {64, algorithm.aggregates ? 1024 : 1 << 24}) {
-          EXPECT_DOUBLE_EQ(custom.planner.plan(collective, bytes).micros(), builtIn.planner.plan(collective, bytes).micros())
+          EXPECT_DOUBLE_EQ(custom.planner.plan(collective, bytes).micros(),
+                           builtIn.planner.plan(collective, bytes).micros())
               << algorithm.name << " " << info(collective).name << " on " << ranks << " ranks, " << bytes << " bytes";
         }
       }
@@ -157,27 +162,33 @@ TEST_F(PlannerWithFiles, ARingThatGoesToAndFroBetweenNodesCostsMore) {
     const PlannedJob job(8, 2, {{"TUTTI_SCHEDULE_FILE", exported("Ring", Collective::allReduce, {ring})}});
     return job.planner.plan(Collective::allReduce, bytes).micros();
   };
-  for (const size_t bytes : {64, 1 << 26}) EXPECT_GT(micros({0, 4, 1, 5, 2, 6, 3, 7}, bytes), 2 * micros({0, 1, 2, 3, 4, 5, 6, 7}, bytes));
+  for (const size_t bytes : {64, 1 << 26})
+    EXPECT_GT(micros({0, 4, 1, 5, 2, 6, 3, 7}, bytes), 2 * micros({0, 1, 2, 3, 4, 5, 6, 7}, bytes));
 }
 
 TEST_F(PlannerWithFiles, EachFileServesItsOwnSizesAndRoot) {
   const Nodes nodes = evenNodes(4, 1);
-  const PlannedJob job(4, 1, {{"TUTTI_SCHEDULE_FILE",
-                               fmt::format("{}@-4K, {}@1M-2M,{}", exported("Bruck", Collective::allGather, nodes),
-                                           exported("Ring", Collective::allGather, nodes), exported("Ring", Collective::reduce, nodes, 2))}});
+  const PlannedJob job(
+      4, 1,
+      {{"TUTTI_SCHEDULE_FILE",
+        fmt::format("{}@-4K, {}@1M-2M,{}", exported("Bruck", Collective::allGather, nodes),
+                    exported("Ring", Collective::allGather, nodes), exported("Ring", Collective::reduce, nodes, 2))}});
   const std::vector<ScheduleFile>& files = job.planner.scheduleFiles();
   EXPECT_EQ(job.choice(Collective::allGather, 1024), files[0].label);
   EXPECT_EQ(job.choice(Collective::allGather, 256 << 10), files[1].label);
   EXPECT_EQ(job.choice(Collective::allGather, 512 << 10), files[1].label);
   EXPECT_EQ(job.choice(Collective::reduce, 1, 2), files[2].label);
-  for (const size_t bytes : {1025, (256 << 10) - 1, (512 << 10) + 1}) EXPECT_EQ(job.planner.plan(Collective::allGather, bytes).algorithm->file, nullptr);
+  for (const size_t bytes : {1025, (256 << 10) - 1, (512 << 10) + 1})
+    EXPECT_EQ(job.planner.plan(Collective::allGather, bytes).algorithm->file, nullptr);
   EXPECT_EQ(job.planner.plan(Collective::reduce, 1, 1).algorithm->file, nullptr);
 }
 
 TEST_F(PlannerWithFiles, AMistakeInTheListIsNamed) {
   const std::string path = exported("Ring", Collective::allReduce, evenNodes(4, 1));
-  for (const auto& [suffix, cause] : {std::pair{"@4X-1M", "\"4X\" is not a size"}, {"@", "\"\" is not a size"},
-                                      {"@2M-1M", "ends before it begins"}, {":other.json", "Separate several with commas"},
+  for (const auto& [suffix, cause] : {std::pair{"@4X-1M", "\"4X\" is not a size"},
+                                      {"@", "\"\" is not a size"},
+                                      {"@2M-1M", "ends before it begins"},
+                                      {":other.json", "Separate several with commas"},
                                       {",absent.json", "absent.json: No such file"}}) {
     EXPECT_NE(errorOf({{"TUTTI_SCHEDULE_FILE", path + suffix}}).find(cause), std::string::npos) << suffix;
   }
@@ -187,8 +198,9 @@ TEST_F(PlannerWithFiles, AMistakeInTheListIsNamed) {
 }
 
 TEST_F(PlannerWithFiles, AFileWhoseMessagesCannotFitASlotIsRefused) {
-  const std::string path = exported("Bruck", Collective::allGather, evenNodes(160, 1));
-  EXPECT_NE(errorOf({{"TUTTI_SCHEDULE_FILE", path}, {"NCCL_BUFFSIZE", "8192"}}, 160).find("NCCL_BUFFSIZE"), std::string::npos);
+  const std::string path = exported("Bruck", Collective::allGather, evenNodes(200, 1));
+  EXPECT_NE(errorOf({{"TUTTI_SCHEDULE_FILE", path}, {"NCCL_BUFFSIZE", "8192"}}, 200).find("NCCL_BUFFSIZE"),
+            std::string::npos);
 }
 
 TEST_F(PlannerWithFiles, MeasuredTimesSetAFileAgainstTheBuiltInAlgorithms) {
@@ -216,7 +228,8 @@ TEST(Slicing, CoversTheCallWithSlicesWhoseWidestMessageFitsASlot) {
     const ScheduleForm form{chunks, static_cast<int>(pick(100)), static_cast<int>(1 + pick(chunks))};
     const size_t bytes = 1 + pick(size_t{2} << pick(24));
     const auto channels = static_cast<int>(1 + pick(32));
-    const Slicing cut = sliceCall(Collective::allReduce, bytes, chunks, {channels, sliceCapacity(format, protocol, form), 64U << pick(10)});
+    const Slicing cut = sliceCall(Collective::allReduce, bytes, chunks,
+                                  {channels, sliceCapacity(format, protocol, form), 64U << pick(10)});
     ASSERT_GE(cut.chunkBytes * chunks, bytes);
     ASSERT_LE(cut.channels, channels);
     ASSERT_GE(cut.channelBytes * cut.channels, cut.chunkBytes);

@@ -28,8 +28,8 @@ Variables forcing(std::string_view algorithm, const char* protocol) {
 
 // Adds each built-in algorithm and protocol that is allowed, and then each schedule file that serves the collective,
 // under the same protocols. Gives the file of each of the comparison's candidates, or null.
-std::vector<const ScheduleFile*> addCandidates(Comparison& comparison, const Library& library, const Operation& operation,
-                                               const std::vector<ScheduleFile>& files) {
+std::vector<const ScheduleFile*> addCandidates(Comparison& comparison, const Library& library,
+                                               const Operation& operation, const std::vector<ScheduleFile>& files) {
   std::vector<const ScheduleFile*> fileOf = {nullptr};
   std::set<std::string> protocols;
   for (const tuttiCandidate_t& each : candidatesFor(comparison.first(), operation)) {
@@ -38,7 +38,9 @@ std::vector<const ScheduleFile*> addCandidates(Comparison& comparison, const Lib
     protocols.insert(each.protocol);
   }
   for (const ScheduleFile& file : files) {
-    if (file.schedule.size() != operation.ranks || file.schedule.collective != collectiveNamed(operation.collective->function)) continue;
+    if (file.schedule.size() != operation.ranks ||
+        file.schedule.collective != collectiveNamed(operation.collective->function))
+      continue;
     for (const std::string& protocol : protocols) {
       comparison.addCandidate(library, {{"TUTTI_SCHEDULE_FILE", file.entry}, {"NCCL_PROTO", protocol}});
       fileOf.push_back(&file);
@@ -120,7 +122,7 @@ std::string describeJob(const Communicators& comms, std::set<std::string>& devic
 
 // Tutti reads its variables for each communicator, so one process can have all the candidates take turns.
 Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, const Placement& placement,
- const std::vector<ScheduleFile>& files) {
+                const std::vector<ScheduleFile>& files) {
   const CompareOptions measuring = measuringOn(placement.backend(), options);
   const std::vector<Sweep> sweeps = planSweeps(measuring);
   const Worker worker(team, measuring.sweep, placement, library);
@@ -132,7 +134,8 @@ Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, 
     printRanks(placement, "", ranks);
     printTuneMethod(measuring);
     for (const ScheduleFile& file : files)
-      printLine("# {} is \"{}\", for {}, from {}", file.label, file.schedule.name, file.schedule.purpose(), printable(file.entry));
+      printLine("# {} is \"{}\", for {}, from {}", file.label, file.schedule.name, file.schedule.purpose(),
+                printable(file.entry));
   }
 
   std::optional<TuningWriter> writer;

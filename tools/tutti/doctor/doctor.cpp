@@ -17,10 +17,11 @@ namespace {
 
 std::vector<Variant> allVariants() {
   std::vector<Variant> variants;
-  for (const Algorithm algorithm : kAlgorithms) {
+  for (const Algorithm& algorithm : algorithms()) {
+    const bool isAlsoNccls = algorithm.graph == Graph::ring || algorithm.graph == Graph::tree;
     for (const Protocol protocol : kProtocols) {
-      if (!serves(algorithm, Collective::allReduce, 2) || !runsUnder(algorithm, protocol)) continue;
-      variants.push_back({wordOf(algorithm), tutti::nameOf(algorithm), tutti::nameOf(protocol), !isDirect(algorithm)});
+      if (!algorithm.serves(Collective::allReduce, 2) || !algorithm.protocols.contains(protocol)) continue;
+      variants.push_back({algorithm.name, algorithm.family, tutti::nameOf(protocol), isAlsoNccls});
     }
   }
   return variants;

@@ -8,8 +8,8 @@ namespace tutti::doctor {
 
 class Report;
 
-// These are base/wire.h's encoding, for NodeFacts, ProbeRequest and Outcome. Decoding throws an Error if the bytes are not
-// such a message, as when another version of the program wrote them.
+// These are base/wire.h's encoding, for NodeFacts, ProbeRequest and Outcome. Decoding throws an Error if the bytes are
+// not such a message, as when another version of the program wrote them.
 template <class Message>
 std::string encode(const Message& message);
 template <class Message>

@@ -44,13 +44,15 @@ std::string whySlower(const Estimate& loser, const Estimate& winner) {
 Tuning readTuning(const ExplainOptions& options, const Settings& settings, const ModelledJob& job) {
   Tuning tuning = Tuning::read(settings.text("TUTTI_TUNING_FILE"));
   // A topology file does not name the model of its GPUs.
-  if (!tuning.path.empty() && options.job.file.empty()) tuning.requireDevice(modelOf(job.topology.peerTable().peers[0].device));
+  if (!tuning.path.empty() && options.job.file.empty())
+    tuning.requireDevice(modelOf(job.topology.peerTable().peers[0].device));
   return tuning;
 }
 
 std::string noteOnTuning(const Tuning& tuning, const Planner& planner) {
-  std::string note = fmt::format("The tuning file {} has {} for this job ({}).", tuning.path,
-                                 planner.isTuned() ? "times" : "no times", describeJob(planner.topology(), planner.routing()));
+  std::string note =
+      fmt::format("The tuning file {} has {} for this job ({}).", tuning.path, planner.isTuned() ? "times" : "no times",
+                  describeJob(planner.topology(), planner.routing()));
   if (planner.isTuned()) return note + " They decide for the collectives and between the sizes that were measured.";
   for (const auto& job : tuning.jobs) note += fmt::format(" It has some for ({}).", job.first);
   return note;
@@ -59,7 +61,8 @@ std::string noteOnTuning(const Tuning& tuning, const Planner& planner) {
 std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, size_t blockBytes) {
   const Plan winner = planner.plan(collective, blockBytes);
   const std::vector<Planner::Candidate> candidates = planner.candidates(collective, blockBytes);
-  const bool isMeasured = std::ranges::any_of(candidates, [](const auto& each) { return each.measuredMicros.has_value(); });
+  const bool isMeasured =
+      std::ranges::any_of(candidates, [](const auto& each) { return each.measuredMicros.has_value(); });
   std::vector<JudgedPlan> judged;
   for (const Planner::Candidate& candidate : candidates) {
     const bool wins = candidate.plan.isSameChoice(winner);
@@ -74,7 +77,8 @@ std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, siz
       entry.reason = wins ? "the fastest that is allowed" : whySlower(candidate.plan.estimate, winner.estimate);
     }
   }
-  std::ranges::stable_sort(judged, {}, [](const JudgedPlan& each) { return std::pair(each.outcome, each.plan.micros()); });
+  std::ranges::stable_sort(judged, {},
+                           [](const JudgedPlan& each) { return std::pair(each.outcome, each.plan.micros()); });
   return judged;
 }
 
@@ -104,7 +108,8 @@ std::vector<Winner> findWinners(const Planner& planner, Collective collective, c
 ExplainedLinks linksOf(const ModelledJob& job, const Planner& planner, const Settings& settings, Collective collective,
                        const Plan& plan) {
   ExplainedLinks links{.complete = job.ranks() <= kMostRanksListed};
-  const int senders = links.complete ? job.ranks() : std::min<int>(kMostRanksListed, job.topology.peerTable().nodes[0].size());
+  const int senders =
+      links.complete ? job.ranks() : std::min<int>(kMostRanksListed, job.topology.peerTable().nodes[0].size());
   std::map<std::tuple<int, int, std::string, std::string>, ExplainedLink> alike;
   for (int from = 0; from < senders; ++from) {
     const int root = collective == Collective::send ? (from + 1) % job.ranks() : 0;
@@ -113,7 +118,8 @@ ExplainedLinks linksOf(const ModelledJob& job, const Planner& planner, const Set
     for (const auto& [key, channel] : outgoing) {
       if (hasTooMany && key.peer >= 2 * senders) break;
       const ExplainedLink link{from, key.peer, job.describeLink(planner.routing(), from, key, channel, settings)};
-      alike.try_emplace({from, key.peer, link.how.fromNic, link.how.toNic}, link).first->second.channels.push_back(channel);
+      alike.try_emplace({from, key.peer, link.how.fromNic, link.how.toNic}, link)
+          .first->second.channels.push_back(channel);
     }
   }
   for (auto& [ends, link] : alike) links.list.push_back(std::move(link));

@@ -17,10 +17,10 @@ std::string headerText(const Explanation& explanation) {
   std::string text = fmt::format("{} of {} on {}, {} like {}\n", explanation.operation.collective->name,
                                  roundedSize(explanation.operation.bytes()), counted(job.ranks(), "rank"),
                                  counted(job.nodes(), "node"), printable(job.source));
-  text += fmt::format("A node has {} in {} on {}. The job has {}.\n",
-                      counted(job.topology.peerTable().nodes[0].size(), "rank"), counted(job.processes, "process", "es"),
-                      job.gpus > 0 ? counted(job.gpus, "GPU") : "the host back end",
-                      counted(explanation.channels, "channel"));
+  text += fmt::format(
+      "A node has {} in {} on {}. The job has {}.\n", counted(job.topology.peerTable().nodes[0].size(), "rank"),
+      counted(job.processes, "process", "es"), job.gpus > 0 ? counted(job.gpus, "GPU") : "the host back end",
+      counted(explanation.channels, "channel"));
   if (!explanation.settings.empty())
     text += printable(fmt::format("Settings: {}", fmt::join(explanation.settings, " "))) + "\n";
   for (const std::string& note : explanation.notes) text += "Note: " + printable(note) + "\n";
@@ -32,11 +32,11 @@ std::string candidatesText(const Explanation& explanation) {
   std::string text = "Candidates. Times and bandwidths are modelled, not measured.\n";
   text += "  algorithm          protocol  channels  latency (us)    time (us)  busbw (GB/s)\n";
   for (const auto& [plan, outcome, reason] : explanation.candidates) {
-    text +=
-        fmt::format("{} {:<17}  {:<8}  {:>8}  {:>12.2f}  {:>11.2f}  {:>12.2f}  {}: {}\n",
-                    outcome == JudgedPlan::Outcome::chosen ? '*' : ' ', plan.algorithm->label(), nameOf(plan.protocol),
-                    plan.estimate.channels, plan.estimate.latencyMicros, plan.micros(), explanation.operation.busBandwidth(plan.micros()),
-                    kOutcomes[static_cast<int>(outcome)], printable(reason));
+    text += fmt::format("{} {:<17}  {:<8}  {:>8}  {:>12.2f}  {:>11.2f}  {:>12.2f}  {}: {}\n",
+                        outcome == JudgedPlan::Outcome::chosen ? '*' : ' ', plan.algorithm->label(),
+                        nameOf(plan.protocol), plan.estimate.channels, plan.estimate.latencyMicros, plan.micros(),
+                        explanation.operation.busBandwidth(plan.micros()), kOutcomes[static_cast<int>(outcome)],
+                        printable(reason));
   }
   return text;
 }
@@ -46,7 +46,7 @@ std::string winnersText(const std::vector<Winner>& winners) {
   for (const Winner& winner : winners) {
     const std::string range = winners.size() == 1     ? "every size"
                               : winner.fromBytes == 0 ? "below " + roundedSize(winners[1].fromBytes)
-                                                     : "from " + roundedSize(winner.fromBytes);
+                                                      : "from " + roundedSize(winner.fromBytes);
     text += fmt::format("  {:<12} {} {}\n", range, winner.algorithm->label(), nameOf(winner.protocol));
   }
   return text;

@@ -69,7 +69,8 @@ JobSchedule builtIn(const ShowOptions& options, size_t bytes) {
   JobSchedule schedule =
       jobScheduleOf(algorithm, ChannelGraphs(evenNodes(options.ranks, nodes)), collective, options.root, aggregation);
   if (options.channel) schedule.variants = {schedule.variants[*options.channel % schedule.variants.size()]};
-  if (std::string_view(algorithm.family) != algorithm.name) schedule.name = fmt::format("{}, {}", algorithm.family, algorithm.name);
+  if (std::string_view(algorithm.family) != algorithm.name)
+    schedule.name = fmt::format("{}, {}", algorithm.family, algorithm.name);
   return schedule;
 }
 

@@ -43,7 +43,8 @@ Json describe(const Timeline& timeline, size_t bytes) {
   Json ranks = Json::array();
   for (int rank = 0; rank < timeline.schedule.size(); ++rank) {
     std::vector<size_t> inputs(timeline.chunksIn(Place::Kind::input, rank));
-    for (int chunk = 0; chunk < std::ssize(inputs); ++chunk) inputs[chunk] = contents.placeOf(timeline.inputAt(rank, chunk));
+    for (int chunk = 0; chunk < std::ssize(inputs); ++chunk)
+      inputs[chunk] = contents.placeOf(timeline.inputAt(rank, chunk));
     ranks.push_back({{"input", inputs},
                      {"output", timeline.chunksIn(Place::Kind::output, rank)},
                      {"scratch", timeline.chunksIn(Place::Kind::scratch, rank)}});

@@ -65,7 +65,8 @@ class Diagram {
 
   static double widthOf(const TimedMessage& message) { return 1.8 + 1.2 * std::log2(message.chunks.size()); }
   static std::string badgeTextOf(const TimedMessage& message) {
-    return message.chunks.size() > 1 ? fmt::format("x{}", message.chunks.size()) : std::to_string(message.chunks[0].chunk);
+    return message.chunks.size() > 1 ? fmt::format("x{}", message.chunks.size())
+                                     : std::to_string(message.chunks[0].chunk);
   }
   bool hasRanges() const { return timeline_.schedule.form().widestMessage > 1; }
 

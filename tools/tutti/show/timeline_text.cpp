@@ -16,8 +16,9 @@ namespace {
 constexpr size_t kMostRunsNamed = 8;
 
 std::string nameReceiver(const TimedMessage& message) {
-  return message.to.isPeer() ? nameFate(message)
-                             : fmt::format("lane {} to lane {}, which {}", message.sender.lane, message.to.index, nameFate(message));
+  return message.to.isPeer()
+             ? nameFate(message)
+             : fmt::format("lane {} to lane {}, which {}", message.sender.lane, message.to.index, nameFate(message));
 }
 
 }  // namespace
@@ -63,10 +64,11 @@ std::string totalsOf(const Timeline& timeline, size_t bytes) {
   const double chunkBytes = static_cast<double>(bytes) / form.chunks;
   std::string text = fmt::format(
       "{} and {}. A buffer of {} is {} of {}, so all ranks send {}, and the busiest {} ({:.4g} x the buffer).",
-      counted(timeline.rounds, "step"), counted(timeline.messages.size(), "message"), nameBytes(static_cast<double>(bytes)),
-      counted(form.chunks, "chunk"), nameBytes(chunkBytes), nameBytes(all * chunkBytes), nameBytes(most * chunkBytes),
-      most / form.chunks);
-  if (form.scratchChunks > 0) text += fmt::format(" Each rank has {} of scratch.", counted(form.scratchChunks, "chunk"));
+      counted(timeline.rounds, "step"), counted(timeline.messages.size(), "message"),
+      nameBytes(static_cast<double>(bytes)), counted(form.chunks, "chunk"), nameBytes(chunkBytes),
+      nameBytes(all * chunkBytes), nameBytes(most * chunkBytes), most / form.chunks);
+  if (form.scratchChunks > 0)
+    text += fmt::format(" Each rank has {} of scratch.", counted(form.scratchChunks, "chunk"));
   if (const size_t variants = timeline.schedule.variants.size(); variants > 1)
     text += fmt::format(" This is the first of {} schedules that the channels take in turn.", variants);
   return text;
@@ -74,7 +76,8 @@ std::string totalsOf(const Timeline& timeline, size_t bytes) {
 
 std::string toText(const Timeline& timeline, size_t bytes) {
   std::vector<TimedMessage> rows;
-  std::ranges::merge(timeline.messages, timeline.handOvers, std::back_inserter(rows), {}, &TimedMessage::round, &TimedMessage::round);
+  std::ranges::merge(timeline.messages, timeline.handOvers, std::back_inserter(rows), {}, &TimedMessage::round,
+                     &TimedMessage::round);
   constexpr std::string_view kChunkHeading = "chunk";
   constexpr std::string_view kRanksHeading = "holds the input of";
   size_t chunkWidth = kChunkHeading.size();

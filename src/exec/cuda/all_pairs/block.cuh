@@ -8,7 +8,7 @@
 
 namespace tutti {
 
-// Four arrays of pointers in shared memory, each indexed by rank.
+// Four arrays of pointers in shared memory, each indexed by rank. The sources are in the order in which they are added.
 class DataPtrTable {
  public:
   __device__ explicit DataPtrTable(int ranks) : ranks_(ranks) {}
@@ -21,6 +21,11 @@ class DataPtrTable {
 
   // A port is used up to twice for a slice: *early* to carry a contribution, and *late* to carry a result.
   __device__ DataPtr& ownEarly() const { return all()[threadIdx.x]; }
+  // The same, for a work whose sums may be in another order than that of the ranks.
+  __device__ DataPtr& ownEarly(const Work& work) const {
+    const int source = static_cast<int>(threadIdx.x) - ranks_;
+    return source < 0 ? ownEarly() : sources()[work.placeInSum(source)];
+  }
   __device__ DataPtr& ownLate() const { return all()[2 * ranks_ + threadIdx.x]; }
 
  private:

@@ -14,8 +14,8 @@ Kernel<1> simpleKernelForTwoBlocks(ArithmeticKind kind);
 
 // The LL kernels have no `folds`: `anything` serves for those.
 Kernel<kMaxWorksPerLaunch> llKernel(ArithmeticKind kind);
-// For one work of one slice a channel. A lone warp takes about 3 ns an instruction, so these leave out all that they
-// can, tracing too.
+// For one work of one slice a channel, in rank order. A lone warp takes about 3 ns an instruction, so these leave out
+// all that they can, tracing too.
 Kernel<1> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);
 
 }  // namespace tutti

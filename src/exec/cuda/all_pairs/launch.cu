@@ -60,7 +60,8 @@ cudaError_t launchAllPairsKernel(const Launch& launch) {
   }
   const Work& first = launch.works[0];
   ArithmeticKind kind = llKindOf(first);
-  if (launch.works.size() == 1 && first.channelBytes <= first.sliceBytes && launch.context.trace == nullptr)
+  if (launch.works.size() == 1 && first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr &&
+      launch.context.trace == nullptr)
     return launchWorks(shortLlKernel(kind, first.shots, ranks > 2), launch, block);
   if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
   return launchWorks(llKernel(kind), launch, block);

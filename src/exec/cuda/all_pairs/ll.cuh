@@ -10,7 +10,7 @@
 namespace tutti {
 
 // The fast path is for buffers that are made of whole, aligned words. Loads are issued for `Batch` ranks before any is
-// waited for. Unless `Known` is none, the work has those shots and one slice a channel.
+// waited for. Unless `Known` is none, the work has those shots, one slice a channel, and sums in rank order.
 template <class Arithmetic, Path ThePath, int Batch, Shots Known>
 class AllPairsLl {
  public:
@@ -38,6 +38,9 @@ class AllPairsLl {
   static constexpr uint32_t kRowBytes = rowBytes(Protocol::ll);
 
   __device__ bool isOneShot() const { return (Known == Shots::none ? work_.shots : Known) == Shots::one; }
+  __device__ DataPtr& earlyPointer() const {
+    return Known == Shots::none ? pointers_.ownEarly(work_) : pointers_.ownEarly();
+  }
   __device__ bool scales() const { return Arithmetic::kAdds && work_.reduction.scaling != Scaling::none; }
   __device__ int chunkOf(int owner) const { return isOneShot() ? 0 : owner; }
   __device__ uint32_t bytesOf(int owner) const { return isOneShot() ? slice_.length : slice_.bytes(work_, owner); }
@@ -76,7 +79,7 @@ class AllPairsLl {
          ++late) {
       const SlotRef slot = end.sendSlot(++count, context_.format, Protocol::ll, 0);
       if (portThread_.sends() && !portThread_.awaitCount(slot.awaited)) return false;
-      (late != 0 ? pointers_.ownLate() : pointers_.ownEarly()) = {slot.data, slot.flag};
+      (late != 0 ? pointers_.ownLate() : earlyPointer()) = {slot.data, slot.flag};
       if (portThread_.sends() && slot.stampsWholeSlot) {
         // It happens a few times in 2^31 messages, so one thread may do it all.
         const uint32_t lines = divideUp(bytesOf(late != 0 ? context_.rank : portThread_.peer()), kLlDataBytes);
@@ -181,8 +184,8 @@ class AllPairsLl {
                           Pack (&packs)[Batch]) const {
     const auto rowAt = [&](int i) {
       const DataPtr slot = pointers[max(ranks[i], 0)];
-      return Ll::AwaitedRow{slot.data + positionAt(i).inSlot, static_cast<uint32_t>(slot.word),
-                            positionAt(i).bytesLeft, ranks[i] >= 0};
+      return Ll::AwaitedRow{slot.data + positionAt(i).inSlot, static_cast<uint32_t>(slot.word), positionAt(i).bytesLeft,
+                            ranks[i] >= 0};
     };
     return spinUntil(context_, [&] { return Ll::poll(rowAt, packs); });
   }
@@ -190,6 +193,7 @@ class AllPairsLl {
   __device__ bool reduce() const {
     const RankRange sources = work_.roles.sources;
     const int self = context_.rank;
+    const int ownPlace = Known == Shots::none ? work_.placeInSum(self) : self;
     const uint32_t bytes = sources.count == 0 ? 0 : bytesOf(self);
 #pragma unroll 1
     for (uint32_t row = warpFromLast(); row * kRowBytes < bytes; row += warpCount()) {
@@ -200,14 +204,15 @@ class AllPairsLl {
       for (int first = sources.first; sources.contains(first); first += Batch) {
         int ranks[Batch];
 #pragma unroll
-        for (int i = 0; i < Batch; ++i) ranks[i] = first + i != self && sources.contains(first + i) ? first + i : -1;
+        for (int i = 0; i < Batch; ++i)
+          ranks[i] = first + i != ownPlace && sources.contains(first + i) ? first + i : -1;
         Pack packs[Batch] = {};
         if (!receive(
                 pointers_.sources(), ranks, [&](int) { return position; }, packs))
           return false;
 #pragma unroll
         for (int i = 0; i < (Arithmetic::kAdds ? Batch : 1); ++i) {
-          if (first + i == self && sources.contains(self)) packs[i] = scaled(own);
+          if (first + i == ownPlace && sources.contains(self)) packs[i] = scaled(own);
           if (i == 0 && first == sources.first) {
             total = Arithmetic::begin(packs[i], work_.reduction);
           } else if (sources.contains(first + i)) {

@@ -123,7 +123,7 @@ class AllPairsSimple {
     const int peer = portThread_.peer();
     std::byte* const output =
         reinterpret_cast<std::byte*>(exchange.output) + (work_.outputIsOneChunk ? 0 : place) + range_.begin;
-    pointers_.sources()[peer] = {
+    pointers_.ownEarly(work_) = {
         reinterpret_cast<std::byte*>(exchange.input) + (work_.inputIsOneChunk ? 0 : place) + range_.begin,
         exchange.scalar};
     pointers_.destinations()[peer] = pointers_.scatters()[peer] = {output, 0};
@@ -171,7 +171,7 @@ class AllPairsSimple {
     const Slice early = sliceOf(portThread_.sends() ? scatter : reduce, offset);
     const Slice late = sliceOf(portThread_.sends() ? reduce : gather, offset);
     if (isOwnRank()) {
-      (portThread_.sends() ? pointers_.ownLate() : pointers_.ownEarly()) = {
+      (portThread_.sends() ? pointers_.ownLate() : pointers_.ownEarly(work_)) = {
           portThread_.sends() ? late.output(work_, context_.rank) : early.input(work_, context_.rank),
           reduction_.scalar};
     }
@@ -185,7 +185,7 @@ class AllPairsSimple {
       posted = {slot.counter, slot.posted};
       alive = alive && awaitSlot(slot);
     };
-    take(portThread_.state().posts[0], pointers_.ownEarly(), portThread_.isUsedEarly(), early, portThread_.peer());
+    take(portThread_.state().posts[0], pointers_.ownEarly(work_), portThread_.isUsedEarly(), early, portThread_.peer());
     take(portThread_.state().posts[1], pointers_.ownLate(), portThread_.isUsedLate(), late, context_.rank);
     return alive;
   }
@@ -266,7 +266,8 @@ class AllPairsSimple {
     const RankRange destinations = work_.roles.destinations;
     if (phase == reduce) {
       // What comes through a slot was scaled by its sender.
-      const RankRange scaled = isZeroCopy_ ? RankRange{0, sources.count} : RankRange{context_.rank - sources.first, 1};
+      const RankRange scaled =
+          isZeroCopy_ ? RankRange{0, sources.count} : RankRange{work_.placeInSum(context_.rank) - sources.first, 1};
       return {pointers_.sources() + sources.first, pointers_.destinations() + destinations.first, sources.count,
               destinations.count, scales ? scaled : RankRange{}};
     }

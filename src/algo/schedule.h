@@ -27,7 +27,11 @@ struct ChunkRange {
   int32_t run = 1;
 
   TUTTI_HOST_DEVICE int at(int index, int bufferChunks) const {
-    return wrap(first + index / run * stride + index % run, bufferChunks);
+    // A GPU divides slowly, and most ranges need no division.
+    const int chunk = first + (run == 1 ? index * stride : index / run * stride + index % run);
+    if (chunk < -bufferChunks || chunk >= 2 * bufferChunks) return wrap(chunk, bufferChunks);
+    if (chunk < 0) return chunk + bufferChunks;
+    return chunk < bufferChunks ? chunk : chunk - bufferChunks;
   }
   bool operator==(const ChunkRange&) const = default;
 };

@@ -68,7 +68,7 @@ StepProgram::StepProgram(const Setup& setup, Backend backend, Arena& arena)
   const ScheduleForm& form = setup.variants[0].form;
   blank_.lanes = static_cast<uint8_t>(setup.variants[0].lanes.size());
   blank_.isPlain = form.sums == SumWidth::element;
-  size_t steps = 0;
+  size_t steps = 1;  // The kernel loads a first step even for an empty lane, which may be the last.
   for (const Schedule& variant : setup.variants) {
     for (uint8_t lane = 0; lane < blank_.lanes; ++lane) {
       const BoundLane& bound = lanes_.emplace_back(variant.lanes[lane], form, setup.cells);

@@ -9,7 +9,7 @@ namespace tutti {
 namespace {
 
 // Fitted to ranks that share an H100, and to processes on an x86 server.
-constexpr ExecutorCost kGpuExecutor{.launch = 3.8,
+constexpr ExecutorCost kGpuExecutor{.launch = 4.7,
                                     .hop = {1, 1.05, 2.65},
                                     .channelsRunAtOnce = true,
                                     .channelSpeed = 44,

@@ -12,7 +12,7 @@ enum class Activity : uint8_t {
   wait,      // For a peer's data, or for room in its FIFO.
   step,      // One slice of one step of a schedule.
   direct,    // One block's whole part in a call, in Direct's kernels.
-  zeroCopy,  // On the host, a turn at greeting the peers or at working in their buffers.
+  zeroCopy,  // On the host, a turn at the buffer exchange, or at working in the peers' buffers.
   // A proxy's pass over a FIFO. `step` counts the slots that it posted, and `chunk` those that it found complete.
   send,
   receive,

@@ -112,8 +112,7 @@ const std::byte* LaneRunner::reduce(const BoundStep& step, std::byte* home, size
 }
 
 std::byte* LaneRunner::addressOf(const BoundOperand& buffer, int index) const {
-  // The first chunk needs no division.
-  const int chunk = index == 0 ? buffer.range.range.first : buffer.range.at(index);
+  const int chunk = buffer.range.at(index);
   switch (buffer.kind) {
     case Place::Kind::input: return const_cast<std::byte*>(work_.inputAt(chunk, cursor_.offset()));
     case Place::Kind::output: return work_.outputAt(chunk, cursor_.offset());
@@ -134,7 +133,7 @@ const std::byte* LaneRunner::pack(const BoundStep& step, const BoundOperand& buf
 
 void LaneRunner::unpack(const BoundStep& step, const BoundOperand& buffer, const std::byte* message) const {
   for (int index = 0; index < step.chunks.range.count; ++index) {
-    const size_t bytes = cursor_.bytes(index == 0 ? step.chunks.range.first : step.chunks.at(index));
+    const size_t bytes = cursor_.bytes(step.chunks.at(index));
     if (bytes == 0) continue;
     std::byte* const target = addressOf(buffer, index);
     if (buffer.kind == Place::Kind::output) {

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "algo/analysis.h"
 #include "algo/registry.h"
 

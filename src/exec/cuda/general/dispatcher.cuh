@@ -26,12 +26,15 @@ class Dispatcher {
   __device__ bool run(const Work& work, int channel, int lane) {
     const LaneProgram& program = work.laneProgram<LaneProgram>(channel, lane);
     const ProgramStep* const steps = program.steps;
-    SliceCursor cursor(work, channel, program.stepCount);
-    if (cursor.done()) return true;
-    // Issued before the ports' loads, so that they all wait for memory together.
+    const int stepCount = program.stepCount;
+    const LinkEnd end = program.ports[threadInWarp()];
+    // A call's latency is a chain of trips to memory, so the loads of one trip are issued before any is used. Even an
+    // empty lane has a step to load.
     StepHead head = steps[0].head;
     uint8_t operand = steps[0].operands[threadInWarp() % kMaxOperands];
-    openPorts(program);
+    openPort(end, (program.sendingPorts >> threadInWarp() & 1) != 0);
+    SliceCursor cursor(work, channel, stepCount);
+    if (cursor.done()) return true;
     if (__any_sync(kWholeWarp, abandoned_)) return false;
     const Reduction reduction = withScalarLoaded(work.reduction);
     const uint32_t tiles = tilesIn(work.sliceBytes, work.protocol);
@@ -45,7 +48,7 @@ class Dispatcher {
       if constexpr (HasRanges) owesBarrier_ |= head.needsBarrier && cursor.offsetInPass() == 0;
       if (cursor.bytes(head.chunk) != 0 && !issue(work, program, reduction, cursor, head, operand, tiles)) return false;
     }
-    closePorts();
+    closePort();
     return true;
   }
 
@@ -62,10 +65,9 @@ class Dispatcher {
     return protocol == Protocol::ll128 ? count(tileBytes(Protocol::ll128)) : count(tileBytes(Protocol::simple));
   }
 
-  __device__ void openPorts(const LaneProgram& program) {
+  __device__ void openPort(const LinkEnd& end, bool sends) {
     static_assert(kMaxLanePorts == kWarpThreads);
-    const bool sends = (program.sendingPorts >> threadInWarp() & 1) != 0;
-    Port port{program.ports[threadInWarp()], 0, 0, false};
+    Port port{end, 0, 0, false};
     hasPort_ = port.end.position != nullptr;
     if (hasPort_) port.position = *port.end.position;
     // Fetched now, so that the first send need not wait for another trip to memory. Acquire: as in awaitPeers().
@@ -74,9 +76,16 @@ class Dispatcher {
     __syncwarp();
   }
 
-  __device__ void closePorts() {
+  __device__ void closePort() {
     if (hasPort_) *ports_[threadInWarp()].end.position = ports_[threadInWarp()].position;
     __syncwarp();
+  }
+
+  // The movers read these, and share this warp's first-level cache.
+  __device__ static void prefetchRanges(const StepRanges& ranges, StepHead head) {
+    const BoundRange* const range =
+        threadInWarp() < head.operandCount ? &ranges.operands[threadInWarp()] : &ranges.chunks;
+    asm volatile("prefetch.global.L1 [%0];" : : "l"(range));
   }
 
   // In a slot, each chunk's data starts on a line of the protocol and on a pack's boundary.
@@ -96,6 +105,7 @@ class Dispatcher {
   __device__ bool issue(const Work& work, const LaneProgram& program, Reduction reduction, const SliceCursor& cursor,
                         StepHead head, uint8_t code, uint32_t tiles) {
     if (!head.completesReduction) reduction.divisor = 1;
+    if constexpr (HasRanges) prefetchRanges(program.ranges[cursor.step()], head);
     const uint32_t bytes = cursor.bytes(head.chunk);
     const bool isUsed = threadInWarp() < head.operandCount;
     const bool sends = threadInWarp() >= head.sourceCount;

@@ -135,7 +135,7 @@ __device__ __forceinline__ uint64_t offsetOfChunk(const CopyOp& op, const BoundR
 // it.
 __device__ __forceinline__ bool moveRange(const CopyOp& op, Share share, const KernelContext& context) {
   const BoundRange chunks = op.ranges.step->chunks;
-  const BoundRange operandRange = op.ranges.step->operands[threadInWarp() % kMaxOperands];
+  const BoundRange operandRange = op.ranges.step->operands[min(threadInWarp(), op.head.operandCount - 1)];
 #pragma unroll 1
   for (int first = 0; first < chunks.range.count; first += kWarpThreads) {
     const int chunk = chunks.at(first + threadInWarp());

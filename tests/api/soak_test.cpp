@@ -103,7 +103,8 @@ void soak(Team& first, Team& second) {
   });
 }
 
-// Calls with and without greetings share the FIFOs of the first, and the second has every call go through its slots.
+// Calls with and without a buffer exchange share the FIFOs of the first, and the second has every call go through its
+// slots.
 TEST_P(Soak, KeepsDirectExactWithAndWithoutZeroCopy) {
   const Variable algorithms("NCCL_ALGO", "TwoShot;Broadcast:OneShot;Reduce:Direct");
   const Variable protocols("NCCL_PROTO", "Simple;ReduceScatter:LL,Simple");
@@ -113,6 +114,19 @@ TEST_P(Soak, KeepsDirectExactWithAndWithoutZeroCopy) {
   const Variable otherAlgorithms("NCCL_ALGO", "Direct;Broadcast:TwoShot");
   const Variable otherProtocols("NCCL_PROTO", "LL,Simple;AllGather:LL;Broadcast:LL");
   const Variable staged("NCCL_P2P_DIRECT_DISABLE", "1");
+  Team second(GetParam());
+  soak(first, second);
+}
+
+// Their messages hold ranges of chunks, and their partial sums wait in scratch, which each call uses again.
+TEST_P(Soak, KeepsTheLogStepAlgorithmsExact) {
+  const Variable algorithms("NCCL_ALGO",
+                            "Ring;AllReduce:HalvingDoubling;AllGather:Bruck;ReduceScatter:PAT;AlltoAll:Bruck");
+  const Variable flags("TUTTI_LL_FLAG_BITS", "6");
+  const Variable buffer("NCCL_BUFFSIZE", "262144");
+  Team first(GetParam());
+  const Variable others("NCCL_ALGO", "Ring;AllReduce:RecursiveDoubling;AllGather:PAT;ReduceScatter:HalvingDoubling");
+  const Variable protocols("NCCL_PROTO", "LL,Simple;AllGather:LL128;ReduceScatter:LL");
   Team second(GetParam());
   soak(first, second);
 }

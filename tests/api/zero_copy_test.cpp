@@ -82,7 +82,7 @@ class ZeroCopy : public testing::Test {
   }
 
   // Once each rank has awaited its registration, this shows that each has mapped all the others' buffers.
-  static void meet(const ProcessTeam& team) { runEach(team.rank(), {Call{}}); }
+  static void barrier(const ProcessTeam& team) { runEach(team.rank(), {Call{}}); }
 
   // Processes that share a GPU take turns on it, so there they are fewer.
   static int processes() { return onGpu() ? 2 : 3; }
@@ -128,7 +128,7 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     void* handle = rank.index == 0 ? enrol() : nullptr;
     runEach(rank, one);
     if (rank.index != 0) handle = enrol();
-    meet(team);
+    barrier(team);
     runEach(rank, calls);
     runEach(team.rank(), one);  // Other buffers.
 
@@ -136,7 +136,7 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     awaitLines("has unmapped a buffer", rank.size - 1);
     runEach(rank, one);
     handle = enrol();
-    meet(team);
+    barrier(team);
     runEach(rank, one);
     REQUIRE(ncclCommDeregister(rank.comm, handle));
   }
@@ -149,7 +149,7 @@ TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
     const ProcessTeam team(2);
     IpcWorkspace workspace(team.rank());
     const Rank& rank = workspace.rank();
-    meet(team);
+    barrier(team);
     if (rank.index == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
     void* const handle = registerAndAwait(rank, workspace.arena(), IpcWorkspace::kUsable);
     runEach(rank, {{.count = 9001}});
@@ -168,14 +168,14 @@ TEST_F(ZeroCopy, CoversAWindowButNothingPastItsEnd) {
       REQUIRE(ncclCommWindowRegister(rank.comm, workspace.arena(), 60'000, &window, NCCL_WIN_COLL_SYMMETRIC));
     }));
     awaitLines("Every rank can address");
-    meet(team);
+    barrier(team);
     runEach(rank, {{.count = 5000}, {.count = 9000}});
     REQUIRE(ncclCommWindowDeregister(rank.comm, window));
   }
   expectCounts(1, 1);
 }
 
-TEST_F(ZeroCopy, LendsAnAllocationUntilItsLastRegistrationEnds) {
+TEST_F(ZeroCopy, ExportsAnAllocationUntilItsLastRegistrationEnds) {
   {
     const ProcessTeam team(2);
     IpcWorkspace workspace(team.rank());
@@ -184,7 +184,7 @@ TEST_F(ZeroCopy, LendsAnAllocationUntilItsLastRegistrationEnds) {
     void* part = nullptr;
     REQUIRE(ncclCommRegister(rank.comm, workspace.arena(), 60'000, &part));
     REQUIRE(ncclCommDeregister(rank.comm, whole));
-    meet(team);
+    barrier(team);
     runEach(rank, {{.count = 5000}, {.count = 9000}});
     REQUIRE(ncclCommDeregister(rank.comm, part));
   }

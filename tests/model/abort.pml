@@ -1,6 +1,6 @@
-/* A GPU rank that relays, and is aborted at any moment (src/exec/cuda: dispatcher, mover, announcer, order).
+/* A GPU rank that relays, and is aborted at any moment (src/exec/cuda: dispatcher, mover, post warp, copy op).
  *
- *   source --LL--> dispatcher, mover, announcer --notes to a proxy--> sink
+ *   source --LL--> dispatcher, mover, post warp --proxy requests--> sink
  *
  * Two kernels are queued. The source and the sink may each die at any step, and the rank is then aborted in the end.
  * Claim: both kernels end, and all that the sink is told of is right. With no death and no abort, it gets everything.
@@ -12,16 +12,16 @@
 #define kMessages (kKernels * kSlices)
 
 byte inData[kSlots], inFlag[kSlots], inHead; /* The link from the source. Message n holds n. */
-byte outData[kSlots], notes[kSlots], outHead; /* The link to the sink. Message n should hold n + n. */
+byte outData[kSlots], requests[kSlots], outHead; /* The link to the sink. Message n should hold n + n. */
 byte position; /* LinkEnd::position, which is the same on both. */
 
 bool stopRequested; /* KernelContext */
 bool abandoned;
-bool queueAbandoned; /* OrderQueue */
+bool queueAbandoned; /* CopyOpQueue */
 bool peersMayDie;
 byte warps; /* That are running. */
 
-/* An order is a count and a slice of the input. A count of 0 says stop. */
+/* A copy op is a count and a slice of the input. A count of 0 says stop. */
 chan issued = [kSlices + 1] of { byte, byte };
 chan moved = [kSlices + 1] of { byte };
 
@@ -62,7 +62,7 @@ proctype dispatcher(byte kernel) {
   :: else -> break
   od;
   if
-  :: alive -> position = count /* closePorts */
+  :: alive -> position = count /* closePort */
   :: else
   fi;
   issued ! 0, 0;
@@ -89,16 +89,16 @@ proctype mover() {
   warps--
 }
 
-proctype announcer() {
+proctype postWarp() {
   byte count;
   do
   :: moved ? count;
      if
      :: count == 0 -> break
-#ifndef BROKEN_ANNOUNCES_ABANDONED
+#ifndef BROKEN_POSTS_ABANDONED
      :: count != 0 && queueAbandoned
 #endif
-     :: else -> inHead = count; notes[count % kSlots] = count
+     :: else -> inHead = count; requests[count % kSlots] = count
      fi
   od;
   warps--
@@ -107,7 +107,7 @@ proctype announcer() {
 active proctype stream() {
   byte kernel;
   for (kernel : 0 .. kKernels - 1) {
-    atomic { queueAbandoned = false; warps = 3; run dispatcher(kernel); run mover(); run announcer() }
+    atomic { queueAbandoned = false; warps = 3; run dispatcher(kernel); run mover(); run postWarp() }
     warps == 0
   }
 }
@@ -125,7 +125,7 @@ active proctype source() {
 active proctype sink() {
   byte received;
   do
-  :: received < kMessages && notes[(received + 1) % kSlots] == received + 1 ->
+  :: received < kMessages && requests[(received + 1) % kSlots] == received + 1 ->
      received++;
      assert(outData[received % kSlots] == received + received);
      outHead = received
@@ -135,7 +135,7 @@ active proctype sink() {
 }
 
 /* Either nothing goes wrong, or peers may die and the abort comes, before or after. */
-active proctype fate() {
+active proctype failures() {
   if
   :: skip
   :: peersMayDie = true; stopRequested = true

@@ -85,7 +85,7 @@ active proctype sender() {
     for (line : 0 .. lines - 1) { store(false) }
 #ifndef LL
 #ifndef BROKEN_NO_FENCE
-    fence(); /* runAnnouncer */
+    fence(); /* runPostWarp */
 #endif
     tailSent = count
 #elif !defined(BROKEN_NO_STAMP)

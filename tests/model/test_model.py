@@ -51,7 +51,7 @@ class ModelTest(unittest.TestCase):
     def test_an_abort_ends_the_kernels_and_passes_on_nothing_wrong(self):
         self.holds("abort.pml")
         self.catches("abort.pml", DEAF_DISPATCHER=HANG, DEAF_MOVER=HANG)
-        self.catches("abort.pml", ANNOUNCES_ABANDONED=WRONG_DATA, LATER_KERNEL_RUNS=WRONG_DATA)
+        self.catches("abort.pml", POSTS_ABANDONED=WRONG_DATA, LATER_KERNEL_RUNS=WRONG_DATA)
 
     def test_the_model_stamps_slots_by_the_rule_in_the_code(self):
         code = (HERE.parents[1] / "src" / "transport" / "link.h").read_text()

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/process.h"
-#include "perf/meeting.h"
+#include "perf/rendezvous.h"
 #include "perf/watchdog.h"
 
 namespace tutti::perf {
@@ -27,12 +27,12 @@ class Peers::Star {
  public:
   Star(const Launch& launch, const std::string& sweep, int timeoutSeconds) : rank_(launch.rank), size_(launch.size) {
     setFailureHook([this](Exit code, std::string_view message) { return announce(code, message); });
-    meet(io_, launch, sweep, timeoutSeconds, connections_);
+    rendezvous(io_, launch, sweep, timeoutSeconds, connections_);
     inboxes_.resize(connections_.size());
     for (size_t i = 0; i < connections_.size(); ++i) keepReceiving(i);
     {
       // This limit is longer than rank 0's, whose error can name the missing ranks.
-      const Watchdog watchdog(timeoutSeconds + 2, fmt::format("the meeting with {}", connections_.front()->peer));
+      const Watchdog watchdog(timeoutSeconds + 2, fmt::format("the rendezvous with {}", connections_.front()->peer));
       concatenate("");
     }
     watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });

@@ -34,11 +34,11 @@ class RunningJob(PlanningTest):
 
     def start_nodes(self, commands, environments):
         """Each process counts as a node of its own."""
-        meeting = f"--nranks {len(commands)} --root-address 127.0.0.1:{free_port()}"
+        rendezvous = f"--nranks {len(commands)} --root-address 127.0.0.1:{free_port()}"
         processes = []
         for node, (command, variables) in enumerate(zip(commands, environments, strict=True)):
             process = subprocess.Popen(
-                words(f"{command} --rank {node} {meeting}"),
+                words(f"{command} --rank {node} {rendezvous}"),
                 env=environment(NCCL_HOSTID=f"node{node}", NCCL_IB_DISABLE="1", **variables),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

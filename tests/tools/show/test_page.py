@@ -6,7 +6,7 @@ import shutil
 import time
 import unittest
 
-from schedule_harness import WRONG, StudyTest, halving_doubling, steps_of
+from schedule_harness import TWO_LEVELS, WRONG, StudyTest, halving_doubling, steps_of
 
 try:
     from selenium import webdriver
@@ -110,6 +110,15 @@ class PageTest(StudyTest):
         for buffer in ("input", "output"):
             self.assertEqual(self.texts(f".{buffer} title"), [f"chunk {chunk} of rank 1" for chunk in range(3)])
 
+    def test_a_range_is_one_row_and_scratch_and_hand_overs_are_shown(self):
+        self.open(f"--file {TWO_LEVELS}")
+        self.assertEqual(self.texts(".scratch title"), ["nothing yet"] * 12)
+        self.press(Keys.ARROW_RIGHT)
+        self.assertEqual(self.texts("#rows td")[:4], ["0", "1", "2-3", "rank 0"])
+        self.assertEqual(self.texts(".message title")[:2], ["chunk 2 of rank 0", "chunk 3 of rank 0"])
+        self.assertEqual(self.texts(".scratch title"), [f"chunk {n} of ranks {node}" for node in ("0-2", "3-5") for n in range(6)])
+        self.assertEqual(self.texts("#rows td").count("another lane"), 6)
+
     def test_it_shows_the_verifiers_error_and_keeps_a_name_as_text(self):
         name = '</script><!--<img src="x" onerror="document.title=1">'
         document = {**halving_doubling(2), "name": name}
@@ -118,4 +127,4 @@ class PageTest(StudyTest):
         self.fails(WRONG, "is wrong", "tutti show --html", page, "--file", self.save(document))
         self.browser.get(page.as_uri())
         self.assertEqual(self.texts("h1"), [f"{name}: AllReduce on 2 ranks"])
-        self.assertIn("This schedule is wrong. Rank 1", self.texts("#flaw:not([hidden])")[0])
+        self.assertIn("This schedule is wrong. Rank 1", self.texts("#error:not([hidden])")[0])

@@ -59,7 +59,7 @@ Json describe(const Timeline& timeline, size_t bytes) {
   const bool isWrong = timeline.verification.outcome == Verification::Outcome::wrong;
   return {{"title", timeline.title()},
           {"totals", totalsOf(timeline, bytes)},
-          {"flaw", isWrong ? timeline.verification.reason : ""},
+          {"error", isWrong ? timeline.verification.reason : ""},
           {"rounds", timeline.rounds},
           {"contents", contents.list},
           {"ranks", ranks},

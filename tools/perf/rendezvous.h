@@ -92,7 +92,8 @@ using Connections = std::vector<std::shared_ptr<Connection>>;
 // Each is added as soon as it is made, so that a failure can be passed to the ranks that have already arrived. Rank 0
 // returns when all have arrived, and fails unless all have the same `sweep`, which describes what is to be measured.
 // The other ranks return once they have sent their first message.
-void meet(asio::io_context& io, Launch launch, const std::string& sweep, int timeoutSeconds, Connections& connections);
+void rendezvous(asio::io_context& io, Launch launch, const std::string& sweep, int timeoutSeconds,
+                Connections& connections);
 
 // Gives `launch` an address for rank 0 and a key, which all ranks then know. Nothing listens at the address yet.
 void agreeOnAddress(Launch& launch, int timeoutSeconds);

@@ -1,4 +1,4 @@
-#include "perf/meeting.h"
+#include "perf/rendezvous.h"
 
 #include <fmt/format.h>
 
@@ -227,13 +227,14 @@ void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   asio::io_context io;
   std::optional<tcp::endpoint> here;
   // Rank 0 listens only to get a free port, and closes it before publishing the address. Otherwise a quick rank could
-  // connect to this listener and not to the one that meet() opens later.
+  // connect to this listener and not to the one that rendezvous() opens later.
   if (launch.rank == 0) here = listen(io, launch).local_endpoint();
   shareRootAddress(launch, here, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;
 }
 
-void meet(asio::io_context& io, Launch launch, const std::string& sweep, int timeoutSeconds, Connections& connections) {
+void rendezvous(asio::io_context& io, Launch launch, const std::string& sweep, int timeoutSeconds,
+                Connections& connections) {
   std::optional<tcp::acceptor> acceptor;
   if (launch.rank == 0) acceptor = listen(io, launch);
   if (launch.exchange != Launch::Exchange::knownAddress)

@@ -9,14 +9,16 @@ namespace tutti {
 namespace {
 
 // Fitted to ranks that share an H100, and to processes on an x86 server.
-constexpr ExecutorCost kGpuExecutor{.launch = 4.7,
+constexpr ExecutorCost kGpuExecutor{.launch = 3.8,
                                     .hop = {1, 1.05, 2.65},
                                     .channelsRunAtOnce = true,
                                     .channelSpeed = 44,
                                     .slotWeight = {1.37, 0.73, 0.47},
                                     .bytesPerChannel = {2048, 4096, 8192},
                                     .perStep = 1,
-                                    .perChunk = 0.1};
+                                    .perChunk = 0.1,
+                                    .perStepWithRanges = {0.8, 0.85, 1.6},
+                                    .channelSpeedWithRanges = 7};
 constexpr ExecutorCost kGpuAllPairsExecutor{.launch = 0.76,
                                             .hop = {1.41, 0, 6.3},
                                             .channelsRunAtOnce = true,
@@ -47,6 +49,8 @@ constexpr double kMessageOverRdma = 0.5;
 
 // The share of a slot that is data.
 constexpr PerProtocol kPayload = {0.5, 120.0 / 128, 1};
+
+bool hasRanges(const Analysis& analysis) { return analysis.form.widestMessage > 1; }
 
 double chunkBytesOf(const CostQuery& query, int chunks) {
   return static_cast<double>(query.blockBytes) / (info(query.collective).chunksAreBlocks() ? 1 : chunks);
@@ -131,7 +135,8 @@ double CostModel::latencyOf(const CostQuery& query, const Analysis& analysis, do
       (isZeroCopy(query, analysis) ? executor.zeroCopyHop : executor.hop[protocol]) + wireInNode_[protocol];
   const Hops& hops = analysis.hops;
   const double onePass = hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes_ +
-                         std::max(analysis.steps - hops.total() - 1, 0.0) * executor.perStep +
+                         std::max(analysis.steps - hops.total(), 0.0) * executor.perStep +
+                         (hasRanges(analysis) ? analysis.steps * executor.perStepWithRanges[protocol] : 0) +
                          analysis.extraChunks * executor.perChunk +
                          std::max(analysis.networkMessages - hops.total(), 0.0) * perNetworkMessage_;
   // A pass of whole slots hides the latency of the next. The shorter passes of a schedule with ranges do not.
@@ -160,8 +165,9 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
 
   const double accesses =
       analysis.bufferAccesses + analysis.slotAccesses * executor.slotWeight[static_cast<int>(query.protocol)];
+  const double channelSpeed = hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed;
   const double accessTime =
-      accesses / std::min(executor.channelSpeed * (executor.channelsRunAtOnce ? channels : 1), memorySpeed_);
+      accesses / std::min(channelSpeed * (executor.channelsRunAtOnce ? channels : 1), memorySpeed_);
   const double wireTime = analysis.wireChunks / wireSpeedOf(query, analysis, channels);
   // An executor with only one thread also has to feed the wire with it.
   const double nanos =

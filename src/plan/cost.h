@@ -27,6 +27,9 @@ struct ExecutorCost {
   double perPeer = 0;           // Of an all-pairs schedule.
   double perStep = 0;           // For a step that no hop accounts for.
   double perChunk = 0;          // For each chunk of a range but the first.
+  // If some messages are ranges: what each step takes longer, and what takes the place of `channelSpeed`.
+  PerProtocol perStepWithRanges{};
+  double channelSpeedWithRanges = channelSpeed;
 };
 
 struct Estimate {

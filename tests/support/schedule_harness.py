@@ -10,6 +10,7 @@ from harness import ToolTest
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "halving_doubling_4.json"
+TWO_LEVELS = ROOT / "examples" / "hierarchical_2x3.json"
 USAGE, WRONG, UNSUPPORTED = 6, 7, 5
 
 
@@ -27,9 +28,12 @@ def steps_of(document, rank, lane=0):
     return document["ranks"][rank]["lanes"][lane]
 
 
+def generate(script, *numbers):
+    return json.loads(subprocess.check_output([sys.executable, ROOT / "examples" / script, *map(str, numbers)]))
+
+
 def halving_doubling(ranks):
-    script = ROOT / "examples" / "halving_doubling.py"
-    return json.loads(subprocess.check_output([sys.executable, script, str(ranks)]))
+    return generate("halving_doubling.py", ranks)
 
 
 class StudyTest(ToolTest):

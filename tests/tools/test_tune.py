@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from harness import FAULTY, run, table_lines
+from schedule_harness import EXAMPLE
 from test_launchers import LaunchTest
 
 SMALL = "-b 1K -e 4K -n 2 --repeats 1 --share-gpus"
@@ -55,6 +56,21 @@ class Tune(LaunchTest):
             self.assertAlmostEqual(float(line.split()[-1]), own["time_us"] / best["time_us"], delta=0.06)
             self.assertIn(best["settings"], output.split("Best settings by size")[1])
             self.assertEqual(row["time_us"][choice], min(row["time_us"].values()))
+
+    def test_schedule_files_are_timed_at_their_sizes_beside_the_built_in_algorithms(self):
+        ring = self.folder / "ring.json"
+        ring.write_text(self.succeeds("tutti show all_reduce --algo ring --ranks 4 --json"))
+        files = f"{EXAMPLE}@-1K,{ring}"
+        _, found = self.tune("-g 4", TUTTI_SCHEDULE_FILE=files, NCCL_PROTO="Simple")
+        (tables,) = found["jobs"].values()
+        timed = [[name.split()[0] for name in row["time_us"]] for row in tables["AllReduce"]]
+        self.assertEqual([sum(name.startswith("Custom-") for name in names) for names in timed], [2, 1])
+        self.assertIn("Ring", timed[0])
+
+        for row, winner in zip(tables["AllReduce"], ("Custom-", "Tree"), strict=True):
+            row["time_us"] = {name: 1 if name.startswith(winner) else 2 for name in row["time_us"]}
+        self.file.write_text(json.dumps(found))
+        self.assertEqual(self.choices("-g 4", TUTTI_SCHEDULE_FILE=files), ["Custom Simple", "Tree Simple"])
 
     def test_times_are_linear_between_sizes_and_the_model_decides_outside(self):
         self.plant_sample()

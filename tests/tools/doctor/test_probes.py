@@ -23,7 +23,8 @@ class OneNode(DoctorTest):
 
     def test_every_algorithm_and_protocol_is_run_on_both_libraries(self):
         report = self.beside("picky")
-        everything = r"OneShot \(LL, Simple\), Ring \(LL, LL128, Simple\), Tree \(LL, LL128, Simple\), TwoShot \(LL, Si"
+        names = ("HalvingDoubling", "OneShot", "RecursiveDoubling", "Ring", "Tree", "TwoShot")
+        everything = ", ".join(rf"{name} \(LL, {'' if 'Shot' in name else 'LL128, '}Simple\)" for name in names)
         self.assert_finds(report, "pass", "algorithms", everything + ".* 4 of NCCL's")
         self.assert_finds(report, "pass", "node-bandwidth", r"2 ranks on the CPU reach .* at 256K over SHM \(NCCL: ")
         failed = [each["text"].split()[0] for each in report["findings"] if each["step"] == 2 and each["remedy"]]

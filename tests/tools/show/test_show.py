@@ -4,7 +4,7 @@ import json
 import re
 from xml.etree import ElementTree
 
-from schedule_harness import EXAMPLE, USAGE, WRONG, StudyTest, halving_doubling, steps_of
+from schedule_harness import EXAMPLE, TWO_LEVELS, USAGE, WRONG, StudyTest, generate, halving_doubling, steps_of
 
 
 def transfers(text):
@@ -48,10 +48,42 @@ class ShowTest(StudyTest):
         partners = {(number, sender ^ receiver) for number, sender, receiver, _ in transfers(text)}
         self.assertEqual(partners, {(1, 2), (2, 1), (3, 1), (4, 2)})
 
-    def test_the_stored_example_is_what_its_script_prints(self):
-        printed = self.succeeds("tutti show --json --file", self.save(halving_doubling(4)))
-        self.assertEqual(printed, EXAMPLE.read_text())
-        self.assertEqual(json.loads(printed), halving_doubling(4))
+    def test_the_logarithmic_algorithms_take_seven_steps_on_128_ranks(self):
+        for flags, steps in {
+            "all_reduce --algo RecursiveDoubling": 7,
+            "all_reduce --algo HalvingDoubling": 14,
+            "all_gather --algo HalvingDoubling": 7,
+            "reduce_scatter --algo HalvingDoubling": 7,
+            "all_gather --algo Bruck": 7,
+            "alltoall --algo Bruck": 7,
+            "all_gather --algo PAT": 7,
+            "reduce_scatter --algo PAT": 7,
+        }.items():
+            with self.subTest(flags):
+                self.assertIn(f"\n{steps} steps and", self.succeeds(f"tutti show {flags} --ranks 128 --size 1K"))
+
+    def test_pat_keeps_little_scratch_when_large(self):
+        text = self.succeeds("tutti show reduce_scatter --algo PAT --ranks 128 --size 8G")
+        self.assertRegex(text, r"\n127 steps and .* Each rank has 7 chunks of scratch")
+
+    def test_a_row_names_all_chunks_of_a_range_and_what_is_kept_in_scratch(self):
+        text = self.succeeds("tutti show reduce_scatter --algo HalvingDoubling --ranks 8")
+        self.assertRegex(text, r"\n +1 +0 +-> +1 +1,3,5,7 +rank 0 +adds, keeps in scratch\n")
+        self.assertRegex(text, r"\n +3 +0 +-> +4 +4 +ranks 0-3 +adds, keeps\n")
+
+    def test_a_hand_over_has_a_row(self):
+        text = self.succeeds("tutti show --file", TWO_LEVELS)
+        self.assertRegex(text, r"\n +1 +4 +-> +4 +2-3 +ranks 3-5 +lane 0 to lane 1, which keeps in scratch\n")
+        self.assertRegex(text, r"\n +3 +4 +-> +4 +2-3 +ranks 0-5 +lane 1 to lane 0, which keeps, passes on\n")
+
+    def test_the_stored_examples_are_what_their_scripts_print(self):
+        self.assertEqual(json.loads(EXAMPLE.read_text()), halving_doubling(4))
+        self.assertEqual(json.loads(TWO_LEVELS.read_text()), generate("hierarchical.py", 2, 3))
+
+    def test_a_file_is_written_again_as_version_2_with_the_same_steps(self):
+        self.assertEqual(self.succeeds("tutti show --json --file", TWO_LEVELS), TWO_LEVELS.read_text())
+        upgraded = EXAMPLE.read_text().replace('"version": 1', '"version": 2')
+        self.assertEqual(self.succeeds("tutti show --json --file", EXAMPLE), upgraded)
 
     def test_a_wrong_schedule_is_shown_as_far_as_it_goes(self):
         broken = self.built_in("all_reduce --ranks 3")

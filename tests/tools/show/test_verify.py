@@ -1,8 +1,20 @@
-"""`tutti verify`: what it proves, the flaws that it finds, and the files that it refuses."""
+"""`tutti verify`: what it proves, the errors that it finds, and the files that it refuses."""
 
 import json
 
-from schedule_harness import EXAMPLE, UNSUPPORTED, USAGE, WRONG, StudyTest, halving_doubling, schedule, step, steps_of
+from schedule_harness import (
+    EXAMPLE,
+    TWO_LEVELS,
+    UNSUPPORTED,
+    USAGE,
+    WRONG,
+    StudyTest,
+    generate,
+    halving_doubling,
+    schedule,
+    step,
+    steps_of,
+)
 
 
 class VerifyTest(StudyTest):
@@ -13,6 +25,8 @@ class VerifyTest(StudyTest):
         rooted = ["broadcast", "reduce", "broadcast --algo tree", "reduce --algo tree", "gather", "scatter"]
         others = ["all_reduce", "all_reduce --algo tree --channel 1", "all_gather", "reduce_scatter", "alltoall"]
         others += ["all_reduce --algo oneshot", "all_reduce --algo twoshot", "alltoall --algo pairwise"]
+        others += ["all_reduce --algo recursivedoubling", "all_reduce --algo halvingdoubling", "alltoall --algo bruck"]
+        others += ["all_gather --algo bruck", "reduce_scatter --algo pat", "reduce_scatter --algo pat --size 1G"]
         for flags in others + [f"{flags} --root 3" for flags in rooted]:
             with self.subTest(flags):
                 document = self.built_in(f"{flags} --ranks 5")
@@ -23,6 +37,15 @@ class VerifyTest(StudyTest):
         self.assertIn("correct AllReduce on 4 ranks", self.succeeds("tutti verify", EXAMPLE))
         for ranks in (2, 32):
             self.assertIn(f"on {ranks} ranks", self.succeeds("tutti verify", self.save(halving_doubling(ranks))))
+
+    def test_it_proves_the_two_level_example(self):
+        self.assertIn("correct AllReduce on 6 ranks", self.succeeds("tutti verify", TWO_LEVELS))
+        self.assertIn("on 32 ranks", self.succeeds("tutti verify", self.save(generate("hierarchical.py", 4, 8))))
+
+    def test_it_says_when_a_file_gets_the_all_pairs_kernels(self):
+        for algorithm, is_lowered in (("twoshot", True), ("ring", False)):
+            verdict = self.succeeds("tutti verify", self.save(self.built_in(f"all_reduce --algo {algorithm}")))
+            self.assertEqual("all-pairs shape" in verdict, is_lowered)
 
     def test_the_example_runs_and_is_explained(self):
         variables = {"TUTTI_SCHEDULE_FILE": str(EXAMPLE), "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "TUNING"}
@@ -57,11 +80,12 @@ class VerifyTest(StudyTest):
                 "Broadcast", 1, [[step(0, ["input"], to) for to in lane] for lane in lanes], *leaves, root=0
             )
 
-        self.succeeds("tutti verify", self.save(star(17, [[*range(1, 15)], ["output", 15, 16]])))
-        self.refuses(UNSUPPORTED, "Rank 0 lane 0 step 0 has 17 sources and", star(16, [["output", *range(1, 16)]]))
-        self.refuses(
-            UNSUPPORTED, "step 1 brings its lane to 17 links", star(18, [[*range(1, 15)], ["output", 15, 16, 17]])
-        )
+        most = [[*range(1, 15)], [*range(15, 29)], ["output", 29, 30, 31, 32]]
+        self.succeeds("tutti verify", self.save(star(33, most)))
+        self.refuses(UNSUPPORTED, "step 3 brings its lane to 33 links", star(34, [[33], *most]))
+        self.refuses(UNSUPPORTED, "Rank 0 lane 0 step 1 has 17 sources and", star(17, [[16], ["output", *range(1, 16)]]))
+        three_lanes = star(18, [[*range(1, 15)], ["output", 15, 16, 17]], [], [])
+        self.refuses(UNSUPPORTED, "step 1 brings its lane to 17 links", three_lanes)
         self.refuses(UNSUPPORTED, "It has 5 lanes", star(2, [["output", 1]], [], [], [], []))
 
     def test_lanes_may_not_be_ordered_by_a_chunk_that_could_be_empty(self):
@@ -78,7 +102,7 @@ class VerifyTest(StudyTest):
         document = schedule("AllReduce", 2, [first, second], [middle], [end])
         self.refuses(UNSUPPORTED, "Rank 0 lane 1 step 1 uses memory that lane 0 step 0 writes", document)
 
-    def test_a_buffer_of_one_block_may_not_be_used_under_two_chunk_numbers(self):
+    def test_a_buffer_of_one_block_may_be_used_under_two_chunk_numbers(self):
         def lane(own):
             return [
                 step(1 - own, ["input"], [1 - own]),
@@ -86,13 +110,23 @@ class VerifyTest(StudyTest):
                 step(1 - own, ["output"], ["output"]),
             ]
 
-        self.refuses(
-            UNSUPPORTED, "step 2 uses memory that lane 0 step 1", schedule("ReduceScatter", 2, [lane(0)], [lane(1)])
-        )
+        self.succeeds("tutti verify", self.save(schedule("ReduceScatter", 2, [lane(0)], [lane(1)])))
+
+    def refuses_each_change(self, sample, changes):
+        for path, value, cause in changes:
+            with self.subTest(path):
+                parent = document = json.loads(sample.read_text())
+                *keys, last = [int(key) if key.isdigit() else key for key in path.split()]
+                for key in keys:
+                    parent = parent[key]
+                parent[last] = value
+                self.refuses(USAGE, cause, document)
 
     def test_a_bad_value_is_refused_with_its_place(self):
-        for path, value, cause in [
-            ("version", 2, "version is 2, but must be 1, which is the version that this Tutti reads"),
+        changes = [
+            ("version", 3, "version is 3, but must be from 1 to 2, which are the versions that this Tutti reads"),
+            ("scratch", 1, 'has the unknown key "scratch"'),
+            ("ranks 1 lanes 0 2 chunk", {"first": 0, "count": 2}, "chunk is an object, but must be a whole number"),
             ("format", "other", 'format is "other", but must be "tutti-schedule"'),
             ("collective", "Send", 'collective is "Send", but must be one of Broadcast,'),
             ("collective", "Reduce", 'the top level lacks "root"'),
@@ -111,14 +145,25 @@ class VerifyTest(StudyTest):
             ("ranks 1 lanes 0 2 from", ["input", 4], "ranks[1].lanes[0][2].from[1] is 4"),
             ("ranks 1 lanes 0 2 completes", True, 'ranks[1].lanes[0][2] has the unknown key "completes"'),
             ("ranks 1 lanes 0 2 complete", 1, "complete is 1, but must be true or false"),
-        ]:
-            with self.subTest(path):
-                parent = document = json.loads(EXAMPLE.read_text())
-                *keys, last = [int(key) if key.isdigit() else key for key in path.split()]
-                for key in keys:
-                    parent = parent[key]
-                parent[last] = value
-                self.refuses(USAGE, cause, document)
+        ]
+        self.refuses_each_change(EXAMPLE, changes)
+
+    def test_a_bad_value_of_version_2_is_refused_with_its_place(self):
+        changes = [
+            ("sums", "fp64", 'sums is "fp64", but must be "element" or "fp32"'),
+            ("scratch", 0, 'ranks[0].lanes[1][0].to[0] is scratch, but the top level gives no "scratch" chunks'),
+            ("scratch", 1025, "scratch is 1025, but must be a whole number from 0 to 1024"),
+            ("more_channels", [[]], "more_channels[0] has 0 entries, but must have 6"),
+            ("ranks 1 lanes 0 0 chunk", {"first": 0}, 'ranks[1].lanes[0][0].chunk lacks "count"'),
+            ("ranks 1 lanes 0 0 chunk first", 6, "chunk.first is 6, but must be a whole number from 0 to 5"),
+            ("ranks 1 lanes 0 0 chunk count", 0, "chunk.count is 0"),
+            ("ranks 1 lanes 0 0 chunk run", 0, "chunk.run is 0"),
+            ("ranks 1 lanes 0 0 chunk step", 2, 'has the unknown key "step". Valid there: first, count, stride, run'),
+            ("ranks 1 lanes 1 1 from", [{"scratch": 2}], "from[0].scratch is 2, but must be a whole number from 0 to 1"),
+            ("ranks 1 lanes 1 1 to", [{"input": 0}], 'to[0] is an object, but must be "output", "scratch"'),
+            ("ranks 1 lanes 1 1 to", [{"lane": -1}], "to[0].lane is -1"),
+        ]
+        self.refuses_each_change(TWO_LEVELS, changes)
 
     def test_bad_text_is_refused_with_its_place(self):
         text = EXAMPLE.read_bytes()
@@ -140,5 +185,5 @@ class VerifyTest(StudyTest):
         self.fails(USAGE, "Is a directory", "tutti verify", self.folder)
 
     def test_comments_a_byte_order_mark_and_crlf_change_nothing(self):
-        text = b"\xef\xbb\xbf// Mine.\r\n" + EXAMPLE.read_bytes().replace(b"\n", b"\r\n")
-        self.assertEqual(self.succeeds("tutti show --json --file", self.save(text)), EXAMPLE.read_text())
+        text = b"\xef\xbb\xbf// Mine.\r\n" + TWO_LEVELS.read_bytes().replace(b"\n", b"\r\n")
+        self.assertEqual(self.succeeds("tutti show --json --file", self.save(text)), TWO_LEVELS.read_text())

@@ -36,6 +36,8 @@ constexpr ExecutorCost kHostExecutor{.launch = 0.2,
                                      .zeroCopyHop = 0.4,
                                      .perStep = 0.05,
                                      .perChunk = 0.02};
+// All-pairs LL has a leaner kernel for calls of one slice. A longer call's slots cost this many times as much.
+constexpr double kLongAllPairsLl = 1.5;
 constexpr double kGpuMemorySpeed = 2900;
 constexpr double kHopOverTcp = 12;
 constexpr double kMessageOverTcp = 5;
@@ -157,14 +159,21 @@ double CostModel::wireSpeedOf(const CostQuery& query, const Analysis& analysis, 
   return analysis.peersInNode > 2 ? speed / pathSharers_ : speed;
 }
 
+double CostModel::slotWeightOf(const CostQuery& query, double channelBytes) const {
+  const ExecutorCost& executor = executorFor(query.lowering);
+  const double weight = executor.slotWeight[static_cast<int>(query.protocol)];
+  if (&executor != &kGpuAllPairsExecutor || query.protocol != Protocol::ll) return weight;
+  const size_t slice = routing_.linkGroup(link_groups::kAllPairs).format.payloadBytes(Protocol::ll);
+  return channelBytes > static_cast<double>(slice) ? weight * kLongAllPairsLl : weight;
+}
+
 Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule) const {
   const Analysis analysis = asItRuns(query, ofSchedule);
   const ExecutorCost& executor = executorFor(query.lowering);
   const double chunkBytes = chunkBytesOf(query, analysis.form.chunks);
   const int channels = channelsFor(query, analysis.form.chunks);
 
-  const double accesses =
-      analysis.bufferAccesses + analysis.slotAccesses * executor.slotWeight[static_cast<int>(query.protocol)];
+  const double accesses = analysis.bufferAccesses + analysis.slotAccesses * slotWeightOf(query, chunkBytes / channels);
   const double channelSpeed = hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed;
   const double accessTime =
       accesses / std::min(channelSpeed * (executor.channelsRunAtOnce ? channels : 1), memorySpeed_);

@@ -66,6 +66,7 @@ class CostModel {
   Analysis asItRuns(const CostQuery& query, Analysis analysis) const;
   bool isZeroCopy(const CostQuery& query, const Analysis& analysis) const;
   double latencyOf(const CostQuery& query, const Analysis& analysis, double channelBytes) const;
+  double slotWeightOf(const CostQuery& query, double channelBytes) const;
   double wireSpeedOf(const CostQuery& query, const Analysis& analysis, int channels) const;
 
   const ClusterTopology& topology_;

@@ -25,9 +25,9 @@ def most_sent(document):
     channels = [document["ranks"], *document.get("more_channels", [])]
     sent = [0] * len(document["ranks"])
     for rank in (rank for ranks in channels for rank in ranks):
-        for step in (step for lane in rank["lanes"] for step in lane):
-            chunks = step["chunk"]["count"] if isinstance(step["chunk"], dict) else 1
-            sent[rank["rank"]] += chunks * sum(isinstance(place, int) for place in step["to"])
+        for each in itertools.chain(*rank["lanes"]):
+            chunks = each["chunk"]["count"] if isinstance(each["chunk"], dict) else 1
+            sent[rank["rank"]] += chunks * sum(isinstance(place, int) for place in each["to"])
     return max(sent) / document["chunks"] / len(channels)
 
 
@@ -62,7 +62,10 @@ class DocsTest(StudyTest):
             named = [int(number) for number in listed.split(",")]
             rest = [chunk for chunk in range(8) if chunk not in named]
             # The root sends the range as one message. Its copy to the other rank is right only if those are the chunks.
-            root = [step(json.loads(text), ["input"], ["output", 1]), *(step(n, ["input"], ["output", 1]) for n in rest)]
+            root = [
+                step(json.loads(text), ["input"], ["output", 1]),
+                *(step(n, ["input"], ["output", 1]) for n in rest),
+            ]
             other = [step(chunk, [0], ["output"]) for chunk in (json.loads(text), *rest)]
             self.succeeds("tutti verify", self.save(schedule("Broadcast", 8, [root], [other], root=0, version=2)))
 

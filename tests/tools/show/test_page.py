@@ -116,7 +116,9 @@ class PageTest(StudyTest):
         self.press(Keys.ARROW_RIGHT)
         self.assertEqual(self.texts("#rows td")[:4], ["0", "1", "2-3", "rank 0"])
         self.assertEqual(self.texts(".message title")[:2], ["chunk 2 of rank 0", "chunk 3 of rank 0"])
-        self.assertEqual(self.texts(".scratch title"), [f"chunk {n} of ranks {node}" for node in ("0-2", "3-5") for n in range(6)])
+        self.assertEqual(
+            self.texts(".scratch title"), [f"chunk {n} of ranks {node}" for node in ("0-2", "3-5") for n in range(6)]
+        )
         self.assertEqual(self.texts("#rows td").count("another lane"), 6)
 
     def test_it_shows_the_verifiers_error_and_keeps_a_name_as_text(self):

@@ -83,7 +83,9 @@ class VerifyTest(StudyTest):
         most = [[*range(1, 15)], [*range(15, 29)], ["output", 29, 30, 31, 32]]
         self.succeeds("tutti verify", self.save(star(33, most)))
         self.refuses(UNSUPPORTED, "step 3 brings its lane to 33 links", star(34, [[33], *most]))
-        self.refuses(UNSUPPORTED, "Rank 0 lane 0 step 1 has 17 sources and", star(17, [[16], ["output", *range(1, 16)]]))
+        self.refuses(
+            UNSUPPORTED, "Rank 0 lane 0 step 1 has 17 sources and", star(17, [[16], ["output", *range(1, 16)]])
+        )
         three_lanes = star(18, [[*range(1, 15)], ["output", 15, 16, 17]], [], [])
         self.refuses(UNSUPPORTED, "step 1 brings its lane to 17 links", three_lanes)
         self.refuses(UNSUPPORTED, "It has 5 lanes", star(2, [["output", 1]], [], [], [], []))
@@ -159,7 +161,11 @@ class VerifyTest(StudyTest):
             ("ranks 1 lanes 0 0 chunk count", 0, "chunk.count is 0"),
             ("ranks 1 lanes 0 0 chunk run", 0, "chunk.run is 0"),
             ("ranks 1 lanes 0 0 chunk step", 2, 'has the unknown key "step". Valid there: first, count, stride, run'),
-            ("ranks 1 lanes 1 1 from", [{"scratch": 2}], "from[0].scratch is 2, but must be a whole number from 0 to 1"),
+            (
+                "ranks 1 lanes 1 1 from",
+                [{"scratch": 2}],
+                "from[0].scratch is 2, but must be a whole number from 0 to 1",
+            ),
             ("ranks 1 lanes 1 1 to", [{"input": 0}], 'to[0] is an object, but must be "output", "scratch"'),
             ("ranks 1 lanes 1 1 to", [{"lane": -1}], "to[0].lane is -1"),
         ]

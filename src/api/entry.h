@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "trace/trace.h"
 
 // Put this after the definition of pncclX. It makes ncclX a weak alias of that, so that a profiler can interpose its
@@ -24,6 +25,7 @@ ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept;
 template <InGroup Effect = InGroup::independent, class Body>
 ncclResult_t entry(Body body, const char* function = __builtin_FUNCTION()) noexcept {
   const ApiCallScope traced(function);
+  const DefaultFloatMode floatMode;
   try {
     if constexpr (std::is_void_v<decltype(body())>) {
       body();

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/process.h"
 #include "base/settings/settings.h"
 #include "base/settings/sources.h"
@@ -78,7 +79,7 @@ struct Log {
 
   // Every API call reads the mask of enabled subsystems, so it is atomic and does not need the mutex.
   std::atomic<unsigned> infoMask;
-  std::mutex mutex;
+  ProcessMutex mutex;
   Level level = Level::silent;
   bool versionShown = false;
   std::unique_ptr<std::FILE, CloseFile> file;

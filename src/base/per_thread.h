@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include "base/fork.h"
+
 namespace tutti {
 
 // Returns this thread's T. A plain thread_local object is destroyed before the exit handlers run, so this one belongs
@@ -12,16 +14,17 @@ template <class T>
 T& perThread() {
   static thread_local T* instance = nullptr;
   if (instance != nullptr) return *instance;
-  static const pthread_key_t key = [] {
-    pthread_key_t made{};
-    pthread_key_create(&made, [](void* object) {
-      instance = nullptr;
-      delete static_cast<T*>(object);
-    });
-    return made;
-  }();
+  struct Key {
+    Key() {
+      pthread_key_create(&key, [](void* object) {
+        instance = nullptr;
+        delete static_cast<T*>(object);
+      });
+    }
+    pthread_key_t key{};
+  };
   instance = new T;
-  pthread_setspecific(key, instance);
+  pthread_setspecific(processWide<Key>().key, instance);
   return *instance;
 }
 

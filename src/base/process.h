@@ -6,13 +6,6 @@
 
 namespace tutti {
 
-// Returns the process's single T. It is never destroyed, because an application may call Tutti from its exit handlers.
-template <class T>
-T& processWide() {
-  static T* const instance = new T;
-  return *instance;
-}
-
 // Returns the host name up to its first dot.
 std::string shortHostName();
 

@@ -25,6 +25,9 @@ class Address {
 
   bool isLinkLocal() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
   bool isV6Loopback() const { return family() == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&v6_.sin6_addr); }
+  bool isLoopback() const {
+    return isV6Loopback() || (family() == AF_INET && ntohl(v4_.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
+  }
   bool sharesSubnet(const Address& other, const Address& mask) const;
 
   // Returns this address in the form in which we can connect to it. An IPv6 link-local address is valid only together

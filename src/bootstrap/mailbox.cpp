@@ -24,6 +24,7 @@
 #include "base/log.h"
 #include "base/posix.h"
 #include "base/process.h"
+#include "base/shared_grace.h"
 #include "bootstrap/keepalive.h"
 
 namespace tutti {
@@ -50,8 +51,8 @@ constexpr auto kOneShotTimeout = 3s;
 // A peer that has gone may have left a message on a connection that we have not accepted yet. So receive() waits this
 // long before it reports the peer as gone.
 constexpr auto kLastMessageGrace = 100ms;
-constexpr auto kLeaveTimeout = 200ms;
 constexpr auto kOwnThreadTimeout = 10s;
+constinit SharedGrace leaveGrace(200ms);
 
 tcp::endpoint endpointOf(const Address& address) {
   tcp::endpoint endpoint;
@@ -565,7 +566,7 @@ void Mailbox::leave(const Bytes& exitNotice) {
   // On a loaded machine our own I/O thread may be slow, so the short timeout starts only once it has sent the notices.
   // Without one, the peers would report this rank as dead.
   flush();
-  areAllClosed.wait_for(kLeaveTimeout);
+  if (areAllClosed.wait_until(leaveGrace.deadline()) != std::future_status::ready) leaveGrace.noteRunOut();
 }
 
 }  // namespace tutti

@@ -11,9 +11,9 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
-#include "base/settings/sources.h"
 #include "base/wire.h"
 #include "bootstrap/interface.h"
+#include "bootstrap/job_identity.h"
 #include "bootstrap/root.h"
 
 namespace tutti {
@@ -48,10 +48,14 @@ struct RootInfo {
   }
 };
 
-// With NCCL_COMM_ID no id is passed around, so every process derives the root's token from the port and TUTTI_TOKEN.
+// With NCCL_COMM_ID no id is passed around, so every process derives the root's token from the port and the
+// job's identity.
 RootInfo rootAtCommId(const Address& commId, const Settings& settings) {
+  const std::string identity = jobIdentity(settings);
+  if (identity.empty() && !commId.isLoopback())
+    throw Error(ncclInvalidUsage, describeMissingIdentity("NCCL_COMM_ID=" + settings.text("NCCL_COMM_ID")));
   uint64_t token = kIdMagic + commId.port();
-  for (const char letter : settings.sources().token) token = scramble(token) + static_cast<unsigned char>(letter);
+  for (const char letter : identity) token = scramble(token) + static_cast<unsigned char>(letter);
   return {.root = {.contact = {scramble(token), commId}}, .isAtCommId = true};
 }
 
@@ -175,9 +179,10 @@ class RootClient {
                           checkIn_.rank, limits_.init.count(), nameRoot())};
     }
     if (error == std::errc::permission_denied && rootInfo_.isAtCommId) {
-      return {ncclInvalidUsage, fmt::format("{} did not let rank {} in. Give all ranks the same TUTTI_TOKEN and "
-                                            "version of Tutti, and check that no other program has that port.",
-                                            capitalised(nameRoot()), checkIn_.rank)};
+      return {ncclInvalidUsage,
+              fmt::format("{} did not let rank {} in. Check that no other job has that port. If the ranks "
+                          "were launched apart, give all the same TUTTI_TOKEN and version of Tutti.",
+                          capitalised(nameRoot()), checkIn_.rank)};
     }
     if (error == std::errc::too_many_files_open) return systemError("hear from the bootstrap root", error.value());
     return {ncclRemoteError, fmt::format("{} died or gave up during init.", capitalised(nameRoot()))};

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "device/backend.h"
 
 namespace tutti {
@@ -15,7 +15,7 @@ struct Allocation {
 };
 
 struct Allocations {
-  std::mutex mutex;
+  ProcessMutex mutex;
   std::map<uintptr_t, Allocation> byAddress;
 };
 

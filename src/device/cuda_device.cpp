@@ -7,7 +7,7 @@
 #include <map>
 
 #include "base/arithmetic.h"
-#include "base/process.h"
+#include "base/fork.h"
 #include "device/cuda.h"
 #include "device/cuda_release.h"
 #include "device/driver_library.h"

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 
 namespace tutti {
 namespace {

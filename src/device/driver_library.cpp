@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "base/fork.h"
+
 namespace tutti {
 
 DriverLibrary::DriverLibrary(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)) {}
@@ -11,13 +13,17 @@ void* DriverLibrary::find(const char* function) const {
 }
 
 const DriverLibrary& cudaDriver() {
-  static const DriverLibrary library("libcuda.so.1");
-  return library;
+  struct Cuda {
+    DriverLibrary library{"libcuda.so.1"};
+  };
+  return processWide<Cuda>().library;
 }
 
 const DriverLibrary& nvmlLibrary() {
-  static const DriverLibrary library("libnvidia-ml.so.1");
-  return library;
+  struct Nvml {
+    DriverLibrary library{"libnvidia-ml.so.1"};
+  };
+  return processWide<Nvml>().library;
 }
 
 }  // namespace tutti

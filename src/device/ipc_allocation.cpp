@@ -4,13 +4,16 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
+#include <fstream>
 #include <map>
 #include <mutex>
 
 #include "base/arithmetic.h"
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "device/cuda_device.h"
 #include "device/shared_file.h"
 
@@ -26,13 +29,79 @@ struct HostIpcHandle {
   size_t bytes;
 };
 
-// Maps a range of the file over the private mapping `pages`. The private mapping is made first because the kernel
-// checks its size against the memory that exists, which it does not do for a mapping of a sparse file.
-void mapFileOver(const Mapping& pages, const FileDescriptor& file, size_t offset) {
-  if (mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(),
-           static_cast<off_t>(offset)) == MAP_FAILED) {
-    throw systemError(fmt::format("map {} bytes of shared memory", pages.size()));
+// Linux limits the mappings of a process, and each allocation takes one in its owner and in every importer. Sharing is
+// only an optimisation, so it leaves the last quarter to the application and the links.
+class MappingBudget {
+ public:
+  void take() {
+    const std::scoped_lock lock(mutex_);
+    // Counting is slow, and the application maps things too. So it is repeated whenever some of the room has gone.
+    if (--untilCount_ < 0) {
+      const int64_t room = limit() / 4 * 3 - count();
+      hasRoom_ = room > 0;
+      untilCount_ = hasRoom_ ? std::min(room / 8, kMostBetweenCounts) : kMostBetweenCounts / 8;
+    }
+    if (!hasRoom_) throw Error(ncclSystemError, "This process is near its limit of mappings, vm.max_map_count.");
   }
+
+ private:
+  static constexpr int64_t kMostBetweenCounts = 512;
+
+  static int64_t limit() {
+    int64_t most = 65530;
+    std::ifstream("/proc/sys/vm/max_map_count") >> most;
+    return most;
+  }
+  static int64_t count() {
+    std::ifstream maps("/proc/self/maps");
+    return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+  }
+
+  ProcessMutex mutex_;
+  int64_t untilCount_ = 0;
+  bool hasRoom_ = true;
+};
+
+// Pages that show a range of a shared file. They are first mapped as private memory, because the kernel checks the size
+// of that against the memory that exists, which it does not do for a mapping of a sparse file.
+class SharedPages : public Mapping {
+ public:
+  explicit SharedPages(size_t bytes) : Mapping(bytes) {}
+
+  void show(const FileDescriptor& file, size_t offset) const {
+    processWide<MappingBudget>().take();
+    if (mmap(data(), size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), static_cast<off_t>(offset)) ==
+        MAP_FAILED) {
+      throw systemError(fmt::format("map {} bytes of shared memory", size()));
+    }
+  }
+
+ private:
+  HiddenFromChildren hidden_{data(), size()};
+};
+
+// The other processes' allocations that are mapped here, by handle. All communicators share one mapping of each.
+struct Imports {
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<std::byte>> byHandle;
+};
+
+Memory importOnHost(const std::string& handle) {
+  auto& imports = perProcess<Imports>();
+  const std::scoped_lock lock(imports.mutex);
+  if (const auto known = imports.byHandle.find(handle); known != imports.byHandle.end()) {
+    if (Memory memory = known->second.lock()) return memory;
+  }
+  HostIpcHandle wanted{};
+  handle.copy(reinterpret_cast<char*>(&wanted), sizeof wanted);
+  const auto pages = std::make_shared<SharedPages>(wanted.bytes);
+  pages->show(openSharedFile(wanted.file), wanted.offset);
+  // Ended imports are swept out each time that the table has doubled.
+  if (std::has_single_bit(imports.byHandle.size()))
+    std::erase_if(imports.byHandle, [](const auto& each) { return each.second.expired(); });
+  Memory memory(pages, pages->data());
+  imports.byHandle[handle] = memory;
+  return memory;
 }
 
 struct FileRange {
@@ -59,7 +128,7 @@ struct SharedFilePool {
     return {file, std::exchange(used, used + bytes)};
   }
 
-  std::mutex mutex;
+  ProcessMutex mutex;
   std::vector<std::weak_ptr<SharedFile>> files;
   size_t used = 0;  // The bytes that are taken in the newest file.
   std::map<const std::byte*, std::weak_ptr<HostAllocation>> allocations;
@@ -88,14 +157,14 @@ class HostAllocation {
     auto& pool = processWide<SharedFilePool>();
     const std::scoped_lock lock(pool.mutex);
     allocation->range_ = pool.reserve(allocation->wholePages());
-    mapFileOver(allocation->pages_, allocation->range_.file->descriptor, allocation->range_.offset);
+    allocation->pages_.show(allocation->range_.file->descriptor, allocation->range_.offset);
     pool.allocations[allocation->data()] = allocation;
   }
 
  private:
   size_t wholePages() const { return roundUp(size(), sysconf(_SC_PAGESIZE)); }
 
-  Mapping pages_;
+  SharedPages pages_;
   FileRange range_{};
 };
 
@@ -135,13 +204,8 @@ IpcAllocation findIpcAllocation(const Device& device, const void* buffer, size_t
 }
 
 Memory importAllocation(const Device& device, const std::string& handle) {
-  if (device.info().backend == Backend::cuda) return device.importMemory(handle);
-  HostIpcHandle wanted{};
-  handle.copy(reinterpret_cast<char*>(&wanted), sizeof wanted);
-  const FileDescriptor file = openSharedFile(wanted.file);
-  const auto pages = std::make_shared<Mapping>(wanted.bytes);
-  mapFileOver(*pages, file, wanted.offset);
-  return {pages, pages->data()};
+  // The CUDA driver itself maps an allocation only once for each context.
+  return device.info().backend == Backend::cuda ? device.importMemory(handle) : importOnHost(handle);
 }
 
 void writeWords(const Device& device, std::byte* destination, std::span<const uint64_t> words) {

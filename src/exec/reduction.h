@@ -15,7 +15,8 @@ enum class Operator : uint8_t { sum, product, max, min };
 // Whether each rank multiplies its input by a scalar first, and where the scalar is.
 enum class Scaling : uint8_t { none, byValue, byPointer };
 
-// An average of floats scales by 1/N. One of integers divides the completed sum.
+// An average of floats scales each input by 1/N, and one of integers divides the completed sum. So does one of 8-bit
+// floats, in fp32, if one step adds all of its terms: 1/N and the products would be far too coarse in 8 bits.
 struct Reduction {
   uint64_t scalar = 0;  // The scalar's bits, or its address.
   int32_t divisor = 1;
@@ -27,6 +28,11 @@ struct Reduction {
 };
 
 TUTTI_HOST_DEVICE bool isNarrowFloat(uint8_t type) { return type == ncclFloat16 || type >= ncclBfloat16; }
+
+TUTTI_HOST_DEVICE bool isEightBitFloat(uint8_t type) { return type >= ncclFloat8e4m3; }
+
+template <class T>
+inline constexpr bool kAveragesInFp32 = !std::is_arithmetic_v<T> && sizeof(T) == 1;
 
 // Whether sums are kept wider than their elements. Min and max lose nothing by being rounded on the way.
 TUTTI_HOST_DEVICE bool widens(const Reduction& reduction) {

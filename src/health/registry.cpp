@@ -82,15 +82,6 @@ class StatusServer {
 
 class HealthRegistry {
  public:
-  // A forked child makes a new registry, because the inherited one has lost its thread and its mutex may be locked.
-  static HealthRegistry& ofThisProcess() {
-    auto& current = processWide<std::atomic<HealthRegistry*>>();
-    HealthRegistry* known = current;
-    if (known != nullptr && known->generation_ == forkGeneration()) return *known;
-    auto fresh = std::make_unique<HealthRegistry>();
-    return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
-  }
-
   void add(HealthMonitor& health) {
     const std::scoped_lock lock(serverMutex_, mutex_);
     all_.push_back(&health);
@@ -130,7 +121,6 @@ class HealthRegistry {
     return text;
   }
 
-  const uint32_t generation_ = forkGeneration();
   std::mutex serverMutex_;
   std::optional<StatusServer> server_;
   std::mutex mutex_;
@@ -140,17 +130,16 @@ class HealthRegistry {
 // Many programs exit without destroying their communicators, and their peers must be able to tell that from a crash. As
 // a library destructor, this runs after the application's exit handlers, which may still make calls.
 [[gnu::destructor]] void announceExitOfAll() {
-  if (processWide<std::atomic<HealthRegistry*>>() == nullptr) return;
-  HealthRegistry::ofThisProcess().forEach([](HealthMonitor& health) { health.announceExit(ExitReason::exited); });
+  perProcess<HealthRegistry>().forEach([](HealthMonitor& health) { health.announceExit(ExitReason::exited); });
 }
 
 }  // namespace
 
 HealthRegistration::HealthRegistration(HealthMonitor& health) : health_(health) {
-  HealthRegistry::ofThisProcess().add(health);
+  perProcess<HealthRegistry>().add(health);
 }
 
-HealthRegistration::~HealthRegistration() { HealthRegistry::ofThisProcess().remove(health_); }
+HealthRegistration::~HealthRegistration() { perProcess<HealthRegistry>().remove(health_); }
 
 std::string askForStatus(int pid) {
   if (kill(pid, 0) != 0 && errno == ESRCH)

@@ -49,7 +49,11 @@ Routing::Routing(const ClusterTopology& topology, const Settings& settings)
 LinkGroup Routing::linkGroup(int id) const {
   if (id == link_groups::kAllPairs)
     return {id, allPairsFormatOf(format_, topology_.backend(), topology_.ranks()), kAllPairsProtocols};
-  return {id, format_, kAllProtocols, id == link_groups::kSendRecv || id == link_groups::kCollectiveTransfers};
+  const bool isTransfers = id == link_groups::kSendRecv || id == link_groups::kCollectiveTransfers;
+  // The host runs all Sends and Recvs of a group at once, since a peer may take part in one only after another has
+  // ended.
+  const bool takeTurns = id == link_groups::kCollectiveTransfers || topology_.backend() == Backend::cuda;
+  return {id, format_, kAllProtocols, isTransfers, isTransfers && takeTurns};
 }
 
 // Each searched channel is used at least twice, and all equally often: once for each half of the double tree.

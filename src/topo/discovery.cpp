@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/fork.h"
 #include "base/log.h"
-#include "base/process.h"
 #include "topo/gpu_driver.h"
 #include "topo/pci_ids.h"
 #include "topo/sysfs.h"

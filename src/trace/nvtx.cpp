@@ -7,13 +7,17 @@
 
 #include <string_view>
 
+#include "base/fork.h"
+
 namespace tutti {
 namespace {
 
 // Returns null if no profiler is attached.
 nvtxDomainHandle_t domain() {
-  static auto* const handle = nvtxDomainCreateA("Tutti");
-  return handle;
+  struct Domain {
+    nvtxDomainHandle_t handle = nvtxDomainCreateA("Tutti");
+  };
+  return processWide<Domain>().handle;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/files.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "trace/trace_file.h"
@@ -40,9 +41,11 @@ std::string nameEvent(const char* kind, int process, int thread, std::string nam
 // Returns the wall-clock time, in nanoseconds since 1970, at which Trace::now() was zero. It is computed once, so that
 // all ranks of a process get exactly the same offset.
 int64_t wallTimeOfZero() {
-  static const int64_t time = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count() -
-                              static_cast<int64_t>(Trace::now());
-  return time;
+  struct Origin {
+    int64_t time = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count() -
+                   static_cast<int64_t>(Trace::now());
+  };
+  return processWide<Origin>().time;
 }
 
 // Formats nanoseconds as microseconds with three decimals. Integer arithmetic avoids the rounding of a double.
@@ -60,17 +63,14 @@ struct Trace::Registry {
   }
 
   void writeAll() {
-    // A forked child that has opened no trace returns before it locks. The traces that it inherited are its parent's to
-    // write, and its copy of the mutex may have been locked by a thread that it does not have.
-    if (lastOpener != getpid()) return;
     const std::scoped_lock lock(mutex);
+    // The traces that a forked child has inherited are its parent's to write.
     for (const auto& [trace, opener] : std::exchange(unwritten, {})) {
       if (opener == getpid()) trace->write();
     }
   }
 
-  std::mutex mutex;
-  std::atomic<pid_t> lastOpener = 0;
+  ProcessMutex mutex;
   std::map<std::string, TraceFile> files;  // They stay open, so that later communicators add to them.
   std::map<Trace*, pid_t> unwritten;
 };
@@ -86,7 +86,7 @@ std::unique_ptr<Trace> Trace::open(const Settings& settings, uint64_t communicat
                                 fmt::format("comm {:04x} rank {:{}} of {} ({}:{})", communicator & 0xffff, rank,
                                             std::to_string(ranks - 1).size(), ranks, shortHostName(), getpid()),
                                 rank);
-    registry.unwritten[trace.get()] = registry.lastOpener = getpid();
+    registry.unwritten[trace.get()] = getpid();
     return trace;
   } catch (const Error& error) {
     if (isFirstMention(error.what())) logWarning(fmt::format("TUTTI_TRACE records nothing. {}", error.what()));

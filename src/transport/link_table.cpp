@@ -1,5 +1,8 @@
 #include "transport/link_table.h"
 
+#include <thread>
+#include <utility>
+
 #include "base/log.h"
 #include "transport/mapped_link.h"
 
@@ -72,6 +75,28 @@ void LinkTable::confirm() {
     links_.at(key)->confirm(limit_.stop);
   }
   unconfirmed_.clear();
+}
+
+void LinkTable::awaitDelivery() {
+  const TimeLimits& limits = plane_.limits();
+  const auto start = std::chrono::steady_clock::now();
+  for (bool hasWarned = false;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    std::optional<int> late;
+    for (const auto& [key, link] : links_) {
+      if (!link->windDown()) late = key.peer;
+    }
+    if (!late) return;
+    if (limit_.stop.stop_requested()) throw abortedError();
+    const auto waited = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - start);
+    const auto report = [&] {
+      return fmt::format("Rank {} has waited {} s to end its communicator, because {} has yet to receive its data.",
+                         plane_.rank(), waited.count(), plane_.nameOf(*late));
+    };
+    if (waited >= limits.call)
+      throw Error(ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report()));
+    if (waited >= limits.warning && !std::exchange(hasWarned, true))
+      logWarning(report() + " This is a report (TUTTI_STALL_WARN), and no error.");
+  }
 }
 
 std::string LinkTable::nameEnds(const LinkKey& key) const {

@@ -41,6 +41,10 @@ class LinkTable {
   // Waits until they have too. From then on, either end may finish and leave without the other.
   void confirm();
 
+  // After the last call: waits until all that was sent has reached its receiver's machine, however late the receiver
+  // is. Throws if one has gone, at TUTTI_TIMEOUT, and at the stop.
+  void awaitDelivery();
+
   LinkEnd end(const LinkKey& key, int channel, Protocol protocol) const {
     return links_.at(key)->end(channel, protocol);
   }

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "base/process.h"
+#include "base/fork.h"
 #include "base/wire.h"
 #include "transport/segment.h"
 
@@ -13,7 +13,7 @@ namespace {
 // The segments that are waiting to be opened by another rank of this process. The connect info is a key into this table
 // and not an address, because the owner may abort and free the memory before the peer opens it.
 struct ExportTable {
-  std::mutex mutex;
+  ProcessMutex mutex;
   uint64_t lastNumber = 0;
   std::map<uint64_t, Memory> byNumber;
 };

@@ -21,11 +21,12 @@ struct LinkGroup {
   int id;
   LinkFormat format;
   EnumSet<Protocol> protocols;
+  bool isForTransfers = false;
   // A channel uses only one of the group's links at a time in each direction, so over a network they may share slots.
   bool isPoolable = false;
 
   // NCCL's log numbers a link's purpose so.
-  int connectionIndex() const { return isPoolable ? 1 : 0; }
+  int connectionIndex() const { return isForTransfers ? 1 : 0; }
 };
 
 struct LinkKey {
@@ -76,6 +77,9 @@ class PeerLink {
   virtual void confirm(const std::stop_token& stop) = 0;
 
   virtual LinkEnd end(int channel, Protocol protocol) const = 0;
+
+  // As Connection::windDown(). Mapped memory stays with the receiver, so there nothing is ever on its way.
+  virtual bool windDown() { return true; }
 
   // NCCL's "via" lines. `ends` is "0[0] -> 1[1]".
   virtual void log(const std::string& ends) const = 0;

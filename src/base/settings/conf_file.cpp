@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/process.h"
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace tutti {
@@ -124,7 +124,7 @@ void parse(std::string_view text, ConfFile& file) {
 }
 
 struct LoadedFiles {
-  std::mutex mutex;
+  ProcessMutex mutex;
   std::map<std::string, ConfFile> byPath;
 };
 

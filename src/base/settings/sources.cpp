@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/fork.h"
 #include "base/settings/names.h"
 #include "base/text.h"
 
@@ -30,9 +31,10 @@ std::string variable(const char* name) {
 std::string userFile() {
   if (std::string named = variable("NCCL_CONF_FILE"); !named.empty()) return named;
   if (const std::string home = variable("HOME"); !home.empty()) return home + "/.nccl.conf";
-  // The string is never freed, so that an exit handler can still read the settings.
-  static const std::string& fallback = *new std::string(homeOfAccount() + "/.nccl.conf");
-  return fallback;
+  struct AccountFile {
+    std::string path = homeOfAccount() + "/.nccl.conf";
+  };
+  return processWide<AccountFile>().path;
 }
 
 void hideToken(SettingSources& sources) {

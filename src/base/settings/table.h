@@ -77,7 +77,8 @@ inline constexpr auto kSettingRows = [] {
     {"TUTTI_TIMEOUT", integer, rank, "0",
      "Seconds after which such a stall of a call becomes an error. 0 waits for ever."},
     {"TUTTI_TOKEN", text, rank, "",
-     "With NCCL_COMM_ID, a secret that every connection of the job must know. It is never printed."},
+     "With NCCL_COMM_ID or --root-address, a secret that all ranks must know. It is never printed. Unset: the "
+     "launcher's job identity."},
 
     {"NCCL_TOPO_FILE", text, rank, "",
      "A topology in NCCL's or hwloc's XML, which discovery completes. Host ranks stand in for its GPUs."},

@@ -111,11 +111,14 @@ inline __device__ __noinline__ AnyTotal beginAny(Pack pack, uint8_t type) {
   return total;
 }
 
-inline __device__ __noinline__ Pack endAny(AnyTotal total, uint8_t type) {
+inline __device__ __noinline__ Pack endAny(AnyTotal total, uint8_t type, int32_t divisor) {
   Pack pack = total.parts[0];
   ifNarrow(type, [&]<class T>(std::type_identity<T>) {
     Floats<T> wide;
     memcpy(&wide, &total, sizeof wide);
+    if (kAveragesInFp32<T> && divisor != 1) {
+      for (float& value : wide.values) value = __fdiv_rn(value, static_cast<float>(divisor));
+    }
     pack = narrow<T>(wide.values);
   });
   return pack;
@@ -142,7 +145,8 @@ struct AnySum {
     }
   }
   __device__ static Pack end(const Total& total, const Reduction& reduction) {
-    return widens(reduction) ? endAny(total, reduction.type) : AnyFold::end(total.parts[0], reduction);
+    return widens(reduction) ? endAny(total, reduction.type, reduction.divisor)
+                             : AnyFold::end(total.parts[0], reduction);
   }
 };
 

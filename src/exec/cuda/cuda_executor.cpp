@@ -6,6 +6,7 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
+#include "base/shared_grace.h"
 #include "device/cuda_release.h"
 #include "exec/cuda/gpu_trace.h"
 #include "exec/cuda/kernel.h"
@@ -161,8 +162,10 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     if (!stop_.stop_requested()) return;
     cancelQueuedKernels();
     // A stopped kernel leaves at once, unless it is still queued behind something that is none of our business.
-    const auto deadline = std::chrono::steady_clock::now() + 500ms;
+    static constinit SharedGrace grace(500ms);
+    const auto deadline = grace.deadline();
     while (!kernels_.isIdle() && std::chrono::steady_clock::now() < deadline) backoff.wait();
+    if (!kernels_.isIdle()) grace.noteRunOut();
   }
 
  private:

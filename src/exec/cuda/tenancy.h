@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "base/process.h"
+#include "base/fork.h"
 #include "device/device.h"
 #include "exec/cuda/kernel.h"
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <limits>
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -99,10 +101,22 @@ struct F16cCodec : PlainCodec {
 };
 #endif
 
+// Which NaN an operation gives depends on the order of its operands in the instruction, and so on the instruction set.
+// This makes them all the one that a GPU's float gives.
+template <class T>
+T withCanonicalNan(T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    using Bits = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+    return std::isnan(value) ? std::bit_cast<T>(std::numeric_limits<Bits>::max()) : value;
+  } else {
+    return value;
+  }
+}
+
 // Takes blocks of `Count` elements from `first` on, and says where they ended. The sums of a block stay in registers,
 // and all of it is read before any is written.
 template <class Codec, class T, Operator Op, size_t Count>
-size_t combineBlocks(T* out, Sources sources, size_t first, size_t count) {
+size_t combineBlocks(T* out, Sources sources, size_t first, size_t count, int32_t divisor) {
   for (; first + Count <= count; first += Count) {
     std::array<Accumulator<T>, Count> sums;
     std::array<Accumulator<T>, Count> terms;
@@ -113,6 +127,12 @@ size_t combineBlocks(T* out, Sources sources, size_t first, size_t count) {
 #pragma GCC unroll 4
       for (size_t index = 0; index < Count; ++index) sums[index] = apply<Op>(sums[index], terms[index]);
     } while (++source < sources.size());
+    if (kAveragesInFp32<T> && Op == Operator::sum && divisor != 1) {
+#pragma GCC unroll 4
+      for (size_t index = 0; index < Count; ++index) sums[index] /= static_cast<Accumulator<T>>(divisor);
+    }
+#pragma GCC unroll 4
+    for (size_t index = 0; index < Count; ++index) sums[index] = withCanonicalNan(sums[index]);
     Codec::narrow(sums, out + first);
   }
   return first;
@@ -124,8 +144,9 @@ void combineLoop(const Reduction& reduction, std::byte* out, Sources sources, si
     visitOperator(reduction.op, [&]<Operator Op>(std::integral_constant<Operator, Op>) {
       constexpr size_t kBlock = 128 / sizeof(Accumulator<T>);
       T* const results = reinterpret_cast<T*>(out);
-      const size_t done = combineBlocks<Codec, T, Op, kBlock>(results, sources, 0, bytes / sizeof(T));
-      combineBlocks<Codec, T, Op, 1>(results, sources, done, bytes / sizeof(T));
+      const size_t done =
+          combineBlocks<Codec, T, Op, kBlock>(results, sources, 0, bytes / sizeof(T), reduction.divisor);
+      combineBlocks<Codec, T, Op, 1>(results, sources, done, bytes / sizeof(T), reduction.divisor);
     });
   });
 }

@@ -20,6 +20,7 @@ using Sources = std::span<const std::byte* const>;
 // `out` may be the very same buffer as an operand. Every level gives the same bits.
 struct Reducer {
   // Two or more sources, in their order and in one pass. Narrow floats accumulate in fp32, and are rounded once.
+  // An average of 8-bit floats is divided before that.
   void (*combine)(const Reduction& reduction, std::byte* out, Sources sources, size_t bytes);
   void (*scale)(const Reduction& reduction, std::byte* out, const std::byte* in, size_t bytes);
   void (*divide)(const Reduction& reduction, std::byte* out, const std::byte* in, size_t bytes);

@@ -35,10 +35,14 @@ class Connection {
   virtual void post(std::span<std::byte> memory) = 0;
 
   // Makes progress, and gives the number of posts that are complete. They complete in order.
-  // At the sender, complete means that the message will arrive even if this process now exits. At the receiver, it
+  // At the sender, complete means that the slot may be used again. At the receiver, it
   // means that the executor, on the CPU or the GPU, will see all the bytes once it is told of them.
   // What completed before a failure is reported first, and the failure is thrown by the next call.
   virtual uint64_t poll() = 0;
+
+  // Called again and again once nothing more will be posted. At the sender, it says whether all messages have reached
+  // the peer's machine, so that they survive the end of this connection. The receiver drops what nobody has asked for.
+  virtual bool windDown() { return true; }
 };
 
 struct ConnectionRequest {

@@ -49,6 +49,12 @@ class NetworkLinks::Link final : public PeerLink {
             strand.route};
   }
 
+  bool windDown() override {
+    const auto paused = owner_.proxy_.pause();
+    const auto isDone = [](const Strand& strand) { return strand.connection->windDown(); };
+    return std::ranges::count_if(strands_, isDone) == std::ssize(strands_);
+  }
+
   void log(const std::string& ends) const override {
     if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::net)) return;
     for (const Strand& strand : strands_) {

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "base/arithmetic.h"
-#include "base/process.h"
+#include "base/fork.h"
 
 namespace tutti::ib {
 namespace {

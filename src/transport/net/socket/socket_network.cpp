@@ -60,6 +60,8 @@ class SocketConnection final : public Connection {
     return completed_;
   }
 
+  bool windDown() override { return std::ranges::count_if(streams_, &SocketStream::windDown) == std::ssize(streams_); }
+
  private:
   StreamThread& threadOf(size_t stream) { return threads_[stream % threads_.size()]; }
 

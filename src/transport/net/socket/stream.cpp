@@ -1,7 +1,10 @@
 #include "transport/net/socket/stream.h"
 
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -153,10 +156,32 @@ size_t SocketStream::transfer(Pieces& pieces) {
   const ssize_t bytes = sends_ ? sendmsg(socket_.get(), &message, MSG_NOSIGNAL) : recvmsg(socket_.get(), &message, 0);
   if (bytes > 0) return bytes;
   if (bytes < 0 && errno == EAGAIN) return 0;
-  const std::string reason = bytes == 0 ? "Closed by peer" : std::generic_category().message(errno);
-  throw Error(ncclRemoteError, fmt::format("The connection {} {} has ended ({}). That rank has exited, aborted or been "
-                                           "cut off: look in its log for the first error.",
-                                           sends_ ? "to" : "from", peerName_, reason));
+  throw ended(bytes == 0 ? "Closed by peer" : std::generic_category().message(errno));
+}
+
+bool SocketStream::windDown() const {
+  if (!sends_) {
+    // The sender may be winding down too, and would wait for ever if we did not take its data and acknowledge it.
+    const int on = 1;
+    setsockopt(socket_.get(), IPPROTO_TCP, TCP_QUICKACK, &on, sizeof on);
+    std::array<std::byte, kReadAheadBytes> unwanted{};
+    while (recv(socket_.get(), unwanted.data(), unwanted.size(), 0) > 0) {
+    }
+    return true;
+  }
+  // The state is read before the count, so that the count is final if the connection has ended.
+  pollfd state{.fd = socket_.get()};
+  const bool hasEnded = poll(&state, 1, 0) > 0;
+  int unacknowledged = 0;
+  if (ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) != 0) throw systemError("count a socket's unsent bytes");
+  if (unacknowledged != 0 && hasEnded) throw ended(fmt::format("with {} bytes not delivered", unacknowledged));
+  return unacknowledged == 0;
+}
+
+Error SocketStream::ended(std::string_view reason) const {
+  return {ncclRemoteError, fmt::format("The connection {} {} has ended ({}). That rank has exited, aborted or been cut "
+                                       "off: look in its log for the first error.",
+                                       sends_ ? "to" : "from", peerName_, reason)};
 }
 
 }  // namespace tutti

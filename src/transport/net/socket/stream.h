@@ -5,7 +5,7 @@
 // straight into its slots.
 //
 // The receiver never writes to the socket. So the sender has no unread data when it exits, which would make its kernel
-// reset the connection, and everything that it sent is still delivered.
+// reset the connection. But a kernel keeps a closed socket's data only for some minutes, hence windDown().
 #pragma once
 
 #include <sys/uio.h>
@@ -39,6 +39,8 @@ class SocketStream {
 
   // Sends or receives as much as the socket allows, and says whether any bytes moved.
   bool advance();
+  // As Connection::windDown().
+  bool windDown() const;
 
  private:
   // The scatter/gather list of one system call: a frame's messages, and either its header or the read-ahead buffer.
@@ -59,6 +61,7 @@ class SocketStream {
   Pieces restOfFrame();
   void markMoved(size_t bytes);
   size_t transfer(Pieces& pieces);
+  Error ended(std::string_view reason) const;
 
   FileDescriptor socket_;
   ClosedInChildren guard_{socket_.get()};

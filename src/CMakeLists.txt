@@ -42,8 +42,8 @@ endif()
 
 tutti_layer(bootstrap
   USES tutti_base
-  SOURCES address.cpp control_plane.cpp frames.cpp interface.cpp job_identity.cpp mailbox.cpp rendezvous.cpp
-          root.cpp)
+  SOURCES address.cpp control_plane.cpp frames.cpp gather_watch.cpp interface.cpp job_identity.cpp mailbox.cpp
+          rendezvous.cpp root.cpp)
 target_link_libraries(tutti_bootstrap PRIVATE Boost::headers)
 
 find_package(pugixml REQUIRED GLOBAL)
@@ -88,8 +88,8 @@ set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-f
 
 tutti_layer(plan
   USES tutti_exec tutti_topo
-  SOURCES cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp routing.cpp
-          schedule_file.cpp slicing.cpp tuning.cpp)
+  SOURCES agreement.cpp cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp
+          routing.cpp schedule_file.cpp slicing.cpp tuning.cpp)
 target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(sim

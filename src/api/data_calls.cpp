@@ -49,8 +49,7 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
           given.send, given.recv, given.count, static_cast<int>(given.type), static_cast<int>(given.op), given.root,
           static_cast<void*>(given.comm), ranks, static_cast<void*>(given.stream));
 
-  // An empty collective is dropped. An empty Send or Recv is still issued.
-  if (given.count == 0) return call.isTransfer() ? issue(std::move(communicator), call) : ncclSuccess;
+  if (call.isEmpty()) return issue(std::move(communicator), call);
   if (about.input.heldBy(communicator->rank(), call.root)) checkPointer(given.send, "sendbuff", call);
   if (about.output.heldBy(communicator->rank(), call.root)) checkPointer(given.recv, "recvbuff", call);
   if (communicator->checksPointers()) checkBuffers(*communicator, call);

@@ -138,7 +138,7 @@ TUTTI_EXPORT(ncclCommFinalize);
 
 ncclResult_t pncclCommDestroy(ncclComm_t comm) {
   return entry([&] {
-    if (comm != nullptr) findCommunicator(comm)->destroy();
+    if (comm != nullptr) destroyInOrder(findCommunicator(comm));
   });
 }
 TUTTI_EXPORT(ncclCommDestroy);
@@ -152,10 +152,10 @@ TUTTI_EXPORT(ncclCommAbort);
 
 ncclResult_t pncclCommRevoke(ncclComm_t comm, int flags) {
   return entry([&] {
-    if (comm == nullptr) return;
+    if (comm == nullptr) return ncclSuccess;
     if (flags != NCCL_REVOKE_DEFAULT)
       throw Error(ncclInvalidArgument, fmt::format("flags is {}, but must be NCCL_REVOKE_DEFAULT.", flags));
-    findCommunicator(comm)->revoke();
+    return findCommunicator(comm)->revoke();
   });
 }
 TUTTI_EXPORT(ncclCommRevoke);

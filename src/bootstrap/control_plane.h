@@ -5,14 +5,15 @@
 // all-gather that runs over a binary tree of the ranks.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string_view>
 #include <vector>
 
 #include "base/settings/settings.h"
+#include "bootstrap/gather_watch.h"
 #include "bootstrap/mailbox.h"
 
 namespace tutti {
@@ -21,6 +22,7 @@ namespace tutti {
 namespace tags {
 inline constexpr uint32_t kCheckIn = 1;
 inline constexpr uint32_t kAnswer = 2;
+inline constexpr uint32_t kGatherNotice = 4;
 inline constexpr uint32_t kCheckOut = 5;
 inline constexpr uint32_t kRootRank = 6;
 inline constexpr uint32_t kRegistration = 7;
@@ -69,15 +71,28 @@ struct TimeLimits {
 // The children of `position` in a complete binary tree with positions 0 to `size` - 1.
 std::vector<int> childrenInTree(int position, int size);
 
+// What may end a gather early, besides its time limit.
+struct GatherLimit {
+  std::stop_token stop;
+  // Asked now and then while a split or shrink waits. It gives an error if one of these ranks has left.
+  std::function<std::optional<Error>(const std::vector<int>& among)> findDeparted;
+  // Gives the error for a stop, if there is a better one than that of an abort.
+  std::function<Error()> explainStop;
+};
+
 class ControlPlane {
  public:
   ControlPlane(std::unique_ptr<Mailbox> mailbox, int rank, std::vector<Member> members, const TimeLimits& limits);
+  ControlPlane(const ControlPlane&) = delete;
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(members_.size()); }
   std::vector<int> everyone() const;
   const Bytes& peerInfo(int rank) const { return members_[rank].peerInfo; }
   const Member& member(int rank) const { return members_[rank]; }
+  // The number by which messages name a rank. Until a child communicator is ready, the user knows only the parent's.
+  int numberOf(int rank) const { return usesParentNumbers_ ? parentRanks_[rank] : rank; }
+  void useOwnNumbers() { usesParentNumbers_ = false; }
   // "rank 3 on gpu07 (process 4711)".
   std::string nameOf(int rank) const;
   // The rank whose mailbox has `token`.
@@ -104,27 +119,27 @@ class ControlPlane {
   // TUTTI_TIMEOUT otherwise.
   //
   // allGather() returns each rank's `mine`, in the order of `among`.
-  enum class Occasion : uint8_t { init, split, branch };
   std::vector<Bytes> allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
-                               const WaitLimit& limit);
+                               const GatherLimit& limit);
   // Every rank runs its `step`, and gets the results of all. If a step throws on any rank, this throws on every rank.
-  std::vector<Bytes> allOrNone(const WaitLimit& limit, const std::function<Bytes()>& step);
+  std::vector<Bytes> allOrNone(const GatherLimit& limit, const std::function<Bytes()>& step);
   // The control plane of a new communicator, in which rank i is this one's among[i].
-  std::unique_ptr<ControlPlane> branch(const std::vector<int>& among, const Bytes& peerInfo, const TimeLimits& limits,
-                                       const WaitLimit& limit);
+  std::unique_ptr<ControlPlane> branch(Occasion occasion, const std::vector<int>& among, const Bytes& peerInfo,
+                                       const TimeLimits& limits, const GatherLimit& limit);
+  // After a shrink that takes the other ranks for failed. See GatherWatch.
+  void tellExcluded(const std::vector<int>& survivors);
 
  private:
-  struct Gathered;
+  class Gather;
 
   int positionIn(const std::vector<int>& among) const;
-  uint32_t nextGatherTag(Occasion occasion, const std::vector<int>& among);
-  Bytes gather(uint32_t tag, const std::vector<int>& among, const Bytes& mine, const WaitLimit& limit);
-  Bytes receiveGathered(int peer, uint32_t tag, const WaitLimit& limit, bool warns);
   Error failure(const char* action, int peer, std::error_code error) const;
 
   int rank_;
   TimeLimits limits_;
-  std::map<size_t, uint32_t> gathers_;  // The number of gathers so far, by a hash of their occasion and their ranks.
+  GatherWatch watch_{*this};
+  std::vector<int> parentRanks_;
+  std::atomic<bool> usesParentNumbers_ = false;
   std::vector<Member> members_;
   std::unique_ptr<Mailbox> mailbox_;  // Declared last, so that its thread ends before the rest.
 };

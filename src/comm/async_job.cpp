@@ -60,11 +60,11 @@ void runAndWait(const std::vector<Queue>& queues) {
 
 }  // namespace
 
-ncclResult_t runJobs(const std::vector<AsyncJob>& jobs) {
+ncclResult_t runJobs(const std::vector<AsyncJob>& jobs, const std::vector<CommunicatorPtr>& mustBlock) {
   ncclResult_t result = ncclSuccess;
   std::vector<Queue> blocking;
   for (const Queue& queue : queuesByOwner(jobs)) {
-    if (queue[0].owner->config().blocking) {
+    if (queue[0].owner->config().blocking || std::ranges::count(mustBlock, queue[0].owner) != 0) {
       blocking.push_back(queue);
     } else {
       runInBackground(
@@ -91,7 +91,7 @@ void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<v
       work();
     } catch (...) {
       failure = currentError();
-      if (!owners[0]->lifeToken().stop_requested()) logWarning(failure->what(), failure->where());
+      if (!owners[0]->isAborted()) logWarning(failure->what(), failure->where());
     }
     work = nullptr;  // Release what the task has captured, such as a Use, before the owners stop being busy.
     finish(failure);

@@ -18,8 +18,8 @@ struct AsyncJob {
 };
 
 // Jobs of one owner run in order, and those of different owners at the same time, since they may wait for each other.
-// Returns ncclInProgress if some go on in the background.
-ncclResult_t runJobs(const std::vector<AsyncJob>& jobs);
+// Returns ncclInProgress if some go on in the background, which those of the owners in `mustBlock` never do.
+ncclResult_t runJobs(const std::vector<AsyncJob>& jobs, const std::vector<CommunicatorPtr>& mustBlock = {});
 
 // Runs `task` on a new thread. The owners are busy until it ends, and if it throws, `fail` is called on each of them.
 void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<void()> task,

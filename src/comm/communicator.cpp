@@ -1,7 +1,9 @@
 #include "comm/communicator.h"
 
+#include "base/backoff.h"
 #include "base/log.h"
 #include "base/settings/findings.h"
+#include "plan/agreement.h"
 
 namespace tutti {
 namespace {
@@ -58,21 +60,24 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
                   config_.name.empty() ? "" : " commName " + config_.name);
   logInfo(Subsystem::init, "{} - Init START", subject);
   DiscoveredCluster cluster = discoverCluster(*device_, *plane_, config_.network, settings_, stop);
-  const std::vector<Bytes> fingerprints = plane_->allOrNone({stop}, [&] {
-    health_ = std::make_unique<HealthMonitor>(*plane_, std::make_unique<ControlPlaneIo>(*plane_), config_.name,
-                                              [this](const Error& error) { acceptAsyncError(error); });
-    healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
-    const auto onFailure = [this, &health = *health_](const Error& error) {
-      if (!interrupt_.stop_requested()) acceptAsyncError(health.reportFailure(error));
+  const std::vector<Bytes> decisions = plane_->allOrNone({stop}, [&] {
+    // Only work makes the engine fail, so the monitor exists by then.
+    const auto onFailure = [this](const Error& error) {
+      if (!interrupt_.stop_requested()) acceptAsyncError(monitor_->reportFailure(error));
     };
     engine_ = std::make_unique<Engine>(
         std::move(cluster),
         Engine::Setup{*device_, *plane_, settings_, work_.get_token(), interrupt_.get_token(), onFailure});
-    if (const StreamOrdering* ordering = engine_->executor->streamOrdering())
-      health_->watchKernels(ordering->waitSign());
-    return engine_->planner.fileFingerprints();
+    health_ =
+        std::make_unique<HealthMonitor>(*plane_, std::make_unique<ControlPlaneIo>(*plane_),
+                                        HealthMonitor::Subject{config_.name, gpu.backend, engine_->executor->status()},
+                                        [this](const Error& error) { acceptAsyncError(error); });
+    monitor_ = health_.get();
+    healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
+    return encodeDecisions(engine_->planner, settings_);
   });
-  requireSameFiles(fingerprints);
+  requireSameDecisions(decisions, *plane_);
+  plane_->useOwnNumbers();
   engine_->logGraphs(handle_);
   logInfo(Subsystem::init, "{} - Init COMPLETE", subject);
   markInitialised();
@@ -81,6 +86,15 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
 void Communicator::markInitialised() {
   const std::scoped_lock lock(mutex_);
   state_ = state_ == State::abandoned ? State::ended : State::ready;
+}
+
+std::stop_token Communicator::tokenForJob(bool endsAtFailure) const {
+  if (endsAtFailure && !interrupt_.stop_requested()) return interrupt_.get_token();
+  return work_.stop_requested() ? life_.get_token() : work_.get_token();
+}
+
+Error Communicator::explainStop() const {
+  return work_.stop_requested() ? abortedError() : failure().value_or(abortedError());
 }
 
 void Communicator::fail(const Error& error) {
@@ -165,10 +179,24 @@ void Communicator::markRevoked() {
   if (state_ == State::ready) state_ = State::revoked;
 }
 
-void Communicator::revoke() {
-  if (!isInitialised()) requireInitialised();  // Being busy is an obstacle only during init.
+ncclResult_t Communicator::revoke() {
+  if (!isInitialised() && (config_.blocking || !isBusy_)) requireInitialised();
+  if (!isInitialised()) {
+    stopWork();
+    if (!awaitIdle()) return ncclInProgress;
+    // The init may have succeeded before it saw the stop.
+    if (!isInitialised()) return ncclSuccess;
+  }
   markRevoked();
   cancelWork();
+  return awaitIdle() ? ncclSuccess : ncclInProgress;
+}
+
+// A background task that has been stopped ends at once, unless it is still to be started by ncclGroupEnd.
+bool Communicator::awaitIdle() const {
+  const auto deadline = std::chrono::steady_clock::now() + 500ms;
+  for (Backoff backoff; isBusy_ && std::chrono::steady_clock::now() < deadline;) backoff.wait();
+  return !isBusy_;
 }
 
 void Communicator::stopWork() {
@@ -195,7 +223,7 @@ bool Communicator::awaitUsers(std::unique_lock<std::mutex>& lock) {
 void Communicator::destroy() {
   requireIdle();
   const bool wasHealthy = asyncError() == ncclSuccess;
-  end(ExitReason::destroyed);
+  if (const std::optional<Error> undelivered = end(ExitReason::destroyed)) throw Error(*undelivered);
   // If it failed while end() waited for its last kernels, their results are bad, and this is the user's last chance to
   // hear.
   if (wasHealthy && device_->info().backend == Backend::cuda) requireNoFailure();
@@ -207,14 +235,26 @@ void Communicator::abort() {
   end(ExitReason::aborted);
 }
 
-void Communicator::end(ExitReason how) {
+std::optional<Error> Communicator::deliverLastData() {
+  engine_->executor->drain();
+  if (interrupt_.stop_requested()) return std::nullopt;
+  try {
+    engine_->links.awaitDelivery();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return giveUpWork(failure().value_or(error));
+  }
+}
+
+std::optional<Error> Communicator::end(ExitReason how) {
   std::unique_lock lock(mutex_);
-  if (hasEnded()) return;
+  if (hasEnded()) return std::nullopt;
   state_ = isInitialised() ? State::ended : State::abandoned;
   // If a Use remains, the engine, the monitor and the control plane are freed with the communicator itself.
   const bool alone = awaitUsers(lock);
   lock.unlock();
-  if (alone && engine_ && asyncError() == ncclSuccess) engine_->executor->drain();
+  std::optional<Error> undelivered;
+  if (alone && engine_ && asyncError() == ncclSuccess) undelivered = deliverLastData();
   // The kernels of a failed communicator may be waiting for something that will never come.
   if (asyncError() != ncclSuccess) stopWork();
   if (isInitialised()) health_->announceExit(how, alone && !work_.stop_requested());
@@ -232,6 +272,7 @@ void Communicator::end(ExitReason how) {
   logInfo(Subsystem::init, "comm {} rank {} nranks {} cudaDev {} busId {:x} - {} COMPLETE", static_cast<void*>(handle_),
           rank_, ranks_, device_->info().ordinal, device_->info().busId,
           how == ExitReason::destroyed ? "Destroy" : "Abort");
+  return undelivered;
 }
 
 }  // namespace tutti

@@ -1,12 +1,12 @@
 // What stands behind an ncclComm_t: one rank's share of a job, and the state of its life.
 //
 //   State          Entered from                    By                                Allows
-//   initialising                                   the constructor                   abort; destroy, if init failed
-//   ready          initialising                    initialise() succeeding           everything
-//   finalised      ready                           ncclCommFinalize                  all but data calls and revoke
-//   revoked        ready                           ncclCommRevoke                    all but data calls and finalize
-//   ended          ready, finalised or revoked     ncclCommDestroy, ncclCommAbort    nothing that needs a Use
-//   abandoned      initialising                    ncclCommDestroy, ncclCommAbort    nothing that needs a Use
+//   initialising                                   the constructor                   abort, revoke; destroy, if init
+//   failed ready          initialising                    initialise() succeeding           everything finalised ready
+//   ncclCommFinalize                  all but data calls and revoke revoked        ready ncclCommRevoke all but data
+//   calls and finalize ended          ready, finalised or revoked     ncclCommDestroy, ncclCommAbort    nothing that
+//   needs a Use abandoned      initialising                    ncclCommDestroy, ncclCommAbort    nothing that needs a
+//   Use
 //
 // An init that succeeds while it is being aborted takes `abandoned` on to `ended`. In both, the handle stays valid
 // until the kernels have finished, so that another thread can still abort a destroy that is stuck.
@@ -19,9 +19,10 @@
 // Three stop tokens end waits. Each event also stops the tokens of the rows above it:
 //
 //   Token        Stopped by                                Ends
-//   interrupt_   a failure                                 the waits of host threads in data calls
-//   work_        revoke, or a shrink with the abort flag   the waits of kernels too; later data calls are refused
-//   life_        abort                                     waits for other ranks in init, split and shrink
+//   interrupt_   a failure                                 the waits of host threads in data calls, and those of a
+//   split work_        revoke, or a shrink with the abort flag   those of kernels, init and shrink; refuses later data
+//   calls life_        abort                                     those of a split or shrink that was called after a
+//   revoke
 #pragma once
 
 #include <atomic>
@@ -74,8 +75,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
 
-  // Ends the waits for other ranks in an init, split or shrink. Only an abort stops it.
-  std::stop_token lifeToken() const { return life_.get_token(); }
+  bool isAborted() const { return life_.stop_requested(); }
+  bool isRevoked() const { return work_.stop_requested(); }
+  // Ends the waits for other ranks in an init, split or shrink that is being called now. Those may be called after a
+  // failure or a revoke, so it is stopped only by an event that has yet to come.
+  std::stop_token tokenForJob(bool endsAtFailure) const;
+  Error explainStop() const;
 
   // `bootstrap` sends this rank's peer info to the other ranks and waits for theirs. The last two arguments are for the
   // log: `origin` is the API function that was called, and `lineage` describes a child's parent in place of its id.
@@ -111,7 +116,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void requireNoFailure() const;
 
   void markFinalised();
-  void revoke();
+  // Waits until the last kernels have ended, and all that was sent has reached its receiver's machine. Returns an error
+  // if some may not have. The caller must hold a Use, or be ending the communicator.
+  std::optional<Error> deliverLastData();
+  // Gives ncclInProgress if a background task has yet to give up.
+  ncclResult_t revoke();
   // Stops all data calls and kernels and tells the peers, as revoke() does, but leaves the state as it is.
   void cancelWork();
   void destroy();
@@ -131,7 +140,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool awaitUsers(std::unique_lock<std::mutex>& lock);
   void acceptAsyncError(const Error& asyncError);
   void stopWork();
-  void end(ExitReason how);
+  bool awaitIdle() const;
+  // Returns what deliverLastData() does.
+  std::optional<Error> end(ExitReason how);
 
   const std::shared_ptr<Device> device_;
   const Settings settings_;
@@ -160,6 +171,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::unique_ptr<ControlPlane> plane_;
   // Never call the monitor with mutex_ held: it calls acceptAsyncError() under its own lock.
   std::unique_ptr<HealthMonitor> health_;
+  HealthMonitor* monitor_ =
+      nullptr;  // The same for the engine's threads, which run on while end() moves the parts out.
   std::unique_ptr<HealthRegistration> healthRegistration_;
   std::unique_ptr<Engine> engine_;
 };

@@ -45,6 +45,9 @@ LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
 std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
   const Routing& routing = planner.routing();
   if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.channels(), {"proxy"}).rings);
+  const std::vector<PeerInfo>& peers = planner.topology().peerTable().peers;
+  std::vector<bool> sharesProcess;
+  for (const PeerInfo& peer : peers) sharesProcess.push_back(peer.sharesProcess(peers[setup.plane.rank()]));
   const ExecutorSetup executorSetup{
       .device = setup.device,
       .settings = setup.settings,
@@ -52,6 +55,7 @@ std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner
       .allPairsFormat = routing.linkGroup(link_groups::kAllPairs).format,
       .ranks = setup.plane.size(),
       .rank = setup.plane.rank(),
+      .sharesProcess = std::move(sharesProcess),
       .channels = routing.channels(),
       .placement = planner.topology().placement(setup.plane.rank()),
       .trace = trace,

@@ -22,6 +22,7 @@ struct Call {
   // Set for a collective when it is issued, and inherited by the transfers that it may be made of.
   uint64_t context = 0;
 
+  bool isEmpty() const { return blockBytes == 0; }
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
 
   // A digest of all that the ranks of this call must agree on. For a Send and its Recv, that is only the size.

@@ -3,14 +3,15 @@
 
 #include <nccl.h>
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
 #include <stop_token>
+#include <vector>
 
 #include "device/device.h"
 #include "device/placement.h"
+#include "exec/executor_status.h"
 #include "exec/work.h"
 #include "transport/net/proxy.h"
 
@@ -20,9 +21,18 @@ class Trace;
 
 enum class Progress { done, moved, stuck };
 
-// Where a kernel that has waited long for a peer says so, again and again: its batch in the upper half, and the
-// milliseconds in the lower. It is host memory, so reading it asks nothing of CUDA.
-using WaitSign = std::atomic<uint64_t>;
+// A graph that is being captured.
+struct Capture {
+  StartId id = kNoStart;     // So it stays if the streams are in no capture.
+  std::weak_ptr<void> life;  // It expires when the graph and its instances are destroyed, and have ended their replays.
+};
+
+// The works of one group on one communicator, as the flight recorder knows them.
+struct BatchInfo {
+  uint32_t number = 0;
+  uint32_t collectives = 0;  // Empty ones too, which have no work.
+  bool logsStart = false;    // See ExecutorStatus. A capture always does.
+};
 
 // How a GPU's works take their place on the caller's streams. For each batch of calls the order is checkStreams(), then
 // enter(), then the executor's start() and poll(), and last leave().
@@ -32,7 +42,7 @@ class StreamOrdering {
 
   // Throws if these distinct streams cannot be used together. The next two speak of the streams last checked.
   virtual void checkStreams(std::span<const cudaStream_t> streams) = 0;
-  virtual bool isCapturing() const = 0;
+  virtual Capture capture(cudaStream_t stream) = 0;
   virtual bool canStartOnAnotherThread(std::span<const cudaStream_t> streams) const = 0;
 
   // The works will follow what is now on the streams. `firstIsTaken` says that another communicator is
@@ -41,8 +51,8 @@ class StreamOrdering {
   // What comes next on the streams will follow the works.
   virtual void leave(std::span<const cudaStream_t> streams) = 0;
 
-  // For the health monitor, which cannot see a kernel wait as it can a thread.
-  virtual std::shared_ptr<WaitSign> waitSign() const = 0;
+  // Logs the start of the next batch outside a graph ahead of its works, which may have to wait for links.
+  virtual void logStart() = 0;
 };
 
 // One thread may serve several ranks. It starts all their executors and then polls them in turn, so neither of those
@@ -53,11 +63,12 @@ class Executor {
 
   // Null on the host, which has no streams.
   virtual StreamOrdering* streamOrdering() = 0;
+  virtual std::shared_ptr<ExecutorStatus> status() const = 0;
   // A slice that is a multiple of this keeps all of a lane busy.
   virtual size_t sliceUnit(Protocol protocol, int lanes) const = 0;
 
-  // `works` must stay in place until poll() says done. `batch` is their number in the flight recorder.
-  virtual void start(std::span<const Work> works, uint32_t batch) = 0;
+  // `works` must stay in place until poll() says done.
+  virtual void start(std::span<const Work> works, const BatchInfo& batch) = 0;
   // Does what can be done without waiting. On a GPU that is to launch the next kernel, if there is one.
   virtual Progress poll() = 0;
   // Gives up works that poll() has not finished. Peers then stop using their buffers.
@@ -73,6 +84,7 @@ struct ExecutorSetup {
   LinkFormat allPairsFormat;
   int ranks;
   int rank;
+  std::vector<bool> sharesProcess;  // By rank.
   int channels;
   Placement placement;
   Trace* trace;          // Null unless the run is traced. It outlives the executor and the proxy.

@@ -124,7 +124,9 @@ LinkEnd StepProgram::endOf(const LinkTable& links, size_t number, const LanePort
     return links.end({group_.id, port.fifo.index, port.sends}, channel, blank_.protocol);
   }
   const HandOver& handOver = handOvers_.at(handOverKey(number, port));
-  return port.sends ? handOver.sender : handOver.receiver;
+  LinkEnd end = port.sends ? handOver.sender : handOver.receiver;
+  end.peer = LinkEnd::kNoPeer;
+  return end;
 }
 
 Scratch StepProgram::scratchOf(size_t number) const {
@@ -142,7 +144,7 @@ void StepProgram::writeForHost(const LinkTable& links, const Device& device) {
   std::vector<HostLane> lanes;
   for (size_t number = 0; number < laneCount(); ++number) {
     for (const LanePort& port : boundLane(number).ports)
-      hostPorts_[number].push_back({endOf(links, number, port), port.fifo.index, port.sends});
+      hostPorts_[number].push_back({endOf(links, number, port), port.sends});
     lanes.push_back({boundLane(number).steps, hostPorts_[number], scratchOf(number)});
   }
   device.write(memory(), std::as_bytes(std::span(lanes)));

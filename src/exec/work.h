@@ -7,6 +7,7 @@
 #include "algo/all_pairs.h"
 #include "algo/verify/limits.h"
 #include "base/arithmetic.h"
+#include "exec/buffer_exchange.h"
 #include "exec/reduction.h"
 #include "transport/link.h"
 
@@ -83,6 +84,15 @@ enum class Sequence : uint8_t {
   sameRound,  // It must be able to run at the same time: they are the two halves of an exchange.
 };
 
+enum class CallKind : uint8_t {
+  transfer,  // A Send or a Recv.
+  rooted,
+  unrooted,  // No rank can finish it before all have entered it.
+};
+
+// What a collective's number adds to its signature. Such terms can be added up, and wrap as the numbers do.
+TUTTI_HOST_DEVICE constexpr uint64_t signatureTerm(uint32_t number) { return uint64_t{number} << 32; }
+
 // One rank's part in one call. Each channel takes the same bytes of every chunk, and walks them in slices.
 struct Work {
   void* program;  // In the executor's memory: an array of LaneProgram, AllPairsPort or HostLane.
@@ -111,13 +121,16 @@ struct Work {
   bool isPlain;
   Sequence sequence;
   Shots shots;            // None unless the schedule is lowered as all-pairs.
-  bool exchangesBuffers;  // It opens with a BufferExchange, and so may be zero copy. This is the same on all ranks.
+  ZeroCopyMode zeroCopy;  // Unless it is none, the work opens with a BufferExchange. It is the same on all ranks.
+  CallKind kind;
 
   // `channel` counts from firstChannel.
   template <class Lane>
   TUTTI_HOST_DEVICE const Lane& laneProgram(int channel, int lane) const {
     return static_cast<const Lane*>(program)[channel * lanes + lane];
   }
+  // Whether a rank's output has chunks that other ranks compute. If not, all that it needs is in their inputs.
+  TUTTI_HOST_DEVICE bool gathersResults() const { return !inputIsOneChunk && !outputIsOneChunk && !roles.isAllToAll(); }
   TUTTI_HOST_DEVICE int placeInSum(int rank) const { return sourcePlaces == nullptr ? rank : sourcePlaces[rank]; }
   TUTTI_HOST_DEVICE const std::byte* inputAt(int chunk, uint64_t offset) const {
     return input + (inputIsOneChunk ? 0 : chunk * chunkBytes) + offset;

@@ -38,19 +38,20 @@ void CallChecker::onMessage(int peer, std::string_view message) {
 
 void CallChecker::onExitNotice(int peer, const RankStatus& status) {
   for (const RecordedCall& last : status.latest) {
-    if (!last.involves(plane_.rank())) continue;
+    if (!last.involves(plane_.rank()) || status.hasLostCount) continue;
     RecordedCalls calls;
     std::ranges::copy_if(status.recent, std::back_inserter(calls),
                          [&](const RecordedCall& call) { return call.track() == last.track(); });
     if (calls.empty()) calls.push_back(last);
     const Key key{last.trackAtPeer(peer), peer};
-    comparisons_[key].unchecked = {.calls = std::move(calls), .isHistory = true, .hasCaptured = status.hasCaptured};
+    comparisons_[key].unchecked = {.calls = std::move(calls), .isHistory = true};
     check(key, comparisons_[key]);
   }
 }
 
 void CallChecker::sendCheckpoint(const Key& key, Comparison& comparison) {
   const RecordedCall last = recorder_.latestOn(key.first);
+  if (recorder_.hasLostCount()) return;
   if (std::exchange(comparison.lastSent, last.number) != last.number) send(key.second, false, {last});
 }
 
@@ -60,7 +61,7 @@ void CallChecker::check(const Key& key, Comparison& comparison) {
   const PeerCalls& theirs = comparison.unchecked;
   const uint64_t ours = theirs.calls.empty() ? 0 : recorder_.latestOn(key.first).number;
   const auto beyond = std::ranges::upper_bound(theirs.calls, ours, {}, &RecordedCall::number);
-  if (beyond == theirs.calls.begin()) return;
+  if (beyond == theirs.calls.begin() || recorder_.hasLostCount()) return;
   const RecordedCall& common = *std::prev(beyond);
   const std::optional<RecordedCall> own = recorder_.find(key.first, common.number);
   const bool differs = own && own->digest != common.digest;
@@ -82,14 +83,12 @@ void CallChecker::findFirstDifference(const Key& key, const PeerCalls& theirs) {
       text = fmt::format("The calls of {} and {} differ somewhere before {}, further back than their records go.",
                          plane_.nameOf(plane_.rank()), plane_.nameOf(key.second), describe(*own));
     }
-    mismatch_ = Mismatch{.collective = call.isTransfer() ? 0 : call.number,
-                         .involvesGraphs = theirs.hasCaptured || recorder_.hasCaptured(),
-                         .text = text};
+    mismatch_ = Mismatch{.collective = call.isTransfer() ? 0 : call.number, .text = text};
   }
 }
 
 void CallChecker::send(int peer, bool isHistory, const RecordedCalls& calls) {
-  const PeerCalls ours{.calls = calls, .isHistory = isHistory, .hasCaptured = recorder_.hasCaptured()};
+  const PeerCalls ours{.calls = calls, .isHistory = isHistory};
   io_.post(peer, tag_, wire::encode(ours), ConnectionMode::persistent);
 }
 

@@ -19,7 +19,6 @@ namespace tutti {
 
 struct Mismatch {
   uint64_t collective;  // The number of the collective, or 0 for a Send and its Recv.
-  bool involvesGraphs;  // If so, the ranks may only have captured their graphs in different orders.
   std::string text;     // A description that names only the two ranks that compared their calls.
 };
 
@@ -40,9 +39,8 @@ class CallChecker {
   struct PeerCalls {
     RecordedCalls calls;
     bool isHistory = false;  // Otherwise it is a checkpoint.
-    bool hasCaptured = false;
 
-    friend auto wireFields(PeerCalls& self) { return std::tie(self.calls, self.isHistory, self.hasCaptured); }
+    friend auto wireFields(PeerCalls& self) { return std::tie(self.calls, self.isHistory); }
   };
   // The state of the comparison of one of our tracks with one peer.
   struct Comparison {

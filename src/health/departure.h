@@ -13,7 +13,8 @@
 
 namespace tutti {
 
-// Whether a rank had done its part in all the calls that it had made. It is `perhaps` if kernels may have been queued.
+// Whether a rank had done its part in all the calls that it had made. It is `perhaps` if kernels may have been queued,
+// or if it left no notice.
 enum class Finished : uint32_t { no, perhaps, yes };
 
 // What a rank tells its peers when it stops working, unless it is killed.
@@ -25,16 +26,27 @@ struct ExitNotice {
   friend auto wireFields(ExitNotice& self) { return std::tie(self.how, self.finished, self.status); }
 };
 
+// What a rank passes on to its neighbours. Only those of a departed rank learn of it at first hand, and they may be
+// too busy to make the call in which they would blame it.
+struct DepartureNews {
+  int32_t rank;
+  ExitReason how;
+  Finished finished;
+  std::optional<uint64_t> collectives;
+
+  friend auto wireFields(DepartureNews& self) { return std::tie(self.rank, self.how, self.finished, self.collectives); }
+};
+
 struct Departure {
   ExitReason how = ExitReason::died;
-  Finished finished = Finished::no;
+  Finished finished = Finished::perhaps;
   // How many calls it had made that need a counterpart here.
   struct Counts {
     uint64_t collectives;
-    uint64_t recvsFromUs;
-    uint64_t sendsToUs;
+    uint64_t recvsFromUs = UINT64_MAX;  // So they stay if the news has come through other ranks.
+    uint64_t sendsToUs = UINT64_MAX;
   };
-  std::optional<Counts> counts;                   // Unknown if it died, or if graph replays hide them.
+  std::optional<Counts> counts;                   // Unknown if it died.
   std::chrono::steady_clock::time_point noticed;  // When this rank learned of it.
 
   // Whether the peer is known not to have made the call that matches our `call`.
@@ -46,20 +58,23 @@ struct Departure {
   }
 
   // How long `batch` may be stuck before this departure, that of `rank`, is blamed. Returns nothing if it cannot be the
-  // cause. An empty batch stands for one that the flight recorder no longer holds.
-  std::optional<std::chrono::milliseconds> graceFor(const RecordedCalls& batch, int rank) const {
+  // cause. `isAwaited` says that the executor is waiting for that very rank.
+  std::optional<std::chrono::milliseconds> graceFor(RecordedCalls batch, int rank, bool isAwaited) const {
+    std::erase_if(batch, [](const RecordedCall& call) { return call.isEmpty() && !call.isTransfer(); });
     const auto needsThatRank = [&](const RecordedCall& call) {
       return call.involves(rank) && (finished == Finished::no || neverMade(call));
     };
-    if (batch.empty() ? finished == Finished::no : std::ranges::any_of(batch, needsThatRank)) return kShortGrace;
+    if (std::ranges::any_of(batch, needsThatRank)) return kShortGrace;
+    if (finished == Finished::yes && counts) return std::nullopt;
+    const auto involvesIt = [&](const RecordedCall& call) { return call.involves(rank); };
+    if (isAwaited && std::ranges::any_of(batch, involvesIt)) return kShortGrace;
     // No rank can finish a call without a root before every rank in it has entered. So if the peer did finish such a
     // call, we are not waiting for some other, slow rank, and if it did not, it is the cause.
     const auto needsNobodyElse = [&](const RecordedCall& call) {
       return call.involves(rank) && !info(call.collective).rooted;
     };
-    const bool isInDoubt = finished == Finished::perhaps || !counts;
-    if (isInDoubt && !batch.empty() && std::ranges::all_of(batch, needsNobodyElse)) return kLongGrace;
-    return std::nullopt;
+    if (batch.empty() || !std::ranges::all_of(batch, needsNobodyElse)) return std::nullopt;
+    return how == ExitReason::died ? kShortGrace : kLongGrace;
   }
 
   // The grace periods allow for data that the peer sent before it left and that is still on its way. The short one

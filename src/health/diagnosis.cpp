@@ -14,6 +14,8 @@ using RankGroups = std::map<std::string, std::vector<int>>;
 constexpr size_t kMaxGroups = 6;
 constexpr size_t kMaxNamedRanks = 3;
 
+constexpr const char* kEmptyCallsCount = " Unlike in NCCL, every rank must issue a collective even if its count is 0.";
+
 constexpr std::array kOperatorNames = {"sum", "prod", "max", "min", "avg", "PreMulSum"};
 
 uint64_t countOf(const RecordedCall& call) { return call.blockBytes / kDataTypes[call.type].bytes; }
@@ -56,12 +58,12 @@ std::string describeField(const RecordedCall& call, size_t field) {
   return field == 0 ? name : fmt::format("{} with {} {}", name, kFields.at(field), values.at(field));
 }
 
-// Whether `other` has entered the call that matches `caller`'s. Graph replays are not recorded, so for a captured call
-// the only evidence is that the other rank is waiting on the same track.
+// Whether `other` has entered the call that matches `caller`'s. A call that waits for links while it is being captured
+// has yet to be counted.
 bool hasEntered(const RankStatus& other, const RecordedCall& call, int caller) {
   const Track track = call.trackAtPeer(caller);
-  if (!call.isCaptured) return other.countOn(track) >= call.number;
-  return std::ranges::any_of(other.waiting, [&](const RecordedCall& each) { return each.track() == track; });
+  const auto isMatch = [&](const RecordedCall& each) { return each.track() == track && each.number == call.number; };
+  return other.countOn(track) >= call.number || std::ranges::any_of(other.waiting, isMatch);
 }
 
 // Sorts the ranks that a call involves by whether they have entered it, have not, or did not reply.
@@ -191,8 +193,10 @@ std::string describeMismatch(const ControlPlane& plane, const std::map<int, Reco
       const std::string who = clauses.empty() ? nameWithPlaces(plane, ranks) : nameRanks(ranks);
       if (clauses.size() < kMaxGroups) clauses.push_back(fmt::format("{} called {}", who, words));
     }
-    return fmt::format("Collective {} differs in its {}: {}{}.", calls.begin()->second.number, kFields.at(field),
-                       fmt::join(clauses, "; "), sorted.size() > kMaxGroups ? "; and so on" : "");
+    const bool anyIsEmpty = std::ranges::any_of(calls, [](const auto& each) { return each.second.isEmpty(); });
+    return fmt::format("Collective {} differs in its {}: {}{}.{}", calls.begin()->second.number, kFields.at(field),
+                       fmt::join(clauses, "; "), sorted.size() > kMaxGroups ? "; and so on" : "",
+                       anyIsEmpty ? kEmptyCallsCount : "");
   }
   return {};
 }

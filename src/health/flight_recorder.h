@@ -1,10 +1,14 @@
 // The flight recorder keeps one rank's most recent calls, and notes whether the thread that issues them is making
 // progress. The health monitor reads it to compare calls between ranks and to explain a stall.
 //
-// A *batch* is the calls of one group on one communicator.
+// A *batch* is the calls of one group on one communicator. Calls are numbered in the order in which they run. That is
+// the order of issue, except while the communicator is in a CUDA graph, which may be replayed at any time. Batches are
+// then *deferred*: each is recorded when the executor's start log shows that it has begun, a graph's once a replay.
 #pragma once
 
 #include <atomic>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -12,6 +16,7 @@
 #include <vector>
 
 #include "exec/call.h"
+#include "exec/executor.h"
 
 namespace tutti {
 
@@ -33,6 +38,7 @@ struct RecordedCall {
   Collective collective;
   bool isCaptured;
 
+  bool isEmpty() const { return blockBytes == 0; }
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
   Track track() const {
     if (!isTransfer()) return kCollectiveTrack;
@@ -45,6 +51,15 @@ struct RecordedCall {
   }
   bool involves(int rank) const { return !isTransfer() || root == rank; }
 
+  uint64_t arguments() const {
+    return Call{.collective = collective,
+                .blockBytes = blockBytes,
+                .root = root,
+                .type = static_cast<ncclDataType_t>(type),
+                .op = static_cast<ncclRedOp_t>(op)}
+        .arguments();
+  }
+
   friend auto wireFields(RecordedCall& self) {
     return std::tie(self.number, self.digest, self.blockBytes, self.batch, self.root, self.op, self.type,
                     self.collective, self.isCaptured);
@@ -52,19 +67,22 @@ struct RecordedCall {
 };
 using RecordedCalls = std::vector<RecordedCall>;
 
-// Only the thread that issues work writes to it. Any thread may read it.
+// Any thread may use it, but only one issues calls.
 class FlightRecorder {
  public:
   static constexpr size_t kCapacity = 2048;
 
-  FlightRecorder(int ranks, int rank);
+  FlightRecorder(int ranks, int rank, std::shared_ptr<ExecutorStatus> status);
 
-  // Sets each collective's `context`, which goes into the call tag that its slots carry. With `inOrder` the context
-  // includes the call's number, so data of an equal but later call cannot be taken for this one's. A GPU cannot use
-  // that, because graphs are replayed in another order than they were captured in.
-  void stamp(std::span<Call> calls, bool inOrder) const;
-  // Records the calls as one batch, and returns its number, which is never 0.
-  uint32_t record(std::span<const Call> calls, bool isCaptured);
+  // Sets each collective's `context`, which goes into the call tag that its slots carry. It includes the call's number,
+  // so data of an equal but later call cannot be taken for this one's. On a GPU that is only the number within the
+  // batch, to which the kernel adds.
+  void stamp(std::span<Call> calls, Backend backend) const;
+  // Records or defers the calls as one batch. Its number is never 0.
+  BatchInfo record(std::span<const Call> calls, const Capture& capture = {});
+  // Records the deferred batches that have begun. It must be called now and then while any are deferred.
+  void catchUp();
+  bool isDeferring() const;
 
   // The issuing thread is *at work* from record() until noteEnd(), which it does not call for a batch that failed. In
   // between it calls notePoll() after each poll of its executor.
@@ -77,33 +95,54 @@ class FlightRecorder {
   bool isAtWork() const { return isAtWork_.load(std::memory_order_relaxed); }
   // This counter is odd while the thread is stuck, and changes whenever the thread makes progress.
   uint32_t progressCount() const { return progressCount_.load(std::memory_order_relaxed); }
-  bool hasCaptured() const { return hasCaptured_; }
+  // Whether the start log has overflowed, which takes a starved monitor. The numbers then mean nothing any more.
+  bool hasLostCount() const { return hasLostCount_; }
   uint32_t lastBatch() const;
+  // It changes whenever a batch is issued or a call is recorded.
+  uint64_t activity() const;
 
   // The last call of each track that has had one, however long ago that was.
   RecordedCalls latest() const;
   // The last call of `track`. Its number is 0 if there has been none.
   RecordedCall latestOn(Track track) const;
 
-  // These search only the last kCapacity calls, and list the oldest first.
+  // These search only the last kCapacity calls, or as many as the longest batch or graph had, and list the oldest
+  // first.
   std::optional<RecordedCall> find(Track track, uint64_t number) const;
   RecordedCalls callsOn(Track track) const;
   RecordedCalls callsOfBatch(uint32_t batch) const;
   RecordedCalls recent(size_t most) const;
 
  private:
+  struct CapturedGraph {
+    std::weak_ptr<void> life;
+    RecordedCalls calls;  // With the numbers of the latest replay.
+  };
+
+  RecordedCall entryFor(const Call& call, bool isCaptured) const;
+  void append(std::span<RecordedCall> calls);
+  void readStartLog();
+  bool recordStart(StartId start);
+
   template <class Wanted>
   RecordedCalls select(size_t most, Wanted wanted) const;
 
   const int rank_;
   mutable std::mutex mutex_;
+  const std::shared_ptr<ExecutorStatus> status_;
   RecordedCalls ring_;
+  size_t capacity_ = kCapacity;
+  size_t next_ = 0;       // Where in the ring the next call goes.
   RecordedCalls latest_;  // By track.
   uint64_t recorded_ = 0;
   uint32_t lastBatch_ = 0;
+  std::map<StartId, CapturedGraph> graphs_;
+  RecordedCalls queued_;  // The calls outside graphs, of which those from firstQueued_ on have yet to be recorded.
+  size_t firstQueued_ = 0;
+  uint32_t startsRead_ = 0;
   std::atomic<uint32_t> progressCount_ = 0;
   std::atomic<bool> isAtWork_ = false;
-  std::atomic<bool> hasCaptured_ = false;
+  std::atomic<bool> hasLostCount_ = false;
 };
 
 }  // namespace tutti

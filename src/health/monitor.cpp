@@ -19,6 +19,7 @@ constexpr uint32_t kStatusRequestTag = kCallsTag + 1;
 constexpr uint32_t kStatusReplyTag = kCallsTag + 2;
 constexpr uint32_t kAsyncErrorTag = kCallsTag + 3;
 constexpr uint32_t kRevokedTag = kCallsTag + 4;
+constexpr uint32_t kNewsTag = kCallsTag + 5;
 
 constexpr milliseconds kTick(250);
 // Waking the monitor costs the calling thread a system call, so it keeps ticking through short pauses between calls.
@@ -30,6 +31,8 @@ constexpr milliseconds kLongWait = 2 * kTick;
 // report, may be just behind. So a remote error waits this long for it.
 constexpr milliseconds kRootCauseWait(100);
 
+constexpr milliseconds kNewsDelay(50);
+
 constexpr size_t kCallsInReply = 8;
 constexpr size_t kCallsInExitNotice = 64;
 
@@ -38,22 +41,30 @@ int ticksToReply(bool isUrgent, int ranks) { return (isUrgent ? 2 : 4) + ranks /
 
 }  // namespace
 
-HealthMonitor::HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
+HealthMonitor::HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, const Subject& subject,
                              std::function<void(const Error&)> onAsyncError)
     : plane_(plane),
       io_(std::move(io)),
-      name_(std::move(name)),
+      name_(subject.name),
+      hasKernels_(subject.backend == Backend::cuda),
       onAsyncError_(std::move(onAsyncError)),
-      recorder_(plane.size(), plane.rank()),
+      recorder_(plane.size(), plane.rank(), subject.status),
+      waitClock_(recorder_, subject.status, plane.size()),
       checker_(plane, *io_, recorder_, kCallsTag),
-      ticker_(Subscription::to([this] { tick(); })) {
+      ticker_(Subscription::to([this] { tick(); })),
+      newsTimer_(Subscription::to([this] {
+        const std::scoped_lock lock(mutex_);
+        sendNews();
+      })) {
   listen(kCallsTag, &HealthMonitor::onCalls);
   listen(kStatusRequestTag, &HealthMonitor::onStatusRequest);
   listen(kStatusReplyTag, &HealthMonitor::onStatusReply);
   listen(kAsyncErrorTag, &HealthMonitor::onPeerError);
   listen(kRevokedTag, &HealthMonitor::onExitNotice);
+  listen(kNewsTag, &HealthMonitor::onNews);
   listen(Mailbox::kLeft, &HealthMonitor::onExitNotice);
   listen(Mailbox::kLost, &HealthMonitor::onConnectionLost);
+  if (hasKernels_ && plane.size() > 1) watchKernels();
 }
 
 void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view)) {
@@ -65,19 +76,30 @@ void HealthMonitor::listen(uint32_t tag, void (HealthMonitor::*handler)(int, std
   }));
 }
 
-// A kernel may start long after its call, and a graph replay makes no call at all, so the monitor may be asleep when a
+// A kernel may start long after its call, so the monitor may be asleep when a
 // kernel gets stuck. A slow timer therefore checks for a waiting kernel, and wakes the monitor.
-void HealthMonitor::watchKernels(std::shared_ptr<WaitSign> sign) {
-  if (!sign || plane_.size() == 1) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    waitClock_.watchKernels(std::move(sign));
-  }
+void HealthMonitor::watchKernels() {
   const milliseconds soonest = std::min({plane_.limits().warning, plane_.limits().call, std::chrono::seconds(60)});
   kernelPoll_ = io_->every(soonest / 4, [this] {
     const std::scoped_lock lock(mutex_);
     if (waitClock_.kernelHasWaited()) wake();
   });
+}
+
+std::optional<Error> HealthMonitor::findDeparted(const std::vector<int>& among, bool blamesRevoked) {
+  const std::scoped_lock lock(mutex_);
+  const std::pair<const int, Departure>* first = nullptr;
+  for (const auto& each : departures_) {
+    const auto& [rank, departure] = each;
+    if (departure.how == ExitReason::revoked && !blamesRevoked) continue;
+    // A rank may leave as soon as its own call has returned, which can be a moment before ours does.
+    if (io_->now() < departure.noticed + Departure::kShortGrace || std::ranges::count(among, rank) == 0) continue;
+    if (first == nullptr || departure.noticed < first->second.noticed) first = &each;
+  }
+  if (first == nullptr) return std::nullopt;
+  return Error(ncclRemoteError,
+               fmt::format("{} {}, and rank {} waits for it in a split or shrink.",
+                           capitalised(plane_.nameOf(first->first)), describe(first->second.how), plane_.rank()));
 }
 
 Error HealthMonitor::reportFailure(const Error& error) {
@@ -95,7 +117,9 @@ Error HealthMonitor::reportFailure(const Error& error) {
 
 void HealthMonitor::announceExit(ExitReason how, bool hasDrained) {
   std::unique_lock lock(mutex_);
-  Finished finished = hasDrained || !waitClock_.hasKernels() ? Finished::yes : Finished::perhaps;
+  recorder_.catchUp();
+  sendNews();
+  Finished finished = hasDrained || !hasKernels_ ? Finished::yes : Finished::perhaps;
   const bool cutsKernelShort =
       (how == ExitReason::aborted || how == ExitReason::revoked) && waitClock_.kernelHasWaited();
   if (asyncError_ || recorder_.isAtWork() || cutsKernelShort) finished = Finished::no;
@@ -126,16 +150,18 @@ std::string HealthMonitor::endStatusQuery() {
 
 void HealthMonitor::onCalls(int peer, std::string_view message) {
   if (isOver()) return;
+  recorder_.catchUp();
   checker_.onMessage(peer, message);
   checkMismatch();
 }
 
 void HealthMonitor::onStatusRequest(int peer, std::string_view message) {
   const auto request = wire::decode<StatusRequest>(message);
+  recorder_.catchUp();
   const RankStatus reply = replyTo(request);
   io_->post(peer, kStatusReplyTag, wire::encode(StatusReply{request.id, reply}), ConnectionMode::oneShot);
   if (waitClock_.kernelHasWaited()) wake();
-  if (request.purpose == Purpose::statusCommand) return;
+  if (request.purpose == Purpose::statusCommand || request.purpose == Purpose::capture) return;
   // If several ranks run a query for the same purpose at once, only the lowest of them goes on.
   if (query_ && query_->request.purpose == request.purpose) {
     if (peer > plane_.rank()) return;
@@ -168,28 +194,57 @@ void HealthMonitor::onPeerError(int /*peer*/, std::string_view message) {
 
 // The notice is empty if the peer's init failed.
 void HealthMonitor::onExitNotice(int peer, std::string_view message) {
-  Departure departure{.how = ExitReason::aborted, .noticed = io_->now()};
+  Departure departure{.how = ExitReason::aborted, .finished = Finished::no, .noticed = io_->now()};
   if (!message.empty()) {
     const auto notice = wire::decode<ExitNotice>(message);
     const RankStatus& last = notice.status;
     validate(last, plane_.size());
     departure.how = std::min(notice.how, ExitReason::revoked);
     departure.finished = notice.finished;
-    if (!last.hasCaptured) {
+    if (!last.hasLostCount) {
       departure.counts = Departure::Counts{.collectives = last.countOn(kCollectiveTrack),
                                            .recvsFromUs = last.countOn(receiveTrack(plane_.rank())),
                                            .sendsToUs = last.countOn(sendTrack(plane_.rank()))};
     }
     if (!isOver()) checker_.onExitNotice(peer, last);
   }
-  departures_.emplace(peer, departure);
+  noteDeparture(peer, departure);
+  // The news may have come through other ranks first, and says less than the notice.
+  if (departure.counts) departures_.at(peer).counts = departure.counts;
   checkMismatch();
-  wake();
 }
 
 void HealthMonitor::onConnectionLost(int peer, std::string_view /*message*/) {
-  departures_.emplace(peer, Departure{.how = ExitReason::died, .noticed = io_->now()});
+  noteDeparture(peer, {.how = ExitReason::died, .noticed = io_->now()});
+}
+
+void HealthMonitor::onNews(int /*peer*/, std::string_view message) {
+  for (const DepartureNews& news : wire::decode<std::vector<DepartureNews>>(message)) {
+    wire::require(news.rank >= 0 && news.rank < plane_.size() && news.how <= ExitReason::revoked,
+                  "it names an unknown rank");
+    Departure departure{.how = news.how, .finished = news.finished, .noticed = io_->now()};
+    if (news.collectives) departure.counts = Departure::Counts{.collectives = *news.collectives};
+    if (news.rank != plane_.rank()) noteDeparture(news.rank, departure);
+  }
+}
+
+// A death is passed on at once. At the end of a healthy job all ranks leave, so other news is collected for a moment.
+void HealthMonitor::noteDeparture(int rank, const Departure& departure) {
+  const auto [entry, isNew] = departures_.emplace(rank, departure);
+  if (!isNew && (entry->second.how != ExitReason::revoked || departure.how == ExitReason::revoked)) return;
+  entry->second.how = departure.how;
+  DepartureNews& news = unsentNews_.emplace_back(DepartureNews{rank, departure.how, departure.finished});
+  if (departure.counts) news.collectives = departure.counts->collectives;
+  if (departure.how == ExitReason::died) {
+    sendNews();
+  } else if (unsentNews_.size() == 1) {
+    io_->callAfter(kNewsDelay, newsTimer_);
+  }
   wake();
+}
+
+void HealthMonitor::sendNews() {
+  if (!unsentNews_.empty()) io_->postToNeighbours(kNewsTag, wire::encode(std::exchange(unsentNews_, {})));
 }
 
 void HealthMonitor::startTicking() {
@@ -199,10 +254,11 @@ void HealthMonitor::startTicking() {
 void HealthMonitor::tick() {
   const std::scoped_lock lock(mutex_);
   if (isOver()) return;
-  const uint32_t batchBefore = std::exchange(lastBatch_, recorder_.lastBatch());
+  recorder_.catchUp();
+  const uint64_t activityBefore = std::exchange(activity_, recorder_.activity());
   if (waitClock_.sample(kTick)) wait_ = {};
   const bool isWaiting = waitClock_.waited().count() > 0;
-  const bool isBusy = isWaiting || recorder_.isAtWork() || lastBatch_ != batchBefore || query_;
+  const bool isBusy = isWaiting || recorder_.isAtWork() || activity_ != activityBefore || query_;
   idleTicks_ = isBusy ? 0 : std::min(idleTicks_ + 1, kTicksUntilSleep + 1);
   deferringTicks_ = std::max(deferringTicks_ - 1, 0);
   if (!maySleep()) io_->callAfter(kTick, ticker_);
@@ -212,28 +268,33 @@ void HealthMonitor::tick() {
   if (query_ && (--query_->ticksLeft == 0 || isComplete(*query_))) finishQuery();
   checkMismatch();
   if (isWaiting) checkDepartures();
+  if (waitClock_.isThreadWaiting()) checkCapture();
   checkStall();
 }
 
 // Returns true, and marks the monitor as asleep, if nothing needs another tick.
 bool HealthMonitor::maySleep() {
-  const bool kernelMayGetStuck = waitClock_.hasKernels() && (!departures_.empty() || checker_.mismatch());
-  if (idleTicks_ <= kTicksUntilSleep || deferringTicks_ > 0 || kernelMayGetStuck) return false;
+  const bool kernelMayGetStuck = hasKernels_ && (!departures_.empty() || checker_.mismatch());
+  if (idleTicks_ <= kTicksUntilSleep || deferringTicks_ > 0 || kernelMayGetStuck || recorder_.isDeferring())
+    return false;
   isAwake_ = false;
   // A call that was recorded during this tick may have seen isAwake_ still set, and so not woken us. The recorder's
   // lock orders the two: either that call sees the flag cleared, or we see its batch here.
-  if (recorder_.lastBatch() != lastBatch_) startTicking();
+  if (recorder_.activity() != activity_) startTicking();
   return true;
 }
 
 void HealthMonitor::checkDepartures() {
   // If calls differ, a peer has probably left because of that, and the mismatch is the error to report.
-  if (isOver() || departures_.empty() || (checker_.mismatch() && !checker_.mismatch()->involvesGraphs)) return;
+  if (isOver() || departures_.empty() || checker_.mismatch()) return;
   const RecordedCalls batch = recorder_.callsOfBatch(waitClock_.batch());
+  // A kernel can wait in a batch that so many have followed that the recorder has lost it. Any call may then be the
+  // one.
+  const RecordedCalls suspects = batch.empty() ? recorder_.latest() : batch;
   std::optional<std::pair<int, Departure>> first;
   for (auto [rank, departure] : departures_) {
-    if (recorder_.hasCaptured()) departure.counts.reset();
-    const std::optional<milliseconds> grace = departure.graceFor(batch, rank);
+    if (recorder_.hasLostCount()) departure.counts.reset();
+    const std::optional<milliseconds> grace = departure.graceFor(suspects, rank, waitClock_.awaits(rank));
     if (!grace || waitClock_.waited() < *grace || io_->now() < departure.noticed + *grace) continue;
     if (!first || departure.noticed < first->second.noticed) first = {rank, departure};
   }
@@ -245,17 +306,21 @@ void HealthMonitor::checkDepartures() {
                               call == batch.end() ? "an earlier call" : describe(*call))});
 }
 
-// Ranks may capture the same graphs in different orders. So where graphs are involved, a mismatch is an error only once
-// every rank is stuck, and the query is repeated each time that the wait has doubled.
 void HealthMonitor::checkMismatch() {
   const std::optional<Mismatch>& mismatch = checker_.mismatch();
   if (!mismatch || isOver() || query_ || deferringTicks_ > 0) return;
-  if (mismatch->involvesGraphs) {
-    if (waitClock_.waited() < std::max(wait_.nextMismatchQuery, kLongWait)) return;
-    wait_.nextMismatchQuery = 2 * waitClock_.waited();
-  }
   query_ = startQuery(Purpose::mismatch, mismatch->collective);
   wake();
+}
+
+// A call that is being captured does not run, but may wait for links. Ranks may capture their graphs in different
+// orders, so there calls that differ are wrong only if no rank can go on. It asks again whenever the wait has doubled.
+void HealthMonitor::checkCapture() {
+  if (isOver() || query_ || deferringTicks_ > 0 || waitClock_.waited() < std::max(wait_.nextCaptureQuery, kLongWait))
+    return;
+  wait_.nextCaptureQuery = 2 * waitClock_.waited();
+  const RecordedCalls batch = recorder_.callsOfBatch(recorder_.lastBatch());
+  if (!batch.empty() && batch[0].isCaptured) query_ = startQuery(Purpose::capture);
 }
 
 // Higher ranks start their query a few ticks later, so that usually only one rank queries the whole job.
@@ -271,7 +336,7 @@ void HealthMonitor::checkStall() {
 }
 
 RankStatus HealthMonitor::status(size_t recentCalls) const {
-  RankStatus own{.hasCaptured = recorder_.hasCaptured(),
+  RankStatus own{.hasLostCount = recorder_.hasLostCount(),
                  .waited = isOver() ? milliseconds() : waitClock_.waited(),
                  .latest = recorder_.latest(),
                  .recent = recorder_.recent(recentCalls),
@@ -309,6 +374,7 @@ void HealthMonitor::finishQuery() {
   const Purpose purpose = query->request.purpose;
   if (const auto& mismatch = checker_.mismatch(); mismatch && purpose == Purpose::mismatch)
     return reportMismatch(query->replies, *mismatch);
+  if (purpose == Purpose::capture) return reportCaptureMismatch(query->replies);
   const TimeLimits& limits = plane_.limits();
   // This rank may have made progress while the query ran.
   if (waitClock_.waited() < (purpose == Purpose::stall ? limits.warning : limits.call)) return;
@@ -318,8 +384,6 @@ void HealthMonitor::finishQuery() {
 }
 
 void HealthMonitor::reportMismatch(const RankStatuses& replies, const Mismatch& mismatch) {
-  const auto isStuck = [](const std::optional<RankStatus>& reply) { return reply && reply->waited >= kLongWait; };
-  if (mismatch.involvesGraphs && !std::ranges::all_of(replies, isStuck)) return;
   std::map<int, RecordedCall> calls;
   for (int rank = 0; rank < plane_.size(); ++rank) {
     const std::optional<RankStatus>& reply = replies[rank];
@@ -330,6 +394,17 @@ void HealthMonitor::reportMismatch(const RankStatuses& replies, const Mismatch& 
   }
   const std::string text = describeMismatch(plane_, calls);
   broadcastError({ncclInvalidUsage, text.empty() ? mismatch.text : text});
+}
+
+void HealthMonitor::reportCaptureMismatch(const RankStatuses& replies) {
+  std::map<int, RecordedCall> calls;
+  for (int rank = 0; rank < plane_.size(); ++rank) {
+    const std::optional<RankStatus>& reply = replies[rank];
+    if (!reply || reply->waited < kLongWait) return;
+    const auto call = std::ranges::find(reply->waiting, kCollectiveTrack, &RecordedCall::track);
+    if (call != reply->waiting.end()) calls[rank] = *call;
+  }
+  if (const std::string text = describeMismatch(plane_, calls); !text.empty()) broadcastError({ncclInvalidUsage, text});
 }
 
 void HealthMonitor::postToAll(uint32_t tag, const Bytes& body) {

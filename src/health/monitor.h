@@ -1,8 +1,9 @@
 // The health monitor of one rank of a communicator. It turns a wait that cannot end into an error that names the cause.
 //
-// It runs on the mailbox's I/O thread, and never calls CUDA. While calls are being made or waited for it *ticks* four
-// times a second; otherwise it sleeps. A tick compares calls with the peers (call_checker.h), measures how long this
-// rank has been stuck (wait_clock.h), and checks whether a rank that has left is the cause (departure.h).
+// It runs on the mailbox's I/O thread, and never calls CUDA. While calls are being made or waited for, or a graph could
+// be replayed, it *ticks* four times a second; otherwise it sleeps. A tick compares calls with the peers
+// (call_checker.h), measures how long this rank has been stuck (wait_clock.h), and checks whether a rank that has left
+// is the cause (departure.h).
 //
 // Before it reports a stall, a timeout or a mismatch, a rank runs a *status query*: it asks every rank for its
 // RankStatus. A rank that finds a failure sends it to all the others, where it becomes the *async error* that
@@ -25,9 +26,15 @@ namespace tutti {
 
 class HealthMonitor {
  public:
+  struct Subject {
+    std::string name;  // The communicator's.
+    Backend backend;
+    std::shared_ptr<ExecutorStatus> status;
+  };
+
   // `plane` only names the ranks: all messages go through `io`. `onAsyncError` is called at most once, on any thread
   // and under the monitor's lock, so it must not call the monitor.
-  HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, std::string name,
+  HealthMonitor(const ControlPlane& plane, std::unique_ptr<HealthIo> io, const Subject& subject,
                 std::function<void(const Error&)> onAsyncError);
 
   FlightRecorder& recorder() { return recorder_; }
@@ -35,8 +42,10 @@ class HealthMonitor {
   void wake() {
     if (!isAwake_.load(std::memory_order_relaxed)) startTicking();
   }
-  // Gives the monitor the word in which waiting kernels report. It is null on the host back end.
-  void watchKernels(std::shared_ptr<WaitSign> sign);
+
+  // For a split or a shrink that is waiting for the ranks in `among`: the error to end it with, if one of them has
+  // left. A rank that was only revoked can still take part, and counts only with `blamesRevoked`.
+  std::optional<Error> findDeparted(const std::vector<int>& among, bool blamesRevoked);
 
   // Tells the other ranks that this one has failed with `error`. Returns the error to give the user, which is another
   // rank's if that came first.
@@ -51,7 +60,7 @@ class HealthMonitor {
   std::string endStatusQuery();
 
  private:
-  enum class Purpose : uint32_t { statusCommand, stall, timeout, mismatch };
+  enum class Purpose : uint32_t { statusCommand, stall, timeout, mismatch, capture };
   struct StatusRequest {
     uint64_t collective;  // If not 0, the number of a collective whose record the reply should include.
     uint32_t id;
@@ -72,13 +81,14 @@ class HealthMonitor {
   };
   // What has been done about the current wait. It is reset when the rank makes progress.
   struct WaitState {
-    bool isReported = false;                  // Some rank has begun a query for the stall warning.
-    bool isChecked = false;                   // The Send and Recv tracks have been compared.
-    WaitClock::Duration nextMismatchQuery{};  // How long the wait must be before a graph mismatch is queried again.
+    bool isReported = false;                 // Some rank has begun a query for the stall warning.
+    bool isChecked = false;                  // The Send and Recv tracks have been compared.
+    WaitClock::Duration nextCaptureQuery{};  // How long the wait must be before checkCapture() asks again.
   };
 
   void listen(uint32_t tag, void (HealthMonitor::*handler)(int, std::string_view));
   void startTicking();
+  void watchKernels();
   void tick();
 
   // The functions from here on are called with mutex_ held.
@@ -88,10 +98,14 @@ class HealthMonitor {
   void onPeerError(int peer, std::string_view message);
   void onExitNotice(int peer, std::string_view message);
   void onConnectionLost(int peer, std::string_view message);
+  void onNews(int peer, std::string_view message);
 
+  void noteDeparture(int rank, const Departure& departure);
+  void sendNews();
   bool maySleep();
   void checkDepartures();
   void checkMismatch();
+  void checkCapture();
   void checkStall();
 
   RankStatus status(size_t recentCalls) const;
@@ -100,6 +114,7 @@ class HealthMonitor {
   bool isComplete(const StatusQuery& query) const;
   void finishQuery();
   void reportMismatch(const RankStatuses& replies, const Mismatch& mismatch);
+  void reportCaptureMismatch(const RankStatuses& replies);
 
   void postToAll(uint32_t tag, const Bytes& body);
   void broadcastError(const Error& error);
@@ -109,6 +124,7 @@ class HealthMonitor {
   const ControlPlane& plane_;
   const std::unique_ptr<HealthIo> io_;
   const std::string name_;
+  const bool hasKernels_;
   const std::function<void(const Error&)> onAsyncError_;
   FlightRecorder recorder_;
   std::atomic<bool> isAwake_ = false;
@@ -117,20 +133,22 @@ class HealthMonitor {
   std::condition_variable asyncErrorSet_;
   std::optional<Error> asyncError_;
   bool hasExited_ = false;
-  WaitClock waitClock_{recorder_};
+  WaitClock waitClock_;
   WaitState wait_;
   CallChecker checker_;
   std::map<int, Departure> departures_;
+  std::vector<DepartureNews> unsentNews_;
   std::optional<StatusQuery> query_;         // For a stall, a timeout or a mismatch.
   std::optional<StatusQuery> commandQuery_;  // For `tutti status`.
   uint32_t lastRequestId_ = 0;
   // For this many ticks we start no query, because another rank's is expected to end in an error.
   int deferringTicks_ = 0;
   int idleTicks_ = 0;
-  uint32_t lastBatch_ = 0;  // The recorder's last batch at the previous tick.
+  uint64_t activity_ = 0;  // The recorder's, at the previous tick.
 
   // Declared last, so that no handler runs once the other members are being destroyed.
   Subscription ticker_;
+  Subscription newsTimer_;
   Subscription kernelPoll_;
   std::vector<Subscription> subscriptions_;
 };

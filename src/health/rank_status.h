@@ -21,7 +21,7 @@ struct DepartedRank {
 };
 
 struct RankStatus {
-  bool hasCaptured = false;            // Whether any of its calls was captured in a CUDA graph.
+  bool hasLostCount = false;           // See FlightRecorder.
   std::chrono::milliseconds waited{};  // How long it has made no progress. Zero if it is not waiting.
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
   RecordedCalls latest;                // The last call of each track.
@@ -34,7 +34,8 @@ struct RankStatus {
   uint64_t countOn(Track track) const;
 
   friend auto wireFields(RankStatus& self) {
-    return std::tie(self.hasCaptured, self.waited, self.waiting, self.latest, self.recent, self.departed, self.failure);
+    return std::tie(self.hasLostCount, self.waited, self.waiting, self.latest, self.recent, self.departed,
+                    self.failure);
   }
 };
 

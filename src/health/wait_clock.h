@@ -6,6 +6,7 @@
 #include <chrono>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "exec/executor.h"
 #include "health/flight_recorder.h"
@@ -18,11 +19,10 @@ class WaitClock {
  public:
   using Duration = std::chrono::milliseconds;
 
-  explicit WaitClock(const FlightRecorder& recorder) : recorder_(recorder) {}
+  WaitClock(const FlightRecorder& recorder, std::shared_ptr<ExecutorStatus> status, int ranks)
+      : recorder_(recorder), status_(std::move(status)), isMarked_(ranks) {}
 
-  void watchKernels(std::shared_ptr<WaitSign> sign) { sign_ = std::move(sign); }
-  bool hasKernels() const { return sign_ != nullptr; }
-  bool kernelHasWaited() const { return sign_ && sign_->load() != 0; }
+  bool kernelHasWaited() const { return std::atomic_ref(status_->kernelWait).load() != 0; }
 
   // Takes a sample, `period` after the previous one. Returns true unless it finds the same wait still going on.
   bool sample(Duration period) {
@@ -32,12 +32,15 @@ class WaitClock {
     threadWaited_ = threadIsStuck ? threadWaited_ + period : Duration();
     uint32_t batch = recorder_.lastBatch();
     Duration waited = threadWaited_;
+    bool isKernel = false;
     // A waiting kernel takes precedence, since its batch is no later than the one that the thread is issuing. The
     // kernel measures real time, so its figure may grow by at most two periods a sample.
-    if (const uint64_t sign = sign_ ? sign_->exchange(0) : 0; sign != 0) {
+    if (const uint64_t sign = std::atomic_ref(status_->kernelWait).exchange(0); sign != 0) {
+      isKernel = true;
       batch = sign >> 32;
       waited = std::min(Duration(static_cast<uint32_t>(sign)), (batch == batch_ ? waited_ : Duration()) + 2 * period);
     }
+    readMarks(isKernel);
     const bool hasEnded = batch != batch_ || waited <= waited_ / 2;
     batch_ = batch;
     waited_ = waited;
@@ -47,10 +50,26 @@ class WaitClock {
   // The batch that the last sample found waiting, and for how long.
   uint32_t batch() const { return batch_; }
   Duration waited() const { return waited_; }
+  // Whether the issuing thread was waiting, which on a GPU it does only for links.
+  bool isThreadWaiting() const { return threadWaited_.count() > 0; }
+  // Whether that wait is for `peer` itself, and not just for a call in which that rank takes part.
+  bool awaits(int peer) const { return awaitsAll_ || isMarked_[peer]; }
 
  private:
+  static bool takeMark(uint8_t& mark) {
+    return std::atomic_ref(mark).load(std::memory_order_relaxed) != 0 && std::atomic_ref(mark).exchange(0) != 0;
+  }
+
+  // A warp that polls for LL's flags knows no peer, so a kernel that names none may be waiting for any.
+  void readMarks(bool isKernel) {
+    for (int peer = 0; peer < std::ssize(isMarked_); ++peer) isMarked_[peer] = takeMark(status_->awaits(peer));
+    awaitsAll_ = takeMark(status_->awaitsAll) || (isKernel && std::ranges::count(isMarked_, true) == 0);
+  }
+
   const FlightRecorder& recorder_;
-  std::shared_ptr<WaitSign> sign_;
+  std::shared_ptr<ExecutorStatus> status_;
+  std::vector<bool> isMarked_;  // By rank.
+  bool awaitsAll_ = false;
   uint32_t progressCount_ = 0;
   uint32_t batch_ = 0;
   Duration threadWaited_{};

@@ -41,6 +41,8 @@ class Constraints {
 
   bool needsRankOrder() const { return needsRankOrder_; }
 
+  bool namesAlgorithms(Collective collective) const { return algorithms_.covers(collective); }
+
   // A list that would leave no option is passed over, with a complaint.
   void applyToAlgorithms(OptionSet& set, Collective collective) const;
   // Says whether NCCL_PROTO has decided the protocols.

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/rank_list.h"
+#include "base/settings/names.h"
 #include "base/wire.h"
 #include "exec/work.h"
 
@@ -31,7 +32,7 @@ using OwnValues = std::pair<PeerInfo, ChannelBounds>;
 // The two parts are encoded apart. So the shared values of hundreds of ranks can be compared as bytes, and a rank of
 // another version is named as such even if its own values have other fields.
 struct EncodedPeerInfo {
-  Bytes shared;  // SharedValues: what must be equal on all ranks.
+  Bytes shared;  // SharedValues: what must have the same effect on all ranks.
   Bytes own;     // OwnValues.
 
   friend auto wireFields(EncodedPeerInfo& self) { return std::tie(self.shared, self.own); }
@@ -45,26 +46,39 @@ std::string ranksHave(const std::vector<int>& ranks) {
   return nameRanks(ranks) + (ranks.size() == 1 ? " has" : " have");
 }
 
-// Returns an error that names each shared value that differs, and which ranks have which value.
-Error disagreement(const ControlPlane& plane) {
+// For each shared value that is not the same on all ranks, the ranks that have each spelling of it.
+std::map<std::string, std::map<std::string, std::vector<int>>> findDifferences(const ControlPlane& plane) {
   std::map<std::string, std::map<std::string, std::vector<int>>> ranksByNameAndValue;
   for (int rank = 0; rank < plane.size(); ++rank) {
-    const auto values = wire::decode<SharedValues>(peerInfoOf(plane, rank).shared);
-    for (const auto& [name, value] : values)
-      ranksByNameAndValue[name][value.empty() ? "no value" : value].push_back(rank);
+    for (const auto& [name, value] : wire::decode<SharedValues>(peerInfoOf(plane, rank).shared))
+      ranksByNameAndValue[name][value.empty() ? "no value" : value].push_back(plane.numberOf(rank));
   }
+  std::erase_if(ranksByNameAndValue, [](const auto& each) { return each.second.size() == 1; });
+  return ranksByNameAndValue;
+}
+
+// Throws if the ranks differ in more than their settings.
+std::set<std::string> findUnequalSettings(const ControlPlane& plane) {
+  std::set<std::string> names;
+  for (const auto& [name, ranksByValue] : findDifferences(plane)) names.insert(name);
+  if (names.empty()) throw Error(ncclInvalidUsage, "The ranks know different settings. Give them one build of Tutti.");
+  if (!std::ranges::all_of(names, [](const std::string& name) { return rowNamed(name).has_value(); }))
+    throw disagreementOn(names, plane);
+  return names;
+}
+
+}  // namespace
+
+Error disagreementOn(const std::set<std::string>& names, const ControlPlane& plane) {
   std::vector<std::string> sentences;
-  for (const auto& [name, ranksByValue] : ranksByNameAndValue) {
-    if (ranksByValue.size() == 1) continue;
+  for (const auto& [name, ranksByValue] : findDifferences(plane)) {
+    if (!names.contains(name)) continue;
     std::vector<std::string> groups;
     for (const auto& [value, ranks] : ranksByValue) groups.push_back(fmt::format("{} {}", ranksHave(ranks), value));
     sentences.push_back(fmt::format("All ranks must have the same {}, but {}.", name, fmt::join(groups, " and ")));
   }
-  if (sentences.empty()) return {ncclInvalidUsage, "The ranks know different settings. Give them one build of Tutti."};
   return {ncclInvalidUsage, fmt::to_string(fmt::join(sentences, " "))};
 }
-
-}  // namespace
 
 Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings) {
   const Backend backend = device.info().backend;
@@ -80,7 +94,7 @@ PeerTable::PeerTable(const ControlPlane& plane) : channelBounds{kMaxChannels, kM
   std::map<std::string, size_t> nodeOfHost;
   for (int rank = 0; rank < plane.size(); ++rank) {
     const EncodedPeerInfo encoded = peerInfoOf(plane, rank);
-    if (encoded.shared != shared) throw disagreement(plane);
+    if (encoded.shared != shared && unequalSettings.empty()) unequalSettings = findUnequalSettings(plane);
     auto [peer, bounds] = wire::decode<OwnValues>(encoded.own);
     wire::require(peer.device.backend == Backend::host || peer.device.backend == Backend::cuda,
                   "it names an unknown back end");

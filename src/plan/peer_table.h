@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "bootstrap/control_plane.h"
@@ -20,14 +21,18 @@ struct ChannelBounds {
 // What this rank tells the others about itself at init.
 Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings);
 
+// An error that says which ranks have which value of these settings.
+Error disagreementOn(const std::set<std::string>& names, const ControlPlane& plane);
+
 // Every rank reads the same peer info, so every rank builds the same table and takes the same decisions from it.
 struct PeerTable {
   std::vector<PeerInfo> peers;
-  std::vector<std::vector<int>> nodes;  // The ranks of each node.
-  ChannelBounds channelBounds;          // The lowest that any rank asks for.
+  std::vector<std::vector<int>> nodes;    // The ranks of each node.
+  ChannelBounds channelBounds;            // The lowest that any rank asks for.
+  std::set<std::string> unequalSettings;  // Those of the whole job that are not spelt alike. See agreement.h.
 
   PeerTable() = default;
-  // Throws if the ranks differ in something that they must share.
+  // Throws if the ranks differ in their version or back end.
   explicit PeerTable(const ControlPlane& plane);
 
   // False only if P2P or SHM will join every pair, whatever the topology says.

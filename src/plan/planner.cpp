@@ -7,7 +7,6 @@
 #include "algo/transfers.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "base/wire.h"
 #include "exec/program.h"
 #include "plan/slicing.h"
 
@@ -18,9 +17,6 @@ namespace {
 constexpr int kMostRanksForAllPairs = 16;
 // Over a network each of those links is also a connection to poll.
 constexpr int kMostRanksForAllPairsOverNetwork = 8;
-
-// Of the tuning file, and of the schedule files.
-using FileFingerprints = std::pair<std::string, std::string>;
 
 bool isTransfer(Collective collective) { return collective == Collective::send || collective == Collective::recv; }
 
@@ -132,6 +128,26 @@ OptionSet& Planner::builtInOptions(Collective collective) const {
   return builtInOptions_[collective] = std::move(set);
 }
 
+// Only Direct adds all terms of a sum in one step, so it is taken even where it is slow, unless a setting excludes it.
+const OptionSet& Planner::optionsThatRoundOnce(Collective collective) const {
+  if (const auto known = optionsThatRoundOnce_.find(collective); known != optionsThatRoundOnce_.end())
+    return known->second;
+  const OptionSet& usual = builtInOptions(collective);
+  OptionSet set;
+  for (const Option& option : usual.options) {
+    if (option.lowering == Lowering::allPairs && option.mayBeMeasured())
+      set.options.push_back({option.algorithm, option.protocol, option.lowering});
+  }
+  if (const std::string why = whyNotAllPairs(Protocol::simple);
+      !why.empty() && !constraints_.namesAlgorithms(collective)) {
+    throw Error(ncclInvalidUsage,
+                fmt::format("A sum of 8-bit floats needs Direct in order to be rounded once, but {}. Use a wider type, "
+                            "or accept a rounding at each rank with NCCL_ALGO=^Direct.",
+                            why));
+  }
+  return optionsThatRoundOnce_[collective] = set.options.empty() ? usual : set;
+}
+
 // LL128 is used where it may give wrong data only if NCCL_PROTO asks for it.
 void Planner::applyProtocolRules(OptionSet& set, Collective collective) const {
   if (constraints_.applyToProtocols(set, collective)) return;
@@ -207,7 +223,7 @@ std::optional<double> Planner::measured(const Option& option, Collective collect
 
 // A call that some file fits has no built-in algorithm, unless `tutti tune` has timed that file against them.
 template <class Visit>
-void Planner::forEachOption(Collective collective, size_t blockBytes, int root, Visit visit) const {
+void Planner::forEachOption(Collective collective, size_t blockBytes, int root, bool roundsOnce, Visit visit) const {
   const size_t bytes = blockBytes * (info(collective).chunksAreBlocks() ? topology_.ranks() : 1);
   bool hasFile = false;
   bool hasMeasuredFile = false;
@@ -220,14 +236,15 @@ void Planner::forEachOption(Collective collective, size_t blockBytes, int root, 
     }
   }
   if (hasFile && !hasMeasuredFile) return;
-  for (const Option& option : builtInOptions(collective).options) visit(option);
+  for (const Option& option : (roundsOnce ? optionsThatRoundOnce(collective) : builtInOptions(collective)).options)
+    visit(option);
 }
 
-Plan Planner::plan(Collective collective, size_t blockBytes, int root) const {
+Plan Planner::plan(Collective collective, size_t blockBytes, int root, bool roundsOnce) const {
   const std::scoped_lock lock(mutex_);
   const Option* fastest = nullptr;
   double least = 0;
-  forEachOption(collective, blockBytes, root, [&](const Option& option) {
+  forEachOption(collective, blockBytes, root, roundsOnce, [&](const Option& option) {
     const std::optional<double> time = measured(option, collective, blockBytes);
     if (!time || (fastest != nullptr && *time >= least)) return;
     fastest = &option;
@@ -236,7 +253,7 @@ Plan Planner::plan(Collective collective, size_t blockBytes, int root) const {
   if (fastest != nullptr) return cost(*fastest, collective, blockBytes);
 
   Plan best;
-  forEachOption(collective, blockBytes, root, [&](const Option& option) {
+  forEachOption(collective, blockBytes, root, roundsOnce, [&](const Option& option) {
     if (option.exclusion) return;
     const Plan candidate = cost(option, collective, blockBytes);
     // A tie goes to the plan that registered buffers would make faster.
@@ -251,7 +268,7 @@ Plan Planner::plan(Collective collective, size_t blockBytes, int root) const {
 std::vector<Planner::Candidate> Planner::candidates(Collective collective, size_t blockBytes) const {
   const std::scoped_lock lock(mutex_);
   std::vector<Candidate> all;
-  forEachOption(collective, blockBytes, 0, [&](const Option& option) {
+  forEachOption(collective, blockBytes, 0, false, [&](const Option& option) {
     all.push_back({cost(option, collective, blockBytes), option.exclusion, measured(option, collective, blockBytes)});
   });
   return all;
@@ -288,29 +305,28 @@ std::vector<Planner::OutgoingLink> Planner::outgoingLinks(const Plan& plan, Coll
   return links;
 }
 
-std::string Planner::fileFingerprints() const {
+std::string Planner::describeOptions() const {
+  const std::scoped_lock lock(mutex_);
+  std::string text;
+  const auto add = [&](const OptionSet& set) {
+    for (const Option& option : set.options) {
+      // Advice can be overruled by a measurement, and by a sum of 8-bit floats.
+      const bool isPossible =
+          !option.exclusion || (option.mayBeMeasured() && (isTuned() || option.lowering == Lowering::allPairs));
+      text += !option.exclusion ? 'y' : isPossible ? 'm' : 'n';
+    }
+  };
+  for (size_t index = 0; index < kCollectives.size(); ++index) add(builtInOptions(static_cast<Collective>(index)));
+  std::ranges::for_each(fileOptions_, add);
+  return text;
+}
+
+std::string Planner::scheduleFingerprint() const {
   std::vector<std::string> parts;
   for (const AlgorithmEntry& algorithm : algorithms_) {
     if (algorithm.file != nullptr) parts.push_back(algorithm.file->fingerprint());
   }
-  return wire::encode(FileFingerprints{
-      tuningFingerprint_, parts.empty() ? "none for this number of ranks" : fmt::to_string(fmt::join(parts, ", "))});
-}
-
-void requireSameFiles(const std::vector<std::string>& fingerprints) {
-  const auto odd = std::ranges::find_if(fingerprints, [&](const std::string& each) { return each != fingerprints[0]; });
-  if (odd == fingerprints.end()) return;
-  const auto rank = odd - fingerprints.begin();
-  const auto [ourTuning, ourSchedules] = wire::decode<FileFingerprints>(fingerprints[0]);
-  const auto [theirTuning, theirSchedules] = wire::decode<FileFingerprints>(*odd);
-  if (ourTuning != theirTuning) {
-    throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
-                                              "but ranks 0 and {} differ.",
-                                              rank));
-  }
-  throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same schedules in TUTTI_SCHEDULE_FILE, but rank 0 "
-                                            "has {} and rank {} has {}.",
-                                            ourSchedules, rank, theirSchedules));
+  return parts.empty() ? "none for this number of ranks" : fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::string Planner::takeComplaint(Collective collective) {

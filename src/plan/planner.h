@@ -50,8 +50,8 @@ class Planner {
   const Routing& routing() const { return routing_; }
 
   // The fastest of the candidates that are measured, or if there is none, the cheapest of those that are not excluded.
-  // `blockBytes` is the call's count in bytes.
-  Plan plan(Collective collective, size_t blockBytes, int root = 0) const;
+  // `blockBytes` is the call's count in bytes. `roundsOnce` asks for a plan that keeps all partial sums in fp32.
+  Plan plan(Collective collective, size_t blockBytes, int root = 0, bool roundsOnce = false) const;
   std::vector<Candidate> candidates(Collective collective, size_t blockBytes) const;
   // A rank's transfer to itself.
   Plan planLocalCopy(size_t bytes) const;
@@ -61,8 +61,11 @@ class Planner {
   // The links on which it then sends.
   std::vector<OutgoingLink> outgoingLinks(const Plan& plan, Collective collective, int rank, int root) const;
 
-  // The files that a rank has read, encoded for requireSameFiles(). Ranks decide alike only if they have the same.
-  std::string fileFingerprints() const;
+  // A text that is equal on two ranks if their settings leave them the same options. It analyses every schedule.
+  std::string describeOptions() const;
+  // These stand for the files that a rank has read. Ranks decide alike only if they have the same.
+  const std::string& tuningFingerprint() const { return tuningFingerprint_; }
+  std::string scheduleFingerprint() const;
   const std::vector<ScheduleFile>& scheduleFiles() const { return files_; }
   bool isTuned() const { return !measured_.empty(); }
 
@@ -79,10 +82,11 @@ class Planner {
   std::string whyNotAllPairs(Protocol protocol) const;
   void applyProtocolRules(OptionSet& set, Collective collective) const;
   OptionSet& builtInOptions(Collective collective) const;
+  const OptionSet& optionsThatRoundOnce(Collective collective) const;
 
   // Calls visit(option) for the options of one call.
   template <class Visit>
-  void forEachOption(Collective collective, size_t blockBytes, int root, Visit visit) const;
+  void forEachOption(Collective collective, size_t blockBytes, int root, bool roundsOnce, Visit visit) const;
   const Analysis& analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const;
   Plan cost(const Option& option, Collective collective, size_t blockBytes) const;
   std::optional<double> measured(const Option& option, Collective collective, size_t blockBytes) const;
@@ -100,10 +104,8 @@ class Planner {
 
   mutable std::mutex mutex_;
   mutable std::map<Collective, OptionSet> builtInOptions_;
+  mutable std::map<Collective, OptionSet> optionsThatRoundOnce_;
   mutable std::map<AnalysisKey, Analysis> analyses_;
 };
-
-// Takes each rank's Planner::fileFingerprints(), and throws if they differ.
-void requireSameFiles(const std::vector<std::string>& fingerprints);
 
 }  // namespace tutti

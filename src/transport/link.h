@@ -87,26 +87,6 @@ struct ProxyRequest {
   static constexpr int kRouteBits = 24;
 };
 
-// A call that may be zero copy opens with a *buffer exchange*: each rank tells every peer where its buffers are, in the
-// header of a slot of the Simple FIFO that holds nothing else and needs no tail. If all ranks of a channel share their
-// buffers, the call runs in those. Otherwise the data goes through the slots that follow.
-//
-// A rank releases a peer's exchange slot when it has finished with that peer's buffers, and no rank ends its call
-// before its own slots are released. A rank that is stopped before then overwrites its checksums, and waits a little
-// for peers that had already read them.
-struct alignas(16) BufferExchange {
-  static constexpr uint64_t kNotShared = ~uint64_t{0};
-
-  uint64_t checksum;  // Of the other words and the call tag, so they need no fence and may arrive in any order.
-  uint64_t input;     // The addresses at which the receiver sees the sender's buffers, or kNotShared.
-  uint64_t output;
-  uint64_t scalar;  // What the sender's input is to be multiplied by, if the reduction scales.
-
-  TUTTI_HOST_DEVICE uint64_t checksumFor(uint64_t callTag) const {
-    return callTag + input * 0x9e3779b97f4a7c15 + output * 0xd6e8feb86659fd93 + scalar * 0xa0761d6478bd642f;
-  }
-};
-
 // One use of one slot, by the sender or the receiver.
 struct SlotRef {
   std::byte* data;
@@ -128,6 +108,9 @@ struct LinkEnd {
   uint64_t* position;   // This end's count, kept between calls. A graph replay finds it here, not in an argument.
   uint64_t* requests;   // Null unless the peer is a proxy. A sender has one a slot, and a receiver uses the first.
   uint32_t route;
+  int32_t peer;  // The rank at the other end, or kNoPeer between two lanes of one rank.
+
+  static constexpr int32_t kNoPeer = -1;
 
   // The call tag includes the FIFO position, so a tag left from an earlier call cannot match. The two ends of a network
   // link have different positions, so there the tag is only the signature, and is read after the tail.

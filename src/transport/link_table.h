@@ -46,7 +46,9 @@ class LinkTable {
   void awaitDelivery();
 
   LinkEnd end(const LinkKey& key, int channel, Protocol protocol) const {
-    return links_.at(key)->end(channel, protocol);
+    LinkEnd end = links_.at(key)->end(channel, protocol);
+    end.peer = key.peer;
+    return end;
   }
 
  private:

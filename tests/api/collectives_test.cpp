@@ -68,11 +68,12 @@ TEST(LargeCollectives, AreExactAtManyMegabytes) {
   team.runEach(calls);
 }
 
-TEST(EmptyCollectives, NeedNoPeerAndNoBuffer) {
+TEST(EmptyCollectives, WaitForNoPeerAndNeedNoBuffer) {
   Team team(2);
-  const Rank& rank = team[0];
-  for (const Kind kind : kCollectives) runEach(rank, {{.kind = kind, .count = 0}});
-  EXPECT_EQ(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, rank.comm, rank.stream()), ncclSuccess);
+  for (const Rank& rank : team) {
+    for (const Kind kind : kCollectives) runEach(rank, {{.kind = kind, .count = 0}});
+    EXPECT_EQ(ncclAllReduce(nullptr, nullptr, 0, ncclFloat32, ncclSum, rank.comm, rank.stream()), ncclSuccess);
+  }
   team.runEach({Call{}});
 }
 

@@ -2,7 +2,12 @@
 #include <gtest/gtest.h>
 #include <tutti.h>
 
+#include <algorithm>
+#include <cfenv>
 #include <cmath>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 #include "support/check.h"
 #include "support/environment.h"
@@ -44,11 +49,12 @@ struct Sum {
   // A double holds the exact product of two floats, and enough of their sum for it to round correctly.
   double reduce(size_t index, const std::vector<int>& order, ncclDataType_t accumulator) const {
     double result = op == ncclProd ? 1 : -0.0;
+    const bool dividesLast = op == ncclAvg && formatOf(type).size == 1;
     for (const int rank : order) {
-      const double term = rounded(type, input(rank, index) * scalar(rank));
+      const double term = rounded(type, input(rank, index) * (dividesLast ? 1 : scalar(rank)));
       result = rounded(accumulator, op == ncclProd ? result * term : result + term);
     }
-    return result;
+    return dividesLast ? rounded(accumulator, result / ranks) : result;
   }
 
   Bytes period(const std::function<double(size_t)>& element) const {
@@ -201,6 +207,94 @@ TEST_P(Determinism, AddsInRankOrderAndRoundsOnce) {
       for (const size_t bytes : {700, 40'000}) expect(kind, type, bytes);
     }
     expect(kind, ncclBfloat16, ranks.size() > kMaxRanks ? 400'000 : 3'500'000);
+  }
+}
+
+TEST(EightBitFloats, AreRoundedOnceByDefaultOnAnyNumberOfRanksAndNodes) {
+  std::vector<std::string> layouts = {"aa", "aaaaa", "aabbc"};
+  if (!onGpu()) layouts.insert(layouts.end(), {std::string(17, 'a'), std::string(20, 'a') + std::string(13, 'b')});
+  const Variable sockets("NCCL_IB_DISABLE", "1");
+  for (const std::string& nodes : layouts) {
+    SCOPED_TRACE(nodes);
+    const Orchestra ranks(nodes);
+    for (const Kind kind : kReductions) {
+      ranks.expectReference({.kind = kind, .count = 300, .type = ncclFloat8e5m2, .op = ncclAvg});
+      ranks.expectReference({.kind = kind, .count = 20'011, .type = ncclFloat8e4m3, .op = ncclAvg, .inPlace = true});
+      ranks.expectReference({.kind = kind, .count = hasBlocks(kind) ? 999U : 300'007U, .type = ncclFloat8e4m3});
+    }
+  }
+}
+
+TEST(Deterministic, IgnoresTheCallersRoundingModeAndLeavesItAsItWas) {
+  const Variable deterministic("TUTTI_DETERMINISTIC", "1");
+  Team team(3);
+  for (const ncclDataType_t type : kFloats) {
+    const Sum sum{type, ncclAvg, team.size()};
+    const Bytes expected = sum.results();
+    team.run([&](Rank& rank) {
+      const Buffer buffer(*rank.workspace, sum.inputs(rank.index));
+      const int mode = std::array{FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}[rank.index];
+      std::fesetround(mode);
+      const ncclResult_t result =
+          ncclAllReduce(buffer.data(), buffer.data(), kPeriod, type, ncclAvg, rank.comm, rank.stream());
+      EXPECT_EQ(std::fegetround(), mode);
+      std::fesetround(FE_TONEAREST);
+      REQUIRE(result);
+      rank.workspace->wait(rank.stream());
+      EXPECT_EQ(buffer.read(), expected) << formatOf(type).name;
+    });
+  }
+}
+
+#if defined(__x86_64__)
+TEST(Deterministic, KeepsSubnormalsWhereTheCallerFlushesThem) {
+  constexpr unsigned kFlushAndReadAsZero = 0x8040;
+  const Bytes term = encodeAll(ncclFloat32, std::vector(100, 0x1p-140));
+  const Bytes expected = encodeAll(ncclFloat32, std::vector(100, 0x1p-139));
+  Team(2).run([&](Rank& rank) {
+    const Buffer buffer(*rank.workspace, term);
+    const unsigned before = _mm_getcsr();
+    _mm_setcsr(before | kFlushAndReadAsZero);
+    REQUIRE(ncclAllReduce(buffer.data(), buffer.data(), 100, ncclFloat32, ncclSum, rank.comm, rank.stream()));
+    EXPECT_EQ(_mm_getcsr() & kFlushAndReadAsZero, kFlushAndReadAsZero);
+    _mm_setcsr(before);
+    rank.workspace->wait(rank.stream());
+    EXPECT_EQ(buffer.read(), expected);
+  });
+}
+#endif
+
+// One-shot has every rank compute every element, here each with other instructions.
+TEST(Deterministic, GivesAllRanksTheSameNan) {
+  const Variable algorithm("NCCL_ALGO", "OneShot");
+  Team team(3, Team::Unjoined{});
+  const ncclUniqueId id = makeUniqueId();
+  REQUIRE(group([&] {
+    for (Rank& rank : team) {
+      const Variable simd("TUTTI_HOST_SIMD", rank.index == 0 ? "portable" : rank.index == 1 ? "avx2" : "");
+      rank.workspace->makeCurrent();
+      REQUIRE(ncclCommInitRank(&rank.comm, rank.size, id, rank.index));
+    }
+  }));
+  for (const ncclDataType_t type : kFloats) {
+    for (const ncclRedOp_t op : kOps) {
+      std::array<Bytes, 3> results;
+      team.run([&](Rank& rank) {
+        // Random bits under an exponent of all ones: NaNs of either sign, with all kinds of payload.
+        const size_t size = formatOf(type).size;
+        Bytes input;
+        for (size_t index = 0; index < kPeriod; ++index) {
+          const uint64_t bits = encode(type, NAN) | hash({index, static_cast<uint64_t>(rank.index)});
+          for (size_t byte = 0; byte < size; ++byte) input.push_back(static_cast<uint8_t>(bits >> 8 * byte));
+        }
+        const Buffer buffer(*rank.workspace, input);
+        REQUIRE(ncclAllReduce(buffer.data(), buffer.data(), kPeriod, type, op, rank.comm, rank.stream()));
+        rank.workspace->wait(rank.stream());
+        results[rank.index] = buffer.read();
+      });
+      EXPECT_TRUE(results[0] == results[1] && results[0] == results[2]) << formatOf(type).name << ", op " << op;
+      EXPECT_TRUE(std::ranges::all_of(decodeAll(type, results[0]), [](double each) { return std::isnan(each); }));
+    }
   }
 }
 

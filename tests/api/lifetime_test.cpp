@@ -188,5 +188,37 @@ TEST(Ending, ANullCommunicatorSucceeds) {
   EXPECT_EQ(ncclCommRevoke(nullptr, NCCL_REVOKE_DEFAULT), ncclSuccess);
 }
 
+TEST(Destroy, ComesAfterTheCallsAndTheFinalizeOfItsGroup) {
+  for (const int blocking : {1, 0}) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocking;
+    Team team(3, config);
+    Batch batch;
+    for (const Rank& rank : team) batch.add(rank, {Call{}});
+    REQUIRE(group([&] {
+      batch.issue();
+      for (const Rank& rank : team) {
+        if (rank.index != 0) REQUIRE(ncclCommFinalize(rank.comm));
+        REQUIRE(ncclCommDestroy(rank.comm));
+      }
+    }));
+    batch.check();
+    int count = 0;
+    for (Rank& rank : team) EXPECT_EQ(ncclCommCount(std::exchange(rank.comm, nullptr), &count), ncclInvalidArgument);
+  }
+}
+
+TEST(Revoke, EndsANonBlockingInitWhosePeerNeverComes) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  Workspace::of(0).makeCurrent();
+  ncclComm_t comm = nullptr;
+  ASSERT_EQ(ncclCommInitRankConfig(&comm, 2, makeUniqueId(), 0, &config), ncclInProgress);
+  const ncclResult_t revoked = ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT);
+  EXPECT_TRUE(revoked == ncclSuccess || revoked == ncclInProgress) << revoked;
+  EXPECT_EQ(settle(ncclInProgress, comm), ncclInvalidUsage);
+  REQUIRE(ncclCommDestroy(comm));
+}
+
 }  // namespace
 }  // namespace test

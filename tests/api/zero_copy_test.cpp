@@ -2,42 +2,20 @@
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <thread>
 
 #include "support/check.h"
 #include "support/environment.h"
+#include "support/ipc_workspace.h"
 #include "support/process_team.h"
 #include "support/team.h"
 #include "support/watchdog.h"
 
 namespace test {
 namespace {
-
-// Its memory is from ncclMemAlloc.
-class IpcWorkspace : public GuestWorkspace {
- public:
-  explicit IpcWorkspace(const Rank& owner) : GuestWorkspace(*owner.workspace), rank_(owner) {
-    rank_.workspace = this;
-    REQUIRE(ncclMemAlloc(&memory_, kBytes));
-  }
-  IpcWorkspace(const IpcWorkspace&) = delete;
-  ~IpcWorkspace() override { EXPECT_EQ(ncclMemFree(memory_), ncclSuccess); }
-
-  // The owner, with its buffers here.
-  const Rank& rank() const { return rank_; }
-  // Not the start of the allocation, so that an offset has to be carried along.
-  uint8_t* arena() const override { return static_cast<uint8_t*>(memory_) + kSkipped; }
-
-  static constexpr size_t kSkipped = 4352;
-  static constexpr size_t kBytes = size_t{8} << 20;
-  static constexpr size_t kUsable = kBytes - kSkipped;
-
- private:
-  Rank rank_;
-  void* memory_ = nullptr;
-};
 
 // Each is one call that can be zero copy.
 Calls directCalls(int ranks, size_t count) {
@@ -140,7 +118,9 @@ TEST_F(ZeroCopy, JoinsProcessesWhileAllOfThemHaveRegisteredTheirBuffers) {
     runEach(rank, one);
     REQUIRE(ncclCommDeregister(rank.comm, handle));
   }
-  expectCounts(calls.size() + (isChildProcess() ? 1 : 2), calls.size() + 1);
+  // Between processes a Reduce is staged.
+  const size_t eligible = calls.size() - std::ranges::count(calls, Kind::Reduce, &Call::kind);
+  expectCounts(eligible + (isChildProcess() ? 1 : 2), eligible + 1);
 }
 
 TEST_F(ZeroCopy, TakesUpABufferThatIsRegisteredWhileAPeerAlreadyWaits) {
@@ -209,19 +189,66 @@ TEST_F(ZeroCopy, LeavesMemoryThatCannotBeExportedStagedAndSaysSo) {
 }
 
 TEST_F(ZeroCopy, KeepsALatePeerOutOfTheBuffersOfARankThatAborted) {
-  if (onGpu()) GTEST_SKIP() << "needs the host back end";
   Team team(2);
   team.runEach({{}});
   std::deque<Operation> operations;
   for (const Rank& rank : team) operations.emplace_back(rank, Call{.count = 9001});
   for (Rank& rank : team) {
-    std::jthread caller([&] { EXPECT_NE(operations[rank.index].issue(), ncclSuccess); });
+    std::jthread caller([&] { EXPECT_TRUE(operations[rank.index].issue() != ncclSuccess || onGpu()); });
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     REQUIRE(ncclCommAbort(rank.comm));
     caller.join();
     rank.comm = nullptr;
   }
   operations[0].checkUntouched();
+}
+
+// Rank 0 is aborted amid its calls, and at once has other uses for its buffers.
+TEST_F(ZeroCopy, NeverTouchesTheBuffersOfAThreadWhoseAbortHasReturned) {
+  for (int trial = 0; trial < 8; ++trial) {
+    Team team(3);
+    const Call call{.count = 1'000'003, .type = ncclInt32, .inPlace = true};
+    team.runEach({call});
+    std::deque<Operation> operations;
+    for (const Rank& rank : team) operations.emplace_back(rank, call);
+    std::vector<std::jthread> callers;
+    for (const Rank& rank : team) {
+      callers.emplace_back([&] {
+        rank.workspace->makeCurrent();
+        for (int calls = 0; calls < 500 && operations[rank.index].issue() == ncclSuccess;) ++calls;
+      });
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(1000 + 730 * trial));
+    REQUIRE(ncclCommAbort(team[0].comm));
+    callers[0].join();
+    team[0].workspace->wait(team[0].stream());
+    operations[0].restage(1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    for (Rank& rank : team) REQUIRE(rank.index == 0 ? ncclSuccess : ncclCommAbort(rank.comm));
+    callers.clear();
+    for (Rank& rank : team) {
+      rank.comm = nullptr;
+      rank.workspace->wait(rank.stream());
+    }
+    operations[0].checkUntouched();
+  }
+}
+
+TEST_F(ZeroCopy, MapsAnAllocationOnceHoweverManyCommunicatorsRegisterIt) {
+  if (onGpu()) GTEST_SKIP() << "needs the host back end";
+  const auto mappings = [] { return countLines(readFile("/proc/self/maps"), "memfd"); };
+  const ProcessTeam team(2);
+  const IpcWorkspace workspace(team.rank());
+  std::vector<Rank> children(8);
+  for (Rank& child : children) child = team.linkedChild();
+  barrier(team);
+  const int before = mappings();
+  barrier(team);
+  for (const Rank& child : children) registerAndAwait(child, workspace.arena(), IpcWorkspace::kUsable);
+  barrier(team);
+  EXPECT_EQ(mappings(), before + 1);
+  barrier(team);
+  for (const Rank& child : children) REQUIRE(ncclCommDestroy(child.comm));
 }
 
 size_t openDescriptors() {
@@ -261,6 +288,48 @@ TEST(HostMemory, IsNeitherFreedNorHandedOutAgainByAForkedChild) {
   EXPECT_EQ(earlier[0], 1);
   EXPECT_EQ(later[0], 0);
   for (uint8_t* buffer : {earlier, later}) REQUIRE(ncclMemFree(buffer));
+}
+
+TEST(HostMemory, NeverShowsAForkedChildTheParentsLaterWrites) {
+  if (onGpu()) GTEST_SKIP() << "needs the host back end";
+  void* memory = nullptr;
+  REQUIRE(ncclMemAlloc(&memory, 100));
+  volatile auto& byte = *static_cast<uint8_t*>(memory) = 1;
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  const pid_t child = fork();
+  if (char go = 0; child == 0) _exit(read(ends[0], &go, 1) == 1 ? byte : 0);
+  byte = 2;
+  ASSERT_EQ(write(ends[1], "x", 1), 1);
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_FALSE(WIFEXITED(status) && WEXITSTATUS(status) == 2);
+  for (const int end : ends) close(end);
+  REQUIRE(ncclMemFree(memory));
+}
+
+TEST(HostMemory, ServesAChildThatWasForkedWhileAnotherThreadHeldTheLocks) {
+  if (onGpu()) GTEST_SKIP() << "needs the host back end";
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "a sanitizer's own locks do not survive such a fork";
+#endif
+  const auto allocateAndFree = [] {
+    void* memory = nullptr;
+    return ncclMemAlloc(&memory, 100) == ncclSuccess && ncclMemFree(memory) == ncclSuccess;
+  };
+  const std::jthread busy([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) allocateAndFree();
+  });
+  for (int trial = 0; trial < 50; ++trial) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      _exit(allocateAndFree() ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    ASSERT_EQ(status, 0);
+  }
 }
 
 }  // namespace

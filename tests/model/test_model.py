@@ -53,6 +53,17 @@ class ModelTest(unittest.TestCase):
         self.catches("abort.pml", DEAF_DISPATCHER=HANG, DEAF_MOVER=HANG)
         self.catches("abort.pml", POSTS_ABANDONED=WRONG_DATA, LATER_KERNEL_RUNS=WRONG_DATA)
 
+    def test_a_rank_that_pulls_never_succeeds_with_what_a_peer_has_withdrawn(self):
+        self.holds("zero_copy.pml")
+        self.catches("zero_copy.pml", NO_CHECK=WRONG_DATA, NO_PROGRESS=WRONG_DATA, NO_RELEASE=WRONG_DATA)
+
+    def test_a_rank_that_pushes_never_writes_to_a_peer_that_has_returned(self):
+        fault = f"{WRONG_DATA}|assertion violated.*hasReturned"
+        self.holds("zero_copy.pml", "PUSH")
+        self.catches("zero_copy.pml", "PUSH", TIMER=fault, DEAF_CLAIM=fault)
+        self.holds("zero_copy.pml", "HOST_PUSH")
+        self.catches("zero_copy.pml", "HOST_PUSH", TIMER=fault, LATE_CLAIM=fault)
+
     def test_the_model_stamps_slots_by_the_rule_in_the_code(self):
         code = (HERE.parents[1] / "src" / "transport" / "link.h").read_text()
         rule = re.search(r"bool llStampsWholeSlot\(.*\s+return (.*);", code)[1]

@@ -87,7 +87,9 @@ double Dataset::floatInput(int rank, size_t index) const {
   if (op_ == ncclProd) return sign * (turn == 0 ? 1.5 : powerOfTwo);
   if (op_ == ncclMax || op_ == ncclMin) return sign * powerOfTwo * static_cast<double>(1 + (random >> 8) % exactUpTo);
   // Where 1/N is inexact, two ranks contribute to an element, so the sum is rounded once whatever the order.
-  if (op_ == ncclAvg && !std::has_single_bit(static_cast<unsigned>(ranks_))) return turn < 2 ? sign * powerOfTwo : 0;
+  // 8-bit floats may be divided before or after they are added. That agrees for two terms of one magnitude.
+  if (op_ == ncclAvg && !std::has_single_bit(static_cast<unsigned>(ranks_)))
+    return turn < 2 ? sign * (format_.size == 1 ? 0.5 * static_cast<double>(1 << index % 3) : powerOfTwo) : 0;
   const auto bound = static_cast<int64_t>(exactUpTo / ranks_);
   const auto term = static_cast<double>(static_cast<int64_t>((random >> 8) % (2 * bound + 1)) - bound);
   return op_ == kPreMulSum ? term / preMulScalar(type_, rank) : term;

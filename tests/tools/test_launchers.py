@@ -261,6 +261,20 @@ class ByHand(LaunchTest):
             other = self.start_rank(1, 2, TUTTI_JOB_TOKEN="ours")
             self.assert_one_job([root(), other()], 2)
 
+    def test_a_launchers_job_identity_keeps_other_jobs_out_unless_a_token_replaces_it(self):
+        root = self.start_rank(0, 2, SLURM_JOB_ID="1")
+        self.assert_all_fail([self.start_rank(1, 2, SLURM_JOB_ID="2")()], 6, "another job")
+        other = self.start_rank(1, 2, SLURM_JOB_ID="1")
+        self.assert_one_job([root(), other()], 2)
+        started = [self.start_rank(rank, 2, SLURM_JOB_ID=str(rank), TUTTI_TOKEN="ours") for rank in (0, 1)]
+        self.assert_one_job([finish() for finish in started], 2)
+
+    def test_a_job_with_no_identity_may_meet_only_on_loopback(self):
+        advice = "export TUTTI_TOKEN="
+        self.fails(6, advice, f"{PERF} --rank 0 --nranks 2 --root-address 192.0.2.1:{self.port}")
+        torchrun = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "192.0.2.1", "TORCHELASTIC_RUN_ID": "none"}
+        self.fails(6, advice, PERF, **torchrun)
+
 
 class FaultyLibrary(LaunchTest):
     COMMAND = f"{PERF} --lib {shlex.quote(str(FAULTY))}"

@@ -1,9 +1,14 @@
 #include "perf/launch.h"
 
+#include <utility>  // Older versions of Asio use it without including it.
+
 #include <array>
+#include <boost/asio/ip/address.hpp>
 #include <boost/crc.hpp>
 #include <cstdlib>
 
+#include "base/settings/sources.h"
+#include "bootstrap/job_identity.h"
 #include "common/failure.h"
 #include "common/wording.h"
 
@@ -122,6 +127,22 @@ Launch fromFlags(const LaunchFlags& flags) {
   return {*flags.rank, *flags.size};
 }
 
+bool isLoopback(const RootAddress& root) {
+  boost::system::error_code isName;
+  return root.host == "localhost" || boost::asio::ip::make_address(root.host, isName).is_loopback();
+}
+
+// A token replaces what the launcher says of the job, so that ranks which were launched apart can meet.
+std::string keyOf(const Launch& launch, const LaunchFlags& flags) {
+  if (isSet("TUTTI_JOB_TOKEN")) return variable("TUTTI_JOB_TOKEN");
+  const Settings settings(SettingSources::read());
+  const std::string identity = jobIdentity(settings);
+  if (identity.empty() && !isLoopback(launch.root))
+    failWith(Exit::usage,
+             describeMissingIdentity(flags.rootAddress ? "--root-address " + *flags.rootAddress : launch.root.host));
+  return settings.sources().token.empty() ? identity + launch.key : identity;
+}
+
 }  // namespace
 
 std::optional<RootAddress> RootAddress::parse(const std::string& text) {
@@ -153,7 +174,7 @@ Launch detectLaunch(const LaunchFlags& flags) {
     launch.exchange = Launch::Exchange::knownAddress;
     launch.root = *root;
   }
-  launch.key += fmt::format(" {}", variable("TUTTI_JOB_TOKEN"));
+  if (launch.size > 1 && launch.exchange == Launch::Exchange::knownAddress) launch.key = keyOf(launch, flags);
   return launch;
 }
 

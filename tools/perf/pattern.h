@@ -30,7 +30,13 @@ class Pattern {
 
   TUTTI_ANYWHERE uint64_t reduced(uint64_t index) const {
     const uint64_t key = mix(seed_ + index);
-    return format_.isFloat() ? format_.encode(reduceFloats(key)) : format_.wrap(reduceIntegers(key));
+    return format_.isFloat() ? format_.encode(reduceFloats(key) * scale_) : format_.wrap(reduceIntegers(key));
+  }
+
+  // For an average of 8-bit floats, a library may also divide the sum and round only that, as Tutti does.
+  TUTTI_ANYWHERE bool isExactAverage(uint64_t element, uint64_t index) const {
+    return reduction_ == Reduction::avg && format_.isFloat() && format_.bytes == 1 &&
+           same(element, format_.encode(reduceFloats(mix(seed_ + index)) / ranks_));
   }
 
   // Whether two elements have the same bits. For floats, +0 and -0 count as equal.
@@ -103,7 +109,7 @@ class Pattern {
         default: result += term;
       }
     }
-    return result * scale_;
+    return result;
   }
 
   NumberFormat format_;
@@ -127,7 +133,8 @@ struct PatternRange {
 
   TUTTI_ANYWHERE void write(void* array, size_t i) const { pattern.format().store(array, i, at(i)); }
   TUTTI_ANYWHERE bool isWrong(const void* array, size_t i) const {
-    return !pattern.same(pattern.format().load(array, i), at(i));
+    const uint64_t element = pattern.format().load(array, i);
+    return !pattern.same(element, at(i)) && !(source == kReduced && pattern.isExactAverage(element, first + i));
   }
 
  private:

@@ -152,7 +152,7 @@ class Listener {
     if (hello.key != mine_.key || hello.rank < 1 || hello.rank >= hello.size) {
       return client->send({.status = Exit::usage},
                           "the rank 0 at that address belongs to another job. Give each job a --root-address of its "
-                          "own, and all its ranks the same TUTTI_JOB_TOKEN.");
+                          "own, and all its ranks the same TUTTI_TOKEN.");
     }
     client->peer = fmt::format("rank {} on {}", hello.rank, hello.host);
     if (hello.size != mine_.size) {

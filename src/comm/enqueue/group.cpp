@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
 #include "base/per_thread.h"
 #include "comm/enqueue/submission.h"
 
@@ -15,6 +16,7 @@ struct Group {
   std::vector<Batch> store;  // The first batchCount are in use.
   size_t batchCount = 0;
   std::vector<AsyncJob> jobs;
+  std::vector<CommunicatorPtr> doomed;  // To be destroyed after the rest, even if that fails.
   std::optional<Error> error;
 
   std::span<Batch> batches() { return {store.data(), batchCount}; }
@@ -31,7 +33,25 @@ struct Group {
     for (const AsyncJob& job : jobs) job.undo();
   }
 
+  // Throws the first error, once all are destroyed.
+  void destroyDoomed() {
+    std::optional<Error> first;
+    for (const CommunicatorPtr& communicator : std::exchange(doomed, {})) {
+      try {
+        communicator->destroy();
+      } catch (const Error& failure) {
+        if (!first) first = failure;
+      }
+    }
+    if (first) throw Error(*first);
+  }
+
   void clear() {
+    try {
+      if (!doomed.empty()) destroyDoomed();
+    } catch (...) {
+      logWarning(currentError().what());  // The group has ended with an earlier error.
+    }
     for (Batch& batch : batches()) {
       batch.communicator.reset();
       batch.calls.clear();
@@ -70,12 +90,14 @@ ncclResult_t run(Group& group) {
   try {
     // If the group also has jobs, the calls may not go to the background, because a job such as finalize must find them
     // already issued.
-    if (group.batchCount > 0) result = submit(group.batches(), !group.jobs.empty());
+    if (group.batchCount > 0) result = submit(group.batches(), !group.jobs.empty() || !group.doomed.empty());
   } catch (...) {
     group.discardJobs();
     throw;
   }
-  return !group.jobs.empty() && runJobs(group.jobs) == ncclInProgress ? ncclInProgress : result;
+  if (!group.jobs.empty() && runJobs(group.jobs, group.doomed) == ncclInProgress) result = ncclInProgress;
+  if (!group.doomed.empty()) group.destroyDoomed();
+  return result;
 }
 
 }  // namespace
@@ -105,6 +127,17 @@ ncclResult_t issue(AsyncJob job) {
   auto& group = perThread<Group>();
   group.jobs.push_back(std::move(job));
   return group.depth > 0 ? ncclSuccess : run(group);
+}
+
+void destroyInOrder(CommunicatorPtr communicator) {
+  auto& group = perThread<Group>();
+  const bool hasCalls = std::ranges::count(group.batches(), communicator, &Batch::communicator) != 0;
+  const bool hasJobs = std::ranges::count(group.jobs, communicator, &AsyncJob::owner) != 0;
+  // One whose init is in this group does not exist yet, and destroy() says so.
+  if (!communicator->isInitialised() || !(hasCalls || hasJobs)) return communicator->destroy();
+  if (std::ranges::count(group.doomed, communicator) != 0)
+    throw Error(ncclInvalidArgument, "comm has already been destroyed in this group.");
+  group.doomed.push_back(std::move(communicator));
 }
 
 void failGroup(const Error& error) {

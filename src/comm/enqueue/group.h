@@ -17,6 +17,9 @@ std::optional<double> simulateGroup();
 ncclResult_t issue(CommunicatorPtr communicator, const Call& call);
 ncclResult_t issue(AsyncJob job);
 
+// Destroys the communicator: at once, or at the end of the open group if that has calls or jobs of it.
+void destroyInOrder(CommunicatorPtr communicator);
+
 // Notes that a call has failed. If a group is open, ncclGroupEnd will repeat the error and discard the group's other
 // calls.
 void failGroup(const Error& error);

@@ -1,6 +1,7 @@
 #include "comm/enqueue/submission.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/backoff.h"
 #include "base/log.h"
@@ -15,7 +16,7 @@ struct Part {
   Communicator::Use use;
   const WorkList& list;
   std::span<const cudaStream_t> streams;
-  uint32_t batch = 0;  // In the flight recorder.
+  BatchInfo batch{};
   bool done = false;
 
   Engine& engine() const { return use.engine(); }
@@ -44,7 +45,7 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
   for (Batch& batch : batches) {
     Communicator::Use use(batch.communicator);
     setLogDevice(batch.communicator->device()->info().ordinal);
-    use.health().recorder().stamp(batch.calls, batch.communicator->device()->info().backend == Backend::host);
+    use.health().recorder().stamp(batch.calls, batch.communicator->device()->info().backend);
     const WorkList& list = use.engine().builder.build(batch.calls);
     if (StreamOrdering* ordering = use.engine().executor->streamOrdering()) ordering->checkStreams(list.streams);
     parts.push_back({std::move(use), list, list.streams});
@@ -54,8 +55,9 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
 void record(std::span<const Batch> batches, std::vector<Part>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
     Part& part = parts[index];
-    part.batch =
-        part.recorder().record(batches[index].calls, part.ordering() != nullptr && part.ordering()->isCapturing());
+    StreamOrdering* const ordering = part.use.communicator()->ranks() > 1 ? part.ordering() : nullptr;
+    part.batch = part.recorder().record(batches[index].calls,
+                                        ordering != nullptr ? ordering->capture(part.streams[0]) : Capture());
     part.use.health().wake();
   }
 }
@@ -71,6 +73,10 @@ void makeLinks(std::vector<Part>& parts) {
       part.recorder().notePoll(false);
     }
   };
+  // The peers must be able to see a call that differs from theirs, even if that keeps it from ever having its links.
+  phase([](Part& part, LinkTable& /*links*/) {
+    if (std::exchange(part.batch.logsStart, false)) part.ordering()->logStart();
+  });
   phase([](Part& part, LinkTable& links) {
     for (const Program* program : part.list.unstored) program->offerLinks(links);
   });

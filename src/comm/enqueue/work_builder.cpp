@@ -41,10 +41,14 @@ const WorkList& WorkBuilder::build(std::span<const Call> calls) {
     if (std::ranges::count(list_.streams, call.stream) == 0) list_.streams.push_back(call.stream);
     hasTransfers |= call.isTransfer();
     if (call.isTransfer()) continue;
+    if (call.isEmpty()) continue;
     const Plan chosen = plan(call);
     if (rank_ == 0) logPlan(call, chosen, ranks_);
     if (ranks_ == 1 && changesNothing(call)) continue;
+    const size_t first = list_.works.size();
     chosen.lowering == Lowering::transfers ? addCollectiveAsTransfers(call, chosen) : addCollective(call, chosen);
+    for (Work& work : std::span(list_.works).subspan(first))
+      work.kind = info(call.collective).rooted ? CallKind::rooted : CallKind::unrooted;
     list_.graphs.insert(chosen.algorithm->row.graph);
     list_.modelledMicros += chosen.micros();
   }
@@ -69,9 +73,9 @@ double WorkBuilder::addTransfers(std::span<const Transfer> transfers, int linkGr
   std::array<std::array<double, kTransferLanes>, kMaxChannels> busyMicros{};
   double longest = 0;
   for (const Transfer& transfer : transfers) {
-    const Call& call = transfer.call;
     const bool isLocal = transfer.round == 0;
-    if (call.blockBytes == 0 || (isLocal && changesNothing(call))) continue;
+    if (isLocal && (transfer.call.isEmpty() || changesNothing(transfer.call))) continue;
+    const Call call = transfer.call.isEmpty() ? carrierOf(transfer.call) : transfer.call;
     const Plan chosen = isLocal ? planner_.planLocalCopy(call.blockBytes) : common != nullptr ? *common : plan(call);
     const int peer = isLocal ? rank_ : call.root;
     const Routine& routine = transferRoutine(call.collective, peer, chosen.protocol, linkGroup);
@@ -89,6 +93,17 @@ double WorkBuilder::addTransfers(std::span<const Transfer> transfers, int linkGr
     longest = std::max(longest, busy);
   }
   return longest;
+}
+
+// An empty Send travels as one byte of our own, under a signature of its own, so that its Recv has something to wait
+// for.
+Call WorkBuilder::carrierOf(Call empty) {
+  if (spareBytes_ == nullptr) spareBytes_ = arena_.take(2 * kCutUnit);
+  empty.input = spareBytes_;
+  empty.output = spareBytes_ + kCutUnit;
+  empty.blockBytes = 1;
+  empty.context = scramble(kCutUnit);
+  return empty;
 }
 
 Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& routine) {
@@ -115,6 +130,12 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
   work.signature = call.signature();
   work.reduction = call.reduction;
   work.reduction.sumsInFp32 = routine.form.sums == SumWidth::fp32;
+  // An all-pairs schedule adds all terms in one step, which can then divide the sum before it is rounded.
+  if (call.op == ncclAvg && isEightBitFloat(call.type) && work.reduction.sumsInFp32 &&
+      plan.algorithm->row.graph == Graph::allPairs) {
+    work.reduction.scaling = Scaling::none;
+    work.reduction.divisor = ranks_;
+  }
   work.shots = routine.allPairs.shots;
   work.roles = routine.allPairs.roles;
   work.sourcePlaces = routine.sourcePlaces;
@@ -123,9 +144,10 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
 
 void WorkBuilder::offerZeroCopy(Work& work, const Call& call) const {
   const ClusterTopology& topology = planner_.topology();
-  work.exchangesBuffers =
-      topology.allowsZeroCopy() && (topology.expectsZeroCopy() || work.totalBytes >= kLeastBytesForZeroCopy);
-  if (!work.exchangesBuffers) return;
+  // Under pull a rank keeps its result in its own output, which in a Reduce only the root has.
+  const bool mayPull = work.totalBytes >= kLeastBytesForZeroCopy && call.collective != Collective::reduce;
+  if (!topology.allowsZeroCopy() || !(topology.expectsZeroCopy() || mayPull)) return;
+  work.zeroCopy = topology.expectsZeroCopy() ? ZeroCopyMode::push : ZeroCopyMode::pull;
   const auto bytesOf = [&](const BufferShape& shape) {
     return shape.heldBy(rank_, call.root) ? call.blockBytes * shape.blocks(ranks_) : 0;
   };
@@ -209,12 +231,15 @@ Plan WorkBuilder::plan(const Call& call) {
   const Collective collective = call.collective;
   const size_t blockBytes = call.blockBytes;
   const int root = info(collective).rooted ? call.root : 0;
+  const bool roundsOnce = info(collective).reduces && call.reduction.op == Operator::sum && isEightBitFloat(call.type);
   KnownPlan& known =
       plans_[scramble((blockBytes * ranks_ + root) * kCollectives.size() + static_cast<size_t>(collective)) >> 56];
-  if (known.blockBytes == blockBytes && known.collective == collective && known.root == root) return known.plan;
+  if (known.blockBytes == blockBytes && known.collective == collective && known.root == root &&
+      known.roundsOnce == roundsOnce)
+    return known.plan;
   const std::string complaint = planner_.takeComplaint(collective);
   if (!complaint.empty() && rank_ == 0) logWarning(complaint);
-  known = {collective, root, blockBytes, planner_.plan(collective, blockBytes, root)};
+  known = {collective, roundsOnce, root, blockBytes, planner_.plan(collective, blockBytes, root, roundsOnce)};
   return known.plan;
 }
 

@@ -75,6 +75,7 @@ class WorkBuilder {
 
   struct KnownPlan {
     Collective collective;
+    bool roundsOnce;
     int root;
     size_t blockBytes = 0;
     Plan plan;
@@ -84,6 +85,7 @@ class WorkBuilder {
   void addCollectiveAsTransfers(const Call& call, const Plan& plan);
   // Gives the modelled time. Without a `common` plan, each transfer is planned by itself.
   double addTransfers(std::span<const Transfer> transfers, int linkGroup, const Plan* common);
+  Call carrierOf(Call empty);
   Work& addWork(const Call& call, const Plan& plan, const Routine& routine);
   void offerZeroCopy(Work& work, const Call& call) const;
 
@@ -101,9 +103,10 @@ class WorkBuilder {
   int rank_;
   Trace* trace_;  // Or null.
   Arena arena_;
+  std::byte* spareBytes_ = nullptr;
   TransferSorter transfers_;
   WorkList list_;
-  std::array<KnownPlan, 256> plans_{};        // By a hash of the first three fields.
+  std::array<KnownPlan, 256> plans_{};        // By a hash of the collective, the root and the size.
   std::map<int, LinkChannels> linkChannels_;  // By link group.
   std::map<RoutineKey, Routine> routines_;
   std::map<RoutineKey, Schedule> transferSchedules_;  // Of the collectives that are lowered to transfers.

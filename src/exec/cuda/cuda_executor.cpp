@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <utility>
 
 #include "base/backoff.h"
 #include "base/log.h"
@@ -34,7 +35,7 @@ size_t fusibleCount(std::span<const Work> works) {
 
 int chooseBlockWarps(const Settings& settings) {
   const int64_t asked = *settings.integer("NCCL_NTHREADS");
-  const auto warps = static_cast<int>(std::clamp<int64_t>(asked / kWarpThreads, kHelperWarps + 1, kMaxBlockWarps));
+  const int warps = blockWarpsFor(asked);
   if (warps * kWarpThreads != asked) {
     logWarning(fmt::format("NCCL_NTHREADS={} is not a multiple of 32 from 96 to 512, so {} is used.", asked,
                            warps * kWarpThreads));
@@ -46,7 +47,7 @@ int chooseBlockWarps(const Settings& settings) {
 struct Signals {
   std::atomic<uint32_t> stopRequested;
   Doorbell doorbell;
-  alignas(128) WaitSign waitSign;
+  alignas(128) ExecutorStatus status;
 };
 static_assert(offsetof(Signals, stopRequested) == 0);
 
@@ -67,19 +68,18 @@ class CudaExecutor final : public Executor, private StreamOrdering {
         hostMemory_(allocateHostMemory(sizeof(Signals))),
         signals_(*new (hostMemory_.get()) Signals{}),
         mappedSignals_(setup.device.pin(hostMemory_, sizeof(Signals))),
-        abandoned_(setup.device.allocate(sizeof(uint32_t))),
+        state_(setup.device.allocate(sizeof(KernelState))),
         onStop_(stop_, RequestStop{signals_}),
         context_{setup.format,
                  setup.ranks,
                  setup.rank,
                  nullptr,
                  reinterpret_cast<uint32_t*>(mappedSignals_.get()),
-                 reinterpret_cast<uint32_t*>(abandoned_.get())},
-        allPairsContext_{setup.allPairsFormat,   setup.ranks,       setup.rank, nullptr,
-                         context_.stopRequested, context_.abandoned},
+                 reinterpret_cast<KernelState*>(state_.get()),
+                 reinterpret_cast<ExecutorStatus*>(mappedSignals_.get() + offsetof(Signals, status))},
+        allPairsContext_(context_),
         order_(kernels_.finished(), setup.proxy != nullptr ? &signals_.doorbell : nullptr) {
-    context_.waitSign = allPairsContext_.waitSign =
-        reinterpret_cast<uint64_t*>(mappedSignals_.get() + offsetof(Signals, waitSign));
+    allPairsContext_.format = setup.allPairsFormat;
     if (setup.proxy != nullptr)
       proxy_.emplace(*setup.proxy, ordinal_, setup.placement, signals_.doorbell, stop_, setup.onFailure);
     // A traced kernel takes over its tracks from the one before, so that must have ended.
@@ -89,6 +89,8 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   }
 
   StreamOrdering* streamOrdering() override { return this; }
+
+  std::shared_ptr<ExecutorStatus> status() const override { return {hostMemory_, &signals_.status}; }
 
   size_t sliceUnit(Protocol protocol, int lanes) const override {
     return size_t{1} * moversPerGroup(blockWarps_, lanes) * tileBytes(protocol);
@@ -109,40 +111,40 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     return captureId_ == 0 && std::ranges::count(streams, cudaStreamPerThread) == 0;
   }
 
-  bool isCapturing() const override { return captureId_ != 0; }
-  std::shared_ptr<WaitSign> waitSign() const override { return {hostMemory_, &signals_.waitSign}; }
+  Capture capture(cudaStream_t stream) override {
+    if (captureId_ == 0) return {};
+    if (lastCapture_.id != startIdOfCapture()) {
+      const DeviceScope scope(ordinal_);
+      lastCapture_ = {startIdOfCapture(), watchCapturedGraph(stream)};
+    }
+    return lastCapture_;
+  }
 
   void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) override {
-    if (firstIsTaken && !sideStream_) {
-      const SetupScope setup(ordinal_);
-      sideStream_ = makeStream();
-    }
-    stream_ = firstIsTaken ? sideStream_.get() : streams[0];
+    stream_ = firstIsTaken ? sideStream() : streams[0];
     for (cudaStream_t stream : streams) follow(stream_, stream);
   }
 
-  void start(std::span<const Work> works, uint32_t batch) override {
+  void start(std::span<const Work> works, const BatchInfo& batch) override {
     waiting_ = works;
-    context_.batch = allPairsContext_.batch = batch;
+    batch_ = batch;
+  }
+
+  void logStart() override {
+    stream_ = sideStream();
+    start({}, {.logsStart = true});
+    launch({});
   }
 
   // One kernel at a time, since a launch blocks when the queue is full of kernels that wait for this thread's other
   // ranks.
   Progress poll() override {
     if (stop_.stop_requested()) throw abortedError();
-    if (waiting_.empty()) return Progress::done;
-    const std::span<const Work> works = waiting_.first(fusibleCount(waiting_));
+    // Empty collectives have no works, but are counted all the same, unless there is no peer to compare the count with.
+    if (waiting_.empty() && (batch_.collectives == 0 || context_.ranks == 1)) return Progress::done;
+    const std::span<const Work> works = waiting_.first(waiting_.empty() ? 0 : fusibleCount(waiting_));
     waiting_ = waiting_.subspan(works.size());
-    const DeviceScope scope(ordinal_);
-    const auto lock = kernels_.lock();
-    if (captureId_ != 0) kernels_.markCaptured();
-    order_.before(stream_, captureId_);
-    const bool isAllPairs = works[0].shots != Shots::none;
-    // Outside a graph, the event after each kernel leaves no overlap to gain.
-    const Launch launch{isAllPairs ? allPairsContext_ : context_, works, stream_, tenancy_.density(), blockWarps_,
-                        canStartEarly_ && captureId_ != 0};
-    checkCuda(isAllPairs ? launchAllPairsKernel(launch) : launchGeneralKernel(launch), "launch the kernel");
-    order_.after(stream_, captureId_);
+    launch(works);
     return waiting_.empty() ? Progress::done : Progress::moved;
   }
 
@@ -173,10 +175,42 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   void cancelQueuedKernels() noexcept {
     constexpr std::array kSet = {std::byte{1}};
     try {
-      device_.write(abandoned_.get(), kSet);
+      device_.write(state_.get() + offsetof(KernelState, abandoned), kSet);
     } catch (const Error& error) {
       logInfo(Subsystem::init, "No kernel can run any more. {}", error.what());
     }
+  }
+
+  StartId startIdOfCapture() const {
+    return static_cast<StartId>(captureId_ % (UINT32_MAX - kDirectStart)) + kDirectStart + 1;
+  }
+
+  cudaStream_t sideStream() {
+    if (!sideStream_) {
+      const SetupScope setup(ordinal_);
+      sideStream_ = makeStream();
+    }
+    return sideStream_.get();
+  }
+
+  // The first launch of a batch or of a graph logs its start, and the last of a batch counts its collectives.
+  void launch(std::span<const Work> works) {
+    const DeviceScope scope(ordinal_);
+    const auto lock = kernels_.lock();
+    if (captureId_ != 0) kernels_.markCaptured();
+    StartId start = std::exchange(batch_.logsStart, false) ? kDirectStart : kNoStart;
+    if (captureId_ != 0) start = order_.knows(captureId_) ? kNoStart : startIdOfCapture();
+    order_.before(stream_, captureId_);
+    const bool isAllPairs = !works.empty() && works[0].shots != Shots::none;
+    KernelContext& context = isAllPairs ? allPairsContext_ : context_;
+    context.batch = batch_.number;
+    context.collectives = waiting_.empty() ? batch_.collectives : 0;
+    // Outside a graph, the event after each kernel leaves no overlap to gain.
+    const bool mayStartEarly = canStartEarly_ && captureId_ != 0;
+    const auto launcher = isAllPairs ? launchAllPairsKernel : launchGeneralKernel;
+    const Launch launch{context, works, stream_, tenancy_.density(), blockWarps_, mayStartEarly, start};
+    checkCuda(works.empty() ? launchCountingKernel(launch) : launcher(launch), "launch the kernel");
+    order_.after(stream_, captureId_);
   }
 
   void follow(cudaStream_t follower, cudaStream_t leader) {
@@ -195,7 +229,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   Memory hostMemory_;
   Signals& signals_;
   Memory mappedSignals_;
-  Memory abandoned_;
+  Memory state_;
   std::stop_callback<RequestStop> onStop_;
   std::optional<GpuTrace> trace_;
   KernelContext context_;
@@ -206,9 +240,11 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   CudaStream sideStream_;
   std::optional<ProxyThread> proxy_;
   bool canStartEarly_ = false;
+  Capture lastCapture_;
 
   // Between checkStreams() and leave().
   std::span<const Work> waiting_;
+  BatchInfo batch_;
   cudaStream_t stream_ = nullptr;
   unsigned long long captureId_ = 0;
 };

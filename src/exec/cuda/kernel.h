@@ -14,19 +14,16 @@
 #include <span>
 #include <vector>
 
+#include "exec/block_size.h"
+#include "exec/executor_status.h"
 #include "exec/work.h"
 #include "trace/trace_record.h"
 
 namespace tutti {
 
-inline constexpr int kWarpThreads = 32;
-inline constexpr int kMaxBlockWarps = 16;
-
 // A block is faster with a multiprocessor and all its registers to itself. But when the communicators of a GPU have
 // more channels than that allows, two blocks must fit on one, or they could not all be resident together.
 enum class Density { onePerMultiprocessor = 1, twoPerMultiprocessor = 2 };
-
-inline constexpr int kHelperWarps = 2;  // The dispatcher and the post warp.
 
 // A block grows beyond `blockWarps` where it must, to give each warp group a mover.
 constexpr int moversPerGroup(int blockWarps, int lanes) { return std::max(blockWarps / lanes - kHelperWarps, 1); }
@@ -42,16 +39,24 @@ TUTTI_HOST_DEVICE constexpr int tileBytes(Protocol protocol) { return rowsInFlig
 // A channel's tracks in a trace: each lane's steps and then its waits, and last that of the all-pairs kernels.
 inline constexpr int kTracksPerChannel = 2 * kMaxLanes + 1;
 
-// What is the same for every launch of a communicator.
+// What a communicator's kernels leave for each other, in GPU memory.
+struct KernelState {
+  uint32_t abandoned;                               // Once set, by a kernel that gave up or by the host, none starts.
+  uint32_t starts;                                  // How many are in the start log. See ExecutorStatus.
+  alignas(128) uint32_t collectives[kMaxChannels];  // See call_count.cuh.
+};
+
+// What every kernel is told. Only the last two fields differ from launch to launch.
 struct KernelContext {
   LinkFormat format;
   int32_t ranks;
   int32_t rank;
   const TraceRings* trace;        // In GPU memory. Null unless the run is traced.
   const uint32_t* stopRequested;  // In host memory, where the host sets it.
-  uint32_t* abandoned;            // In GPU memory. Once set, by a kernel that gave up or by the host, none starts.
-  uint64_t* waitSign;             // See WaitSign.
-  uint32_t batch;                 // The one thing that differs from launch to launch.
+  KernelState* state;
+  ExecutorStatus* status;
+  uint32_t batch;
+  uint32_t collectives;  // Those of the batch if this is its last launch, and otherwise 0.
 };
 
 // Works travel as kernel arguments, of which there may be 4 KiB.
@@ -64,12 +69,16 @@ struct Launch {
   Density density;
   int blockWarps;
   bool mayStartEarly;  // See awaitEarlierKernels().
+  StartId start;       // What the kernel is to write in the start log.
 };
 
 // The works have the same number of lanes, and either all or none are plain.
 cudaError_t launchGeneralKernel(const Launch& launch);
 std::vector<const void*> generalKernels();
 size_t sharedBytesOfGeneral();
+
+// For a launch with no works, which only counts calls and logs a start.
+cudaError_t launchCountingKernel(const Launch& launch);
 
 // Writes the GPU's timer, in nanoseconds.
 cudaError_t launchClockReader(uint64_t* reading, cudaStream_t stream);

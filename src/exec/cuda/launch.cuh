@@ -11,8 +11,9 @@ namespace tutti {
 template <size_t Capacity>
 struct Arguments {
   KernelContext context;
-  int32_t count;
-  int32_t groupWarps;  // Only for the general kernel.
+  StartId start;
+  int16_t count;
+  int16_t groupWarps;  // Only for the general kernel.
   Work works[Capacity];
 
   __device__ int size() const { return Capacity == 1 ? 1 : count; }
@@ -38,9 +39,13 @@ struct BlockShape {
 
 template <size_t Capacity>
 cudaError_t launchWorks(Kernel<Capacity> kernel, const Launch& launch, BlockShape block) {
-  Arguments<Capacity> arguments{launch.context, static_cast<int32_t>(launch.works.size()), block.groupWarps, {}};
+  Arguments<Capacity> arguments{launch.context,
+                                launch.start,
+                                static_cast<int16_t>(launch.works.size()),
+                                static_cast<int16_t>(block.groupWarps),
+                                {}};
   std::copy(launch.works.begin(), launch.works.end(), arguments.works);
-  unsigned blocks = 0;
+  unsigned blocks = 1;
   for (const Work& work : launch.works) blocks = std::max<unsigned>(blocks, work.firstChannel + work.channels);
   cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
   early.val.programmaticStreamSerializationAllowed = 1;

@@ -15,17 +15,23 @@ namespace tutti {
 // Zero if the stream is not being captured.
 unsigned long long captureIdOf(cudaStream_t stream);
 
+// Returns a pointer that expires when CUDA has no more use for the graph that `stream` is being captured into.
+std::weak_ptr<void> watchCapturedGraph(cudaStream_t stream);
+
 class LaunchOrder {
  public:
   // If there is a `doorbell`, every launch and every replay rings it.
   LaunchOrder(cudaEvent_t finished, Doorbell* doorbell) : finished_(finished), doorbell_(doorbell) {}
+
+  // Whether a kernel has been launched in this capture.
+  bool knows(unsigned long long captureId) const { return captures_.contains(captureId); }
 
   // These enclose the launches. `captureId` is the stream's.
   void before(cudaStream_t stream, unsigned long long captureId);
   void after(cudaStream_t stream, unsigned long long captureId);
 
  private:
-  struct Capture {
+  struct CapturedNodes {
     cudaGraphNode_t lastKernel = nullptr;
     cudaGraphNode_t epilogue = nullptr;
   };
@@ -37,7 +43,7 @@ class LaunchOrder {
   Doorbell* doorbell_;
   uint32_t launchNumber_ = 0;
   unsigned long long lastStreamId_ = ~0ULL;
-  std::map<unsigned long long, Capture> captures_;
+  std::map<unsigned long long, CapturedNodes> captures_;
 };
 
 }  // namespace tutti

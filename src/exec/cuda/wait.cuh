@@ -23,7 +23,7 @@ __device__ __forceinline__ auto inSystem(T& value) {
 }
 
 __device__ __forceinline__ bool isAbandoned(const KernelContext& context) {
-  return inSystem(*context.abandoned).load(cuda::memory_order_relaxed) != 0;
+  return inSystem(context.state->abandoned).load(cuda::memory_order_relaxed) != 0;
 }
 
 __device__ __forceinline__ uint64_t nanoseconds() {
@@ -36,23 +36,27 @@ __device__ __forceinline__ uint64_t nanoseconds() {
 inline constexpr uint32_t kSpinsPerStopCheck = 512;
 
 // Says whether the host has asked the kernels to stop. It also reports a long wait to the health monitor.
-// `since` starts as 0, and is kept from one check of a wait to the next.
-__device__ __forceinline__ bool giveUpIfStopped(const KernelContext& context, uint32_t& since) {
+// `since` starts as 0, and is kept from one check of a wait to the next. `peer` is whom the thread waits for, if known.
+__device__ __forceinline__ bool giveUpIfStopped(const KernelContext& context, uint32_t& since, int peer) {
   constexpr int32_t kLongWait = 100;
   const auto now = static_cast<uint32_t>(nanoseconds() >> 20);  // In units of 1 + 1/21 ms.
   if (since == 0) since = now;
-  if (const auto waited = static_cast<int32_t>(now - since); waited >= kLongWait)
-    *static_cast<volatile uint64_t*>(context.waitSign) = uint64_t{context.batch} << 32 | (waited + waited / 21);
+  if (const auto waited = static_cast<int32_t>(now - since); waited >= kLongWait) {
+    if (peer != LinkEnd::kNoPeer) *static_cast<volatile uint8_t*>(&context.status->awaits(peer)) = 1;
+    *static_cast<volatile uint64_t*>(&context.status->kernelWait) =
+        uint64_t{context.batch} << 32 | (waited + waited / 21);
+  }
   if (*static_cast<const volatile uint32_t*>(context.stopRequested) == 0) return false;
-  inSystem(*context.abandoned).store(1, cuda::memory_order_relaxed);
+  inSystem(context.state->abandoned).store(1, cuda::memory_order_relaxed);
   return true;
 }
 
 // One thread's spin. Returns false if it was stopped first.
 template <class Condition>
-__device__ __forceinline__ bool spinUntil(const KernelContext& context, Condition condition) {
+__device__ __forceinline__ bool spinUntil(const KernelContext& context, Condition condition,
+                                          int peer = LinkEnd::kNoPeer) {
   for (uint32_t spins = 1, since = 0; !condition(); ++spins) {
-    if (spins % kSpinsPerStopCheck == 0 && giveUpIfStopped(context, since)) return false;
+    if (spins % kSpinsPerStopCheck == 0 && giveUpIfStopped(context, since, peer)) return false;
   }
   return true;
 }
@@ -62,8 +66,10 @@ class StopWatcher {
  public:
   __device__ explicit StopWatcher(const KernelContext& context) : context_(context) {}
 
-  __device__ bool shouldGiveUp() {
-    return ++spins_ % kSpinsPerStopCheck == 0 && __any_sync(kWholeWarp, giveUpIfStopped(context_, since_));
+  // `end` is the link on which the thread waits, if it knows of one.
+  __device__ bool shouldGiveUp(const LinkEnd* end = nullptr) {
+    return ++spins_ % kSpinsPerStopCheck == 0 &&
+           __any_sync(kWholeWarp, giveUpIfStopped(context_, since_, end != nullptr ? end->peer : LinkEnd::kNoPeer));
   }
 
  private:

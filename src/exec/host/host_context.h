@@ -1,9 +1,11 @@
 // What all the lanes of a host executor share. They take turns on one thread.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <vector>
 
+#include "exec/executor_status.h"
 #include "exec/host/host_fifo.h"
 #include "exec/host/reducer.h"
 #include "trace/trace_record.h"
@@ -35,12 +37,22 @@ struct HostContext {
   LinkFormat allPairsFormat;
   Reducer reducer;
   int rank;
+  std::vector<bool> sharesProcess;  // By rank.
   TraceRings trace;
+  // Set only during the occasional poll in which lanes that cannot go on say whom they wait for.
+  ExecutorStatus* status = nullptr;
 
   std::vector<HostFifo> fifos;
   std::vector<const std::byte*> sources;
   std::vector<BufferExchange> exchanges;  // By rank.
   StagingBuffers staging;
+
+  // Passes on whether what was awaited from `port` is there.
+  bool noteWait(const HostPort& port, bool isOver) const {
+    if (!isOver && status != nullptr && port.end.peer != LinkEnd::kNoPeer)
+      std::atomic_ref(status->awaits(port.end.peer)).store(1, std::memory_order_relaxed);
+    return isOver;
+  }
 
   // Reduces `sources` in their order, and gives the result. That is at `home`, which may be one of the sources, unless
   // there is only one.

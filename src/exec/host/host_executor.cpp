@@ -15,16 +15,18 @@ namespace {
 class HostExecutor final : public Executor {
  public:
   HostExecutor(const ExecutorSetup& setup, SimdLevel simd)
-      : context_{setup.format, setup.allPairsFormat, reducerFor(simd), setup.rank},
+      : context_{setup.format, setup.allPairsFormat, reducerFor(simd), setup.rank, setup.sharesProcess},
+        status_(std::reinterpret_pointer_cast<ExecutorStatus>(allocateHostMemory(sizeof(ExecutorStatus)))),
         proxy_(setup.proxy),
         stop_(setup.stop) {
     if (setup.trace != nullptr) context_.trace = LaneTrace::addTracks(*setup.trace, setup.channels);
   }
 
   StreamOrdering* streamOrdering() override { return nullptr; }
+  std::shared_ptr<ExecutorStatus> status() const override { return status_; }
   size_t sliceUnit(Protocol /*protocol*/, int /*lanes*/) const override { return 64; }
 
-  void start(std::span<const Work> works, uint32_t /*batch*/) override {
+  void start(std::span<const Work> works, const BatchInfo& /*batch*/) override {
     waiting_ = works;
     queues_.clear();
   }
@@ -32,6 +34,9 @@ class HostExecutor final : public Executor {
   Progress poll() override {
     if (stop_.stop_requested()) throw abortedError();
     if (queues_.empty()) beginCall();
+    context_.status = stuckPolls_ % kPollsPerMark == kPollsPerMark - 1 ? status_.get() : nullptr;
+    if (context_.status != nullptr && callKind_ == CallKind::unrooted)
+      std::atomic_ref(status_->awaitsAll).store(1, std::memory_order_relaxed);
     bool moved = false;
     for (Queue& queue : queues_) {
       LaneRunner& runner = runners_[order_[queue.next]];
@@ -42,6 +47,7 @@ class HostExecutor final : public Executor {
     // Driving the proxy from here saves two hand-offs between threads on every hop. But then nothing sends for us once
     // the call has returned, so it ends only when its data has left.
     if (proxy_ != nullptr) moved |= proxy_->progress();
+    stuckPolls_ = moved ? 0 : stuckPolls_ + 1;
     if (queues_.empty() && waiting_.empty() && (proxy_ == nullptr || !proxy_->hasUnsent())) return Progress::done;
     // A look at the network costs as much as this, and a spin made of them would keep a peer off the core for long.
     if (!moved && proxy_ != nullptr) std::this_thread::yield();
@@ -56,6 +62,8 @@ class HostExecutor final : public Executor {
   void drain() override {}
 
  private:
+  static constexpr uint32_t kPollsPerMark = 16;
+
   // A range of order_: runners that use the same FIFO.
   struct Queue {
     size_t next;
@@ -65,6 +73,7 @@ class HostExecutor final : public Executor {
   void beginCall() {
     runners_.clear();
     for (bool first = true; !waiting_.empty() && (first || waiting_[0].sequence != Sequence::newCall); first = false) {
+      callKind_ = waiting_[0].kind;
       addRunners(waiting_[0]);
       waiting_ = waiting_.subspan(1);
     }
@@ -86,6 +95,9 @@ class HostExecutor final : public Executor {
   }
 
   HostContext context_;
+  std::shared_ptr<ExecutorStatus> status_;
+  uint32_t stuckPolls_ = 0;
+  CallKind callKind_ = CallKind::transfer;
   Proxy* proxy_;
   std::stop_token stop_;
   std::span<const Work> waiting_;

@@ -9,7 +9,6 @@ namespace tutti {
 
 struct HostPort {
   LinkEnd end;
-  int peer;
   bool sends;
   // As last seen. Reading the peer's counter itself is a cache miss, which this saves for most slots.
   uint64_t peerCount = 0;

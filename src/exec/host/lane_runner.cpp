@@ -52,10 +52,10 @@ bool LaneRunner::isReady(const BoundStep& step, size_t bytes) const {
     if (!operand.isPort()) continue;
     const HostFifo& source = open(operand.port);
     if (source.isProxied()) source.tellProxy(cursor_.certainRepeats());
-    ready = ready && source.hasArrived();
+    if (ready || context_.status != nullptr) ready &= context_.noteWait(lane_.ports[operand.port], source.hasArrived());
   }
   for (const BoundOperand& operand : step.destinations) {
-    if (operand.isPort()) ready &= open(operand.port).isAllowed();
+    if (operand.isPort()) ready &= context_.noteWait(lane_.ports[operand.port], open(operand.port).isAllowed());
   }
   return ready;
 }

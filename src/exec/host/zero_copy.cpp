@@ -1,6 +1,7 @@
-// A rank that gives up returns to a caller who may free the buffers, so the host adds an *in use* word to the buffer
-// exchange. A peer sets that word while it moves some data, and reads the checksum after setting it. The owner clears
-// the checksum, and then waits for the word to be clear. Whichever comes second sees what the other did.
+// On the host a rank withdraws its buffers by clearing the checksums. A peer claims them for one turn of work, and
+// reads the checksums after that, while the owner reads the claims after clearing: whichever comes second sees what the
+// other did. The owner waits for the claims of its own process under either mode, since its caller may unmap the
+// buffers.
 #include "exec/host/zero_copy.h"
 
 #include <algorithm>
@@ -16,21 +17,20 @@ namespace {
 constexpr size_t kPieceBytes = 8 * kKiB;  // It stays in the first-level cache while it is copied to every rank.
 constexpr size_t kBytesPerTurn = 256 * kKiB;
 
-enum Word { kChecksum, kInput, kOutput, kScalar, kInUse };
-
-std::atomic_ref<uint64_t> wordOf(uint64_t* header, Word word) { return std::atomic_ref(header[word]); }
+std::atomic_ref<uint64_t> wordOf(uint64_t* header, ExchangeWord word) { return std::atomic_ref(header[word]); }
 
 // Release: the buffers were written before they are shared.
 void writeExchange(const HostFifo& fifo, const BufferExchange& exchange) {
-  wordOf(fifo.header(), kInput).store(exchange.input, std::memory_order_relaxed);
-  wordOf(fifo.header(), kOutput).store(exchange.output, std::memory_order_relaxed);
-  wordOf(fifo.header(), kScalar).store(exchange.scalar, std::memory_order_relaxed);
-  wordOf(fifo.header(), kChecksum).store(exchange.checksumFor(fifo.callTag()), std::memory_order_release);
+  wordOf(fifo.header(), kInputWord).store(exchange.input, std::memory_order_relaxed);
+  wordOf(fifo.header(), kOutputWord).store(exchange.output, std::memory_order_relaxed);
+  wordOf(fifo.header(), kScalarWord).store(exchange.scalar, std::memory_order_relaxed);
+  wordOf(fifo.header(), kProgressWord).store(0, std::memory_order_relaxed);
+  wordOf(fifo.header(), kChecksumWord).store(exchange.checksumFor(fifo.callTag()), std::memory_order_release);
 }
 
 std::optional<BufferExchange> readExchange(const HostFifo& fifo) {
-  const auto read = [&](Word word) { return wordOf(fifo.header(), word).load(); };
-  const BufferExchange exchange{read(kChecksum), read(kInput), read(kOutput), read(kScalar)};
+  const auto read = [&](ExchangeWord word) { return wordOf(fifo.header(), word).load(); };
+  const BufferExchange exchange{read(kChecksumWord), read(kInputWord), read(kOutputWord), read(kScalarWord)};
   return exchange.checksum == exchange.checksumFor(fifo.callTag()) ? std::optional(exchange) : std::nullopt;
 }
 
@@ -46,11 +46,11 @@ ZeroCopy::ZeroCopy(const Work& work, int channel, const HostLane& lane, HostCont
     : work_(work),
       lane_(lane),
       context_(context),
-      phase_(work.exchangesBuffers ? Phase::sending : Phase::refused),
+      phase_(work.zeroCopy != ZeroCopyMode::none ? Phase::sending : Phase::refused),
       isFirstChannel_(channel == 0),
-      offset_(channel * work.channelBytes),
-      end_(std::min({offset_ + work.channelBytes, work.chunkBytes,
-                     work.totalBytes - std::min(work.totalBytes, context.rank * work.chunkBytes)})) {}
+      end_(std::min((channel + 1) * work.channelBytes, work.chunkBytes)),
+      combined_(channel * work.channelBytes),
+      fetched_(fetches() ? combined_ : end_) {}
 
 bool ZeroCopy::advance() {
   bool moved = phase_ == Phase::sending && sendExchanges();
@@ -67,15 +67,15 @@ bool ZeroCopy::sendExchanges() {
   bool shares = true;
   for (HostPort& port : lane_.ports) {
     if (!port.sends) continue;
-    if (!fifo(port).isAllowed()) return false;
-    BufferExchange& exchange = exchanges[port.peer];
-    exchange = {0, addressFor(port.peer, work_.inputOffsets, work_.input),
-                addressFor(port.peer, work_.outputOffsets, work_.output), scalar_};
+    if (!context_.noteWait(port, fifo(port).isAllowed())) return false;
+    BufferExchange& exchange = exchanges[port.end.peer];
+    exchange = {0, addressFor(port.end.peer, work_.inputOffsets, work_.input),
+                addressFor(port.end.peer, work_.outputOffsets, work_.output), scalar_};
     shares &= exchange.input != BufferExchange::kNotShared && exchange.output != BufferExchange::kNotShared;
   }
   for (HostPort& port : lane_.ports) {
     if (!port.sends) continue;
-    writeExchange(fifo(port), shares ? exchanges[port.peer] : BufferExchange{0, BufferExchange::kNotShared});
+    writeExchange(fifo(port), shares ? exchanges[port.end.peer] : BufferExchange{0, BufferExchange::kNotShared});
     ++*port.end.position;
   }
   phase_ = Phase::receiving;
@@ -93,7 +93,7 @@ bool ZeroCopy::receiveExchanges() {
       releaseExchanges(Phase::refused);
       return true;
     }
-    allShare &= exchange.has_value();
+    allShare &= context_.noteWait(port, exchange.has_value());
   }
   if (allShare) phase_ = Phase::working;
   return allShare;
@@ -107,24 +107,82 @@ void ZeroCopy::releaseExchanges(Phase next) {
 }
 
 bool ZeroCopy::work() {
-  markUse(1);
-  const bool isShared = readExchanges();
-  for (const uint64_t end = std::min(offset_ + kBytesPerTurn, end_); isShared && offset_ < end;
-       offset_ += kPieceBytes) {
-    const size_t bytes = std::min<uint64_t>(kPieceBytes, end - offset_);
-    work_.roles.isAllToAll() ? transpose(offset_, bytes) : combine(offset_, bytes);
+  claim(true);
+  bool moved = false;
+  if (readExchanges()) {
+    moved = combineSome();
+    moved |= fetchSome();
   }
-  markUse(0);
-  if (isShared && offset_ >= end_) releaseExchanges(Phase::releasing);
-  return isShared;
+  claim(false);
+  if (combined_ < end_ || fetched_ < end_) return moved;
+  if (pulls() && !isStillShared()) return moved;
+  releaseExchanges(Phase::releasing);
+  return true;
 }
 
-void ZeroCopy::markUse(uint64_t inUse) const {
+void ZeroCopy::claim(bool isClaimed) const {
   for (HostPort& port : lane_.ports) {
     if (!port.sends)
-      wordOf(fifo(port).header(), kInUse)
-          .store(inUse, inUse != 0 ? std::memory_order_seq_cst : std::memory_order_release);
+      wordOf(fifo(port).header(), kClaimWord)
+          .store(isClaimed ? 1 : 0, isClaimed ? std::memory_order_seq_cst : std::memory_order_release);
   }
+}
+
+// A peer that has withdrawn may have changed what was read from it, so then the call must never finish. The checksums
+// are read by an addition of nothing, whose release keeps those reads before it.
+bool ZeroCopy::isStillShared() const {
+  return std::ranges::all_of(lane_.ports, [&](HostPort& port) {
+    return port.sends ||
+           context_.noteWait(port,
+                             wordOf(fifo(port).header(), kChecksumWord).fetch_add(0, std::memory_order_acq_rel) != 0);
+  });
+}
+
+size_t ZeroCopy::bytesOf(int owner, uint64_t offset, uint64_t end) const {
+  const uint64_t start = owner * work_.chunkBytes + offset;
+  return start >= work_.totalBytes ? 0 : std::min({kPieceBytes, end - offset, work_.totalBytes - start});
+}
+
+bool ZeroCopy::combineSome() {
+  if (combined_ >= end_) return false;
+  const uint64_t end = std::min(combined_ + kBytesPerTurn, end_);
+  for (uint64_t offset = combined_; offset < end; offset += kPieceBytes) {
+    if (const size_t bytes = bytesOf(context_.rank, offset, end); bytes != 0) combine(offset, bytes);
+  }
+  combined_ = end;
+  if (!pulls() || !work_.gathersResults()) return true;
+  for (const HostPort& port : lane_.ports) {
+    // Release: our output is written before a peer fetches it.
+    if (port.sends) wordOf(sentHeader(port), kProgressWord).store(combined_, std::memory_order_release);
+  }
+  return true;
+}
+
+// Copies a turn's worth of each peer's chunk to the output, as far as all of them are ready.
+bool ZeroCopy::fetchSome() {
+  if (fetched_ >= end_) return false;
+  uint64_t end = std::min(fetched_ + kBytesPerTurn, end_);
+  for (HostPort& port : lane_.ports) {
+    if (port.sends || !work_.gathersResults()) continue;
+    const uint64_t ready = wordOf(fifo(port).header(), kProgressWord).load(std::memory_order_acquire);
+    context_.noteWait(port, ready > fetched_);
+    end = std::min(end, ready);
+  }
+  if (end <= fetched_) return false;
+  for (const HostPort& port : lane_.ports) {
+    if (port.sends) continue;
+    const int peer = port.end.peer;
+    const BufferExchange& theirs = context_.exchanges[peer];
+    const uint64_t chunk = work_.gathersResults()
+                               ? theirs.output + peer * work_.chunkBytes
+                               : theirs.input + (work_.inputIsOneChunk ? 0 : context_.rank * work_.chunkBytes);
+    for (uint64_t offset = fetched_; offset < end; offset += kPieceBytes) {
+      if (const size_t bytes = bytesOf(peer, offset, end); bytes != 0)
+        copyToOutput(work_, work_.outputAt(peer, offset), reinterpret_cast<const std::byte*>(chunk + offset), bytes);
+    }
+  }
+  fetched_ = end;
+  return true;
 }
 
 // Into the context, by rank. False if one has been withdrawn.
@@ -135,14 +193,15 @@ bool ZeroCopy::readExchanges() const {
   return std::ranges::all_of(lane_.ports, [&](HostPort& port) {
     if (port.sends) return true;
     const std::optional<BufferExchange> exchange = readExchange(fifo(port));
-    if (exchange) exchanges[port.peer] = *exchange;
-    return exchange.has_value();
+    if (exchange) exchanges[port.end.peer] = *exchange;
+    return context_.noteWait(port, exchange.has_value());
   });
 }
 
-// A rank works on its own chunk of every rank's buffers.
+// Reduces or copies a piece of this rank's chunk, from the inputs to the outputs.
 void ZeroCopy::combine(uint64_t offset, size_t bytes) const {
-  const auto [scatters, from, to, gathers] = work_.roles;
+  const RankRange from = work_.roles.sources;
+  const RankRange to = pulls() ? RankRange{context_.rank, 1} : work_.roles.destinations;
   const auto place = [&](uint64_t buffer, bool isOneChunk) {
     return reinterpret_cast<std::byte*>(buffer + (isOneChunk ? 0 : context_.rank * work_.chunkBytes) + offset);
   };
@@ -173,20 +232,15 @@ void ZeroCopy::combine(uint64_t offset, size_t bytes) const {
   for (int rank = to.first; to.contains(rank); ++rank) copyToOutput(work_, outputOf(rank), result, bytes);
 }
 
-// In AlltoAll it fetches that chunk of every input.
-void ZeroCopy::transpose(uint64_t offset, size_t bytes) const {
-  for (int rank = 0; work_.roles.gathers.contains(rank); ++rank) {
-    const uint64_t block = context_.exchanges[rank].input + context_.rank * work_.chunkBytes;
-    copyToOutput(work_, work_.outputAt(rank, offset), reinterpret_cast<const std::byte*>(block + offset), bytes);
-  }
-}
-
 // Acquire: the peers have finished with our buffers before the caller has them back.
 bool ZeroCopy::awaitRelease() {
+  bool isReleased = true;
   for (const HostPort& port : lane_.ports) {
-    if (port.sends && std::atomic_ref(*port.end.peerCount).load(std::memory_order_acquire) < *port.end.position)
-      return false;
+    if (!port.sends) continue;
+    const uint64_t head = std::atomic_ref(*port.end.peerCount).load(std::memory_order_acquire);
+    isReleased &= context_.noteWait(port, head >= *port.end.position);
   }
+  if (!isReleased) return false;
   if (isFirstChannel_) logInfo(Subsystem::reg, "Rank {} ran a call with zero copy", context_.rank);
   phase_ = Phase::done;
   return true;
@@ -199,14 +253,13 @@ uint64_t* ZeroCopy::sentHeader(const HostPort& port) const {
 void ZeroCopy::withdraw() noexcept {
   if (phase_ != Phase::receiving && phase_ != Phase::working && phase_ != Phase::releasing) return;
   for (const HostPort& port : lane_.ports) {
-    if (port.sends) wordOf(sentHeader(port), kChecksum).store(0);
+    // An exchange, whose acquire keeps the caller's later writes to the buffers behind it.
+    if (port.sends) wordOf(sentHeader(port), kChecksumWord).exchange(0);
   }
-  // A peer may have been killed or stopped while it had our buffers in use.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
   Backoff backoff;
   for (const HostPort& port : lane_.ports) {
-    while (port.sends && wordOf(sentHeader(port), kInUse).load() != 0 && std::chrono::steady_clock::now() < deadline)
-      backoff.wait();
+    if (!port.sends || !context_.sharesProcess[port.end.peer]) continue;
+    while (wordOf(sentHeader(port), kClaimWord).load() != 0) backoff.wait();
   }
   phase_ = Phase::done;
 }

@@ -17,7 +17,7 @@ class ZeroCopy {
   // Never waits. Says if anything moved.
   bool advance();
 
-  // Takes the buffers back from a call that is being given up. After it, no running peer touches them.
+  // Takes the buffers back from a call that is being given up. See buffer_exchange.h.
   void withdraw() noexcept;
 
  private:
@@ -31,10 +31,17 @@ class ZeroCopy {
 
   HostFifo fifo(HostPort& port) const { return {port, context_.allPairsFormat, Protocol::simple, 0, work_.signature}; }
   uint64_t* sentHeader(const HostPort& port) const;
-  void markUse(uint64_t inUse) const;
+  bool pulls() const { return work_.zeroCopy == ZeroCopyMode::pull; }
+  // AlltoAll has as many reads and writes either way, so it always fetches.
+  bool fetches() const { return work_.roles.isAllToAll() || (pulls() && work_.roles.gathers.count != 0); }
+  void claim(bool isClaimed) const;
   bool readExchanges() const;
+  bool isStillShared() const;
+  // The length of the piece at `offset` of the chunk of `owner`, which may be short.
+  size_t bytesOf(int owner, uint64_t offset, uint64_t end) const;
+  bool combineSome();
+  bool fetchSome();
   void combine(uint64_t offset, size_t bytes) const;
-  void transpose(uint64_t offset, size_t bytes) const;
 
   const Work& work_;
   const HostLane& lane_;
@@ -42,8 +49,10 @@ class ZeroCopy {
   Phase phase_;
   bool isFirstChannel_;
   uint64_t scalar_ = 0;
-  uint64_t offset_;  // In this rank's chunk.
+  // Offsets in a chunk: where this channel's range ends, and how far the own chunk and those of the peers are done.
   uint64_t end_;
+  uint64_t combined_;
+  uint64_t fetched_;
 };
 
 }  // namespace tutti

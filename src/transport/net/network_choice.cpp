@@ -47,7 +47,7 @@ IbAttempt tryIb(const std::string& asked, const NetworkOptions& options, const D
 
 std::vector<IbReport> gatherReports(const IbReport& own, ControlPlane& plane, const std::stop_token& stop) {
   std::vector<IbReport> reports;
-  for (const Bytes& each : plane.allGather(ControlPlane::Occasion::init, plane.everyone(), wire::encode(own), {stop}))
+  for (const Bytes& each : plane.allGather(Occasion::init, plane.everyone(), wire::encode(own), {stop}))
     reports.push_back(wire::decode<IbReport>(each));
   return reports;
 }
@@ -103,13 +103,13 @@ std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& option
   const std::string asked = settings.text("NCCL_NET").empty() ? options.name : settings.text("NCCL_NET");
   if (!needed && asked.empty()) return nullptr;
   IbAttempt own = tryIb(asked, options, device, settings);
-  const IbReport report{.rank = plane.rank(), .state = own.state, .reason = own.reason};
+  const IbReport report{.rank = plane.numberOf(plane.rank()), .state = own.state, .reason = own.reason};
   const std::vector<IbReport> reports = needed ? gatherReports(report, plane, stop) : std::vector{report};
   const std::string whyNot = whyNotIb(reports);
 
   requireNamedNetwork(asked, whyNot);
   if (!needed) return nullptr;
-  if (!whyNot.empty() && warnsOfFallback(reports, plane.rank())) {
+  if (!whyNot.empty() && warnsOfFallback(reports, report.rank)) {
     logWarning("Data will go over TCP, which is much slower, although there is RDMA hardware: " + whyNot);
   }
   std::unique_ptr<Network> network = whyNot.empty() ? std::move(own.network) : openSocketNetwork(settings);

@@ -13,24 +13,46 @@ import statistics
 import sys
 import time
 
-from puppets import FOR_EVER, REMOTE_ERROR, SUCCESS, SYSTEM_ERROR, Job, machine_puppets, namespaces, run, tell
+from puppets import FOR_EVER, REMOTE_ERROR, SUCCESS, SYSTEM_ERROR, Job, call, machine_puppets, namespaces, run, tell
 
 ALGORITHMS = ("", "Ring", "Tree")
+ZERO_COPY = {"NCCL_ALGO": "TwoShot", "NCCL_PROTO": "Simple"}
+# What the ranks do meanwhile: calls of every kind, the same on registered buffers, one such call without a pause, or
+# splits and shrinks.
+WORKLOADS = ("loop", "loop", "registered", "hammer", "branch")
 
 
 @functools.cache
 def injuries():
-    return ["kill", "kill", "abort", "stop", "pause"] + ([] if namespaces.obstacle() else ["cut"])
+    return ["kill", "kill", "abort", "stop", "resume", "pause"] + ([] if namespaces.obstacle() else ["cut"])
 
 
-def await_errors(job, victim, injury):
-    """A survivor's calls end in an error that names the victim. One that is cut off sees the others vanish."""
+def await_errors(job, victim, injury, workload):
+    """A survivor's calls end in an error that names the victim. One that is cut off sees the others vanish.
+
+    In a child the victim has another number, and a rank that has failed in one aborts, so there any error will do.
+    """
     for puppet in job.others(victim):
         reply = puppet.reply()
-        if reply.code not in (REMOTE_ERROR, SYSTEM_ERROR) or not re.search(rf"[Rr]ank {victim} on ", reply.text):
-            raise AssertionError(f"{reply}\n{job.log()}")
+        is_named = workload == "branch" or re.search(rf"[Rr]ank {victim} on ", reply.text)
+        if reply.code not in (REMOTE_ERROR, SYSTEM_ERROR) or not is_named:
+            raise AssertionError(f"{workload}: {reply}\n{job.log()}")
     if injury == "cut" and job[victim].reply().code == SUCCESS:
         raise AssertionError("The rank that was cut off went on")
+
+
+def resume_after_recovery(job, victim, has_registered):
+    """The survivors shrink and reuse their buffers. The victim must then fail, and leave those alone."""
+    survivors = job.others(victim)
+    run(survivors, f"shrink {victim}")
+    if has_registered:
+        run(survivors, "reuse")
+    job[victim].resume()
+    if job[victim].reply().code == SUCCESS:
+        raise AssertionError("The rank that was left behind went on")
+    if has_registered:
+        run(survivors, "inspect")
+    run(survivors, call())
 
 
 def play_round(seed, injury):
@@ -38,23 +60,34 @@ def play_round(seed, injury):
     chance = random.Random(seed)
     size = chance.randint(2, 4)
     victim = chance.randrange(size)
+    unfit = {"pause": ("hammer",), "resume": ("branch",), "abort": ("branch",), "cut": ("registered", "hammer")}
+    workload = chance.choice([each for each in WORKLOADS if each not in unfit.get(injury, ())])
+    has_registered = workload in ("registered", "hammer")
     variables = {"NCCL_ALGO": f"allreduce:{algorithm}" if (algorithm := chance.choice(ALGORITHMS)) else ""}
     with contextlib.ExitStack() as stack:
         if injury == "cut":
             machines = stack.enter_context(namespaces.cluster("abcd"[:size]))
             job = stack.enter_context(Job(puppets=machine_puppets(machines), **variables))
+        elif has_registered:
+            job = stack.enter_context(Job(size, **ZERO_COPY))
         else:
             job = stack.enter_context(Job(size, chance.randint(1, size), **variables))
         job.init()
-        if injury in ("stop", "cut"):
+        if injury in ("stop", "resume", "cut"):
             # Only now, and in a child, so that a slow machine cannot time out in the first init.
             for puppet in job.ranks:
                 puppet.set(TUTTI_TIMEOUT=2)
             run(job.ranks, "split 0")
+        if has_registered:
+            run(job.ranks, "register")
         delay = chance.uniform(0, 0.15)
         if injury == "abort":
             job[victim].must(f"abort-in {int(delay * 1000)}")
-        tell(job.ranks, f"loop {seed} {40 if injury == 'pause' else FOR_EVER}")
+        rounds = 40 if injury == "pause" else FOR_EVER
+        if workload == "hammer":
+            tell(job.ranks, call(chance.choice(("AllReduce", "AllGather", "AlltoAll")), 100_000, verb="hammer"))
+        else:
+            tell(job.ranks, f"{'branch' if workload == 'branch' else 'loop'} {seed} {rounds}")
         time.sleep(delay)
         start = time.monotonic()
         if injury == "pause":
@@ -67,9 +100,12 @@ def play_round(seed, injury):
         if injury == "cut":
             machines["abcd"[victim]].plug(False)
         elif injury != "abort":
-            getattr(job[victim], injury)()
-        await_errors(job, victim, injury)
-        return time.monotonic() - start
+            job[victim].kill() if injury == "kill" else job[victim].stop()
+        await_errors(job, victim, injury, workload)
+        seconds = time.monotonic() - start
+        if injury == "resume":
+            resume_after_recovery(job, victim, has_registered)
+        return seconds
 
 
 def play_seed(seed):

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <future>
 #include <iostream>
@@ -13,6 +14,7 @@
 #include <thread>
 
 #include "support/check.h"
+#include "support/ipc_workspace.h"
 #include "support/team.h"
 #if TUTTI_WITH_CUDA
 #include "support/cuda_objects.h"
@@ -52,14 +54,33 @@ void nap(int milliseconds) { std::this_thread::sleep_for(std::chrono::millisecon
 class Puppet {
  public:
   Reply obey(const std::string& line) {
-    static const std::map<std::string, Reply (Puppet::*)(Words&)> kCommands = {
-        {"id", &Puppet::makeId},        {"init", &Puppet::init},        {"use", &Puppet::use},
-        {"call", &Puppet::call},        {"loop", &Puppet::loop},        {"graph", &Puppet::graph},
-        {"state", &Puppet::state},      {"abort", &Puppet::abort},      {"abort-in", &Puppet::abortLater},
-        {"join", &Puppet::joinAbort},   {"destroy", &Puppet::destroy},  {"shrink", &Puppet::shrink},
-        {"split", &Puppet::split},      {"set", &Puppet::set},          {"reset", &Puppet::reset},
-        {"fork", &Puppet::forkAndStay}, {"limit", &Puppet::limitFiles}, {"exit", &Puppet::exitAsItIs},
-        {"backend", &Puppet::backend},  {"allocate", &Puppet::allocate}};
+    static const std::map<std::string, Reply (Puppet::*)(Words&)> kCommands = {{"id", &Puppet::makeId},
+                                                                               {"init", &Puppet::init},
+                                                                               {"use", &Puppet::use},
+                                                                               {"call", &Puppet::call},
+                                                                               {"loop", &Puppet::loop},
+                                                                               {"graph", &Puppet::graph},
+                                                                               {"state", &Puppet::state},
+                                                                               {"abort", &Puppet::abort},
+                                                                               {"abort-in", &Puppet::abortLater},
+                                                                               {"join", &Puppet::joinAbort},
+                                                                               {"destroy", &Puppet::destroy},
+                                                                               {"shrink", &Puppet::shrink},
+                                                                               {"split", &Puppet::split},
+                                                                               {"set", &Puppet::set},
+                                                                               {"reset", &Puppet::reset},
+                                                                               {"fork", &Puppet::forkAndStay},
+                                                                               {"limit", &Puppet::limitFiles},
+                                                                               {"exit", &Puppet::exitAsItIs},
+                                                                               {"backend", &Puppet::backend},
+                                                                               {"allocate", &Puppet::allocate},
+                                                                               {"register", &Puppet::registerBuffers},
+                                                                               {"hammer", &Puppet::hammer},
+                                                                               {"reuse", &Puppet::reuse},
+                                                                               {"inspect", &Puppet::inspect},
+                                                                               {"branch", &Puppet::branch},
+                                                                               {"revoke-in", &Puppet::revokeLater},
+                                                                               {"exclude", &Puppet::exclude}};
     Words words(line);
     try {
       return (this->*kCommands.at(next<std::string>(words)))(words);
@@ -72,6 +93,7 @@ class Puppet {
     for (auto& [number, each] : slots_) ncclCommAbort(each.rank.comm);
     for (auto& [number, each] : slots_) checkGuards(each);
     slots_.clear();
+    registered_.reset();
     current_ = 0;
     return {};
   }
@@ -174,6 +196,84 @@ class Puppet {
     return {};
   }
 
+  // Later calls use registered buffers.
+  Reply registerBuffers(Words& /*words*/) {
+    if (!registered_) registered_.emplace(slot().rank);
+    slot().operations.clear();
+    slot().rank.workspace = &*registered_;
+    void* handle = nullptr;
+    return replyTo(ncclCommRegister(comm(), registered_->arena(), IpcWorkspace::kUsable, &handle));
+  }
+
+  // Makes one call again and again until it fails, so that the rank is nearly always inside the library. Two sets of
+  // buffers take turns, and the last call that succeeded is checked.
+  Reply hammer(Words& words) {
+    const Call each = readCalls(words).at(0);
+    stage({each, each});
+    for (size_t round = 0;; ++round) {
+      const ncclResult_t result = await(slot().operations[round % 2].issue());
+      if (result == ncclSuccess) continue;
+      if (round > 0) checkFinished(slot().operations[(round - 1) % 2]);
+      return replyTo(result);
+    }
+  }
+
+  // A kernel that has failed holds its stream until the abort.
+  void checkFinished(const Operation& operation) {
+    if (onGpu() && aborting_ != comm()) ncclCommAbort(comm());
+    operation.check();
+  }
+
+  // Overwrites all registered memory, as an application may after an abort. `inspect` checks that it has stayed so.
+  Reply reuse(Words& /*words*/) {
+    IpcWorkspace& workspace = registered();
+    for (size_t done = 0; done < kReusedBytes; done += kMebibyte)
+      workspace.upload(workspace.arena() + done, Bytes(kMebibyte, kReused));
+    return {};
+  }
+
+  Reply inspect(Words& /*words*/) {
+    Bytes found(kReusedBytes);
+    registered().download(found, registered().arena());
+    if (std::ranges::count(found, kReused) != std::ssize(found)) fail("A peer has written to a buffer after the abort");
+    return {};
+  }
+
+  IpcWorkspace& registered() {
+    if (!registered_) fail("Nothing is registered");
+    return *registered_;
+  }
+
+  // Splits and shrinks again and again, with a call on each child, until something fails. It then aborts, as an
+  // application would, and so ends the waits of ranks that did not need the one that has failed.
+  Reply branch(Words& words) {
+    const auto seed = next<uint64_t>(words);
+    const auto rounds = next<uint64_t>(words);
+    const Rank parent = slot().rank;
+    Reply reply;
+    for (uint64_t round = 0; round < rounds && reply.code == ncclSuccess; ++round) {
+      const uint64_t choice = hash({seed, round});
+      auto excluded = static_cast<int>(choice / 2 % parent.size);
+      Rank& child = slot().rank;
+      child.comm = nullptr;
+      if (choice % 2 == 0) {
+        reply = replyTo(
+            ncclCommSplit(parent.comm, static_cast<int>(choice >> (8 + parent.index) & 1), 0, &child.comm, nullptr));
+      } else if (excluded != parent.index) {
+        reply = replyTo(ncclCommShrink(parent.comm, &excluded, 1, &child.comm, nullptr, NCCL_SHRINK_DEFAULT));
+      }
+      if (child.comm == nullptr) continue;
+      if (ncclCommUserRank(child.comm, &child.index) != ncclSuccess ||
+          ncclCommCount(child.comm, &child.size) != ncclSuccess)
+        fail("A child cannot be queried");
+      reply = run({{.seed = choice}});
+      reply.code == ncclSuccess ? ncclCommDestroy(child.comm) : ncclCommAbort(child.comm);
+    }
+    slot().rank = parent;
+    if (reply.code != ncclSuccess) ncclCommAbort(parent.comm);
+    return reply;
+  }
+
   // Captures the given calls in a graph or, if none is given, replays the graph.
   Reply graph([[maybe_unused]] Words& words) {
 #if TUTTI_WITH_CUDA
@@ -186,10 +286,11 @@ class Puppet {
     stage(calls);
     cudaGraph_t captured = nullptr;
     REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    REQUIRE(issueAll());
+    const ncclResult_t issued = issueAll();
     nap(600);  // The health monitor ticks meanwhile, and must not invalidate the capture.
     REQUIRE(cudaStreamEndCapture(stream, &captured));
     const CudaOwner<cudaGraph_t, cudaGraphDestroy> owner(captured);
+    if (issued != ncclSuccess) return replyTo(issued);
     cudaGraphExec_t executable = nullptr;
     REQUIRE(cudaGraphInstantiateWithFlags(&executable, captured, 0));
     slot().graph.reset(executable);
@@ -239,6 +340,14 @@ class Puppet {
     return {};
   }
 
+  Reply revokeLater(Words& words) {
+    aborted_ = std::async(std::launch::async, [delay = next(words), handle = comm()] {
+      nap(delay);
+      return Reply{ncclCommRevoke(handle, NCCL_REVOKE_DEFAULT)};
+    });
+    return {};
+  }
+
   // Gives the seconds that the abort took, once the stream is free.
   Reply joinAbort(Words& /*words*/) {
     Reply reply = aborted_.get();
@@ -258,11 +367,24 @@ class Puppet {
     return reply;
   }
 
+  ncclResult_t shrinkInto(ncclComm_t& child, Words& words, int flags) {
+    std::vector<int> excluded;
+    for (int rank = 0; words >> rank;) excluded.push_back(rank);
+    return ncclCommShrink(comm(), excluded.data(), static_cast<int>(excluded.size()), &child, nullptr, flags);
+  }
+
   Reply shrink(Words& words) {
-    int excluded = next(words);
     ncclComm_t child = nullptr;
-    const ncclResult_t result = ncclCommShrink(comm(), &excluded, 1, &child, nullptr, NCCL_SHRINK_ABORT);
+    const ncclResult_t result = shrinkInto(child, words, NCCL_SHRINK_ABORT);
     return adopt(result, child);
+  }
+
+  // Shrinks with the given flags, but destroys the child and keeps the parent.
+  Reply exclude(Words& words) {
+    ncclComm_t child = nullptr;
+    const int flags = next(words);
+    const ncclResult_t result = shrinkInto(child, words, flags);
+    return replyTo(result == ncclSuccess ? ncclCommDestroy(child) : result);
   }
 
   Reply split(Words& words) {
@@ -315,6 +437,11 @@ class Puppet {
     std::exit(0);
   }
 
+  static constexpr size_t kMebibyte = 1 << 20;
+  static constexpr size_t kReusedBytes = 7 * kMebibyte;
+  static constexpr uint8_t kReused = 0x55;
+
+  std::optional<IpcWorkspace> registered_;
   std::map<int, Slot> slots_;
   int current_ = 0;
   std::atomic<ncclComm_t> aborting_ = nullptr;

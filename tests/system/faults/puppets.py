@@ -24,7 +24,7 @@ PATIENCE = int(os.environ.get("TUTTI_TEST_TIMEOUT", "60"))
 
 SUCCESS, CUDA_ERROR, SYSTEM_ERROR, INVALID_USAGE, REMOTE_ERROR = 0, 1, 2, 5, 6
 KINDS = "AllReduce Reduce ReduceScatter Broadcast Bcast AllGather AlltoAll Gather Scatter Send Recv".split()
-INT32, FLOAT32 = 2, 7
+INT8, INT32, FLOAT32 = 0, 2, 7
 SUM, MAX = 0, 2
 FOR_EVER = 10**9
 

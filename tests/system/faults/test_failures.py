@@ -4,6 +4,7 @@ import time
 
 from puppets import (
     FOR_EVER,
+    INT8,
     INT32,
     INVALID_USAGE,
     MAX,
@@ -47,6 +48,33 @@ class Kill(FaultTest):
         self.assert_fail([job[1]], REMOTE_ERROR, f"{names(0, job[0])} died, and rank 1 waits for it in Recv 2")
         for puppet in job.others(0, 1):
             self.assertRegex(puppet.await_failure().text, f"{names(0, job[0])} died")
+
+    def test_busy_neighbours_of_the_dead_rank_do_not_hide_its_death(self):
+        self.need_host()
+        job = self.job(12, NCCL_ALGO="Ring").init()
+        run(job.ranks, call())
+        job[9].kill()
+        job[0].tell(call())
+        self.assert_fail([job[0]], REMOTE_ERROR, f"{names(9, job[9])} died")
+
+    def test_neither_a_late_rank_nor_a_long_group_hides_it(self):
+        receives = group(*(call("Recv", 1, root=peer) for peer in (1, 2)))
+        for first, line in (
+            (call("Gather"), call("Gather")),
+            (None, receives),
+            (None, group(receives, *[call("Send", 1, root=1)] * 2500)),
+        ):
+            with self.subTest(line[:40]), Job(3) as job:
+                job.init()
+                if first:
+                    run(job.ranks, first)
+                else:
+                    tell(job.others(0), call("Send", 1, root=0))
+                    job[0].tell(receives)
+                    expect_success(job.ranks)
+                job[2].kill()
+                job[0].tell(line)
+                self.assert_fail([job[0]], REMOTE_ERROR, f"{names(2, job[2])} died")
 
     def test_a_death_is_noticed_in_the_replay_of_a_graph(self):
         self.need_gpu()
@@ -130,14 +158,77 @@ class Mismatch(FaultTest):
         self.assert_fail(job.ranks, INVALID_USAGE, "Collective 3 differs in its root", may_finish=True)
 
     def test_what_a_second_root_has_sent_is_not_taken_for_the_next_call(self):
-        self.need_host()
+        for algorithm, protocol, nodes in (
+            ("OneShot", "LL", 1),
+            ("OneShot", "Simple", 1),
+            ("Ring", "LL128", 1),
+            ("Ring", "Simple", 2),
+        ):
+            with (
+                self.subTest(algorithm=algorithm, protocol=protocol),
+                Job(2, nodes, NCCL_ALGO=algorithm, NCCL_PROTO=protocol) as job,
+            ):
+                job.init()
+                for root in (0, 1):
+                    run(job.ranks, call("Broadcast", root=root))
+                for rank in (0, 1):
+                    job[rank].ask(call("Broadcast", root=rank))
+                job[1].tell(call("Broadcast", root=0))
+                self.assert_fail([job[1]], INVALID_USAGE, "Collective 3 differs in its root")
+
+    def test_nor_is_what_a_second_root_has_sent_from_a_graph(self):
+        self.need_gpu()
         job = self.job(2).init()
         for root in (0, 1):
             run(job.ranks, call("Broadcast", root=root))
         for rank in (0, 1):
-            job[rank].ask(call("Broadcast", root=rank))
+            job[rank].must(call("Broadcast", root=rank, verb="graph"))
+        for puppet in job.ranks:
+            puppet.ask("graph")
         job[1].tell(call("Broadcast", root=0))
         self.assert_fail([job[1]], INVALID_USAGE, "Collective 3 differs in its root")
+
+    def test_is_found_after_a_capture_although_a_rank_is_idle(self):
+        self.need_gpu()
+        # The second needs links that its peer never offers.
+        for odd, field in ((call(count=999), "count"), (call("Gather"), "kind")):
+            with self.subTest(field), Job(3) as job:
+                run(job.init().ranks, call(verb="graph"))
+                for _ in range(2):
+                    run(job.ranks, "graph")
+                job[0].tell(call())
+                job[1].tell(odd)
+                self.assert_fail(job.others(2), INVALID_USAGE, f"Collective 3 differs in its {field}")
+
+    def test_captures_that_wait_for_different_links_fail(self):
+        self.need_gpu()
+        job = self.job(2, NCCL_ALGO="Ring;Broadcast:Tree").init()
+        job[0].tell(call(verb="graph"))
+        job[1].tell(call("Broadcast", verb="graph"))
+        self.assert_fail(job.ranks, INVALID_USAGE, "Collective 1 differs in its kind")
+
+    def test_an_empty_collective_keeps_its_place_and_waits_for_nobody(self):
+        job = self.job(2).init()
+        run(job.ranks, call())
+        for puppet in job.ranks:
+            puppet.must(call(count=0))
+        run(job.ranks, call())
+        job[0].must(call(count=0))
+        tell(job.ranks, call())
+        self.assert_fail(job.ranks, INVALID_USAGE, "Collective 4 differs in its count.*every rank must issue")
+
+    def test_an_empty_recv_waits_for_an_empty_send_and_takes_no_other(self):
+        for nodes in (1, 2):
+            with self.subTest(nodes=nodes), Job(2, nodes) as job:
+                job.init()
+                for pause in (0, 0.3):
+                    job[1].tell(call("Recv", 0, root=0))
+                    self.assertFalse(job[1].has_replied(pause))
+                    job[0].tell(call("Send", 0, root=1))
+                    expect_success(job.ranks)
+                job[0].tell(call("Send", 0, root=1))
+                job[1].tell(call("Recv", 1, datatype=INT8, root=0))
+                self.assert_fail([job[1]], INVALID_USAGE, "Send 3 and its Recv differ in size")
 
     def test_a_root_that_has_finished_and_gone_is_still_found_out(self):
         job = self.job(3).init()
@@ -195,6 +286,28 @@ class HealthyJob(FaultTest):
             expect_success(job.ranks[:2])
         run(job.ranks[:2], "state")
         self.assertEqual(job.log(), "")
+
+    def test_ranks_may_leave_by_exit_without_handlers_while_the_root_waits_for_a_late_one(self):
+        for line in (call("Gather", 4), call("Reduce", 4)):
+            with self.subTest(line), Job(3) as job:
+                run(job.init().ranks, line)
+                job[0].tell(line)
+                job[1].must(line)
+                job[1].exit(with_handlers=False)
+                time.sleep(LONG_WAIT)
+                job[2].tell(line)
+                expect_success(job.others(1))
+
+    def test_the_recvs_of_a_group_may_be_served_in_any_order_over_sockets(self):
+        self.need_host()
+        job = self.job(4, 4).init()
+        for count, order in ((1, (1, 3)), (4_000_000, (1, 3)), (4_000_000, (3, 1))):
+            job[0].tell(group(call("Recv", count, root=1), call("Recv", count, root=3)))
+            for rank in order:
+                job[rank].tell(call("Send", count, root=0))
+                if count > 1:
+                    expect_success([job[rank]])
+            expect_success([job[0]] if count > 1 else job.others(2))
 
     def test_but_a_call_that_a_departed_rank_never_made_is_an_error(self):
         job = self.job(3).init()

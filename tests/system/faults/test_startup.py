@@ -169,6 +169,34 @@ class UnauthenticatedClients(FaultTest):
         expect_success(job.ranks[:2])
         run(job.ranks[:2], call())
 
+    def test_the_launchers_job_identity_stands_in_for_a_token_and_a_token_replaces_it(self):
+        for name in ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"):
+            with self.subTest(name), Job(2, NCCL_COMM_ID=f"127.0.0.1:{free_port()}") as job:
+                for rank, puppet in enumerate(job.ranks):
+                    puppet.set(**{name: 4711 + rank})
+                    puppet.tell(f"init 2 {rank} {puppet.must('id')}")
+                self.assert_fail([job[1]], INVALID_USAGE, "did not let rank 1 in")
+                job[1].must("reset")
+                job[1].set(**{name: 4711})
+                job[1].tell(f"init 2 1 {job[1].must('id')}")
+                expect_success(job.ranks)
+                run(job.ranks, "reset")
+                for rank, puppet in enumerate(job.ranks):
+                    puppet.set(**{name: 4711 + rank}, TUTTI_TOKEN=SECRET)
+                    puppet.tell(f"init 2 {rank} {puppet.must('id')}")
+                expect_success(job.ranks)
+
+    def test_with_no_identity_an_address_that_others_can_reach_is_refused(self):
+        job = self.job(1, NCCL_COMM_ID="192.0.2.1:29500", TORCHELASTIC_RUN_ID="none")
+        job[0].tell(f"init 2 0 {' 0' * 128}")
+        self.assert_fail(job.ranks, INVALID_USAGE, "not a loopback address.*export TUTTI_TOKEN=")
+
+    def test_settings_may_differ_where_the_job_is_the_same(self):
+        job = self.job(2)
+        job[0].set(NCCL_PROTO="LL,Simple", NCCL_ALGO="^NVLS", NCCL_IB_QPS_PER_CONNECTION=4, NCCL_BUFFSIZE="256K")
+        job[1].set(NCCL_PROTO="simple,ll", NCCL_SOCKET_NTHREADS=2, TUTTI_TREE_NODES=1)
+        run(job.init().ranks, "loop 1 10")
+
     def test_the_token_is_never_printed(self):
         conf = Path(self.keep(tempfile.TemporaryDirectory()), "nccl.conf")
         variables = {"TUTTI_TOKEN": SECRET, "NCCL_CONF_FILE": str(conf), "NCCL_DEBUG": "INFO"}

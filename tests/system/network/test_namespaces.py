@@ -44,7 +44,7 @@ class Namespaces(unittest.TestCase):
 
     def run_suite(self, nodes, own=None, code=0, **variables):
         """Runs a rank on each letter of `nodes`, and gives their logs. `own` has variables for single nodes."""
-        variables = {"NCCL_COMM_ID": "10.0.0.1:29500", **variables}
+        variables = {"NCCL_COMM_ID": "10.0.0.1:29500", "TUTTI_TOKEN": "ours", **variables}
         ranks = [self.start_rank(i, nodes, variables | (own or {}).get(node, {})) for i, node in enumerate(nodes)]
         codes = [process.wait(TIMEOUT) for process in ranks]
         logs = [(self.folder / str(rank)).read_text() for rank in range(len(nodes))]

@@ -20,7 +20,7 @@ class Cluster(DoctorTest):
         self.machines = self.enterContext(namespaces.cluster("abc"))
 
     def run_on_all(self, *flags, **interfaces):
-        each = [{"NCCL_SOCKET_IFNAME": interfaces.get(name, "eth0")} for name in self.machines]
+        each = [{"NCCL_SOCKET_IFNAME": interfaces.get(name, "eth0"), "TUTTI_TOKEN": "ours"} for name in self.machines]
         return self.doctors(flags, each, [machine.enter for machine in self.machines.values()], "10.0.0.1")
 
     def pace_healthy_links(self):

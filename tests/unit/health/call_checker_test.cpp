@@ -15,7 +15,7 @@ class CallCheckerTest : public testing::Test {
   struct Rank {
     Rank(FakeJob& job, int rank)
         : io(job.makeIo(rank)),
-          recorder(2, rank),
+          recorder(2, rank, nullptr),
           checker(job.plane(rank), *io, recorder, kTag),
           subscription(io->subscribe(
               kTag, [this](const Message& message) { checker.onMessage(message.sender, message.body); })) {}
@@ -53,7 +53,6 @@ TEST_F(CallCheckerTest, NamesTheFirstCallThatDiffersAndNotALaterOne) {
   for (const size_t count : {8, 20, 8, 40}) record(one_.recorder, allReduce(count));
   exchange();
   EXPECT_EQ(found().collective, 2);
-  EXPECT_FALSE(found().involvesGraphs);
   EXPECT_EQ(found().text,
             "Collective 2 differs in its count: rank 0 on node0 (process 100) called AllReduce with count 10; "
             "rank 1 called AllReduce with count 20.");
@@ -90,13 +89,6 @@ TEST_F(CallCheckerTest, SaysSoWhenTheDifferenceIsOlderThanTheRecords) {
   EXPECT_TRUE(found().text.ends_with(
       "differ somewhere before collective 2 (AllReduce, count 8, float32, sum), further back than their records go."))
       << found().text;
-}
-
-TEST_F(CallCheckerTest, NotesThatAGraphMayExplainTheDifference) {
-  record(zero_.recorder, allReduce(10), true);
-  record(one_.recorder, allReduce(20));
-  exchange();
-  EXPECT_TRUE(found().involvesGraphs);
 }
 
 TEST_F(CallCheckerTest, RefusesARecordOfACallThatCannotExist) {

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 
 // The record of `call` as the first of its track.
 RecordedCall recorded(const Call& call) {
-  FlightRecorder recorder(8, 7);
+  FlightRecorder recorder(8, 7, nullptr);
   record(recorder, call);
   return recorder.recent(1).at(0);
 }

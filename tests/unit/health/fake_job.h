@@ -9,6 +9,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "health/flight_recorder.h"
@@ -28,9 +29,25 @@ inline Call rooted(Collective collective, size_t count, int root) {
       .collective = collective, .blockBytes = count * sizeof(float), .root = root, .type = ncclFloat32, .op = ncclSum};
 }
 
-inline uint32_t record(FlightRecorder& recorder, const Call& call, bool isCaptured = false) {
-  return recorder.record({&call, 1}, isCaptured);
+inline uint32_t record(FlightRecorder& recorder, const Call& call, const Capture& capture = {}) {
+  return recorder.record({&call, 1}, capture).number;
 }
+
+// What an executor would tell the monitor.
+struct FakeExecutor {
+  void logStart(StartId start) {
+    ++starts;
+    status->starts[starts % ExecutorStatus::kStartsKept] = uint64_t{starts} << 32 | start;
+  }
+  void kernelWaits(uint32_t batch, milliseconds waited) const {
+    status->kernelWait = uint64_t{batch} << 32 | waited.count();
+  }
+  Capture capture(StartId id) const { return {id, graphs}; }
+
+  std::shared_ptr<ExecutorStatus> status = std::make_shared<ExecutorStatus>();
+  std::shared_ptr<int> graphs = std::make_shared<int>();  // Its graphs live as long as this.
+  uint32_t starts = 0;
+};
 
 class FakeJob {
  public:
@@ -62,6 +79,9 @@ class FakeJob {
   void freeze(int rank) { ranks_[rank].isFrozen = true; }
   // As after SIGKILL: its connections close with no exit notice.
   void kill(int rank) { disconnect(rank, Mailbox::kLost, "Connection reset by peer"); }
+
+  // The two will have no connection, and so hear of each other's end only through others.
+  void separate(int a, int b) { separated_.insert(std::minmax(a, b)); }
 
   size_t pendingEvents() const { return events_.size(); }
   int messagesSent() const { return messagesSent_; }
@@ -118,10 +138,9 @@ class FakeJob {
     ++messagesSent_;
     schedule(to, {}, [this, to, message] { ranks_[to].handlers.at(message.tag)->call(message); });
   }
-  // Every pair of ranks counts as connected.
   void deliverToOthers(int from, const Message& message) {
     for (int to = 0; to < std::ssize(ranks_); ++to) {
-      if (to != from) deliver(to, message);
+      if (to != from && !separated_.contains(std::minmax(from, to))) deliver(to, message);
     }
   }
   void disconnect(int rank, uint32_t tag, const Bytes& body) {
@@ -130,6 +149,7 @@ class FakeJob {
   }
 
   std::vector<Rank> ranks_;
+  std::set<std::pair<int, int>> separated_;
   std::deque<ControlPlane> planes_;
   milliseconds now_{};
   std::multimap<milliseconds, Event> events_;  // Those of one moment run in the order in which they were scheduled.

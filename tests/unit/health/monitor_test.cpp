@@ -22,17 +22,19 @@ class HealthMonitorTest : public testing::Test {
     return limits;
   }
 
-  HealthMonitorTest() {
+  explicit HealthMonitorTest(Backend backend = Backend::host) {
     for (int rank = 0; rank < kRanks; ++rank) {
-      monitors_.emplace_back(job_.plane(rank), job_.makeIo(rank), "", [this, rank](const Error& error) {
-        EXPECT_TRUE(errors_.emplace(rank, error).second) << "rank " << rank << " got a second error";
-      });
+      monitors_.emplace_back(
+          job_.plane(rank), job_.makeIo(rank), HealthMonitor::Subject{"", backend, executors_[rank].status},
+          [this, rank](const Error& error) {
+            EXPECT_TRUE(errors_.emplace(rank, error).second) << "rank " << rank << " got a second error";
+          });
     }
   }
 
-  void complete(std::initializer_list<int> ranks, const Call& call, bool isCaptured = false) {
+  void complete(std::initializer_list<int> ranks, const Call& call) {
     for (const int rank : ranks) {
-      record(monitors_[rank].recorder(), call, isCaptured);
+      record(monitors_[rank].recorder(), call);
       monitors_[rank].wake();
       monitors_[rank].recorder().noteEnd();
     }
@@ -65,8 +67,25 @@ class HealthMonitorTest : public testing::Test {
   }
 
   FakeJob job_{kRanks, limits()};
+  std::array<FakeExecutor, kRanks> executors_;
   std::map<int, Error> errors_;
   std::deque<HealthMonitor> monitors_;
+};
+
+class GpuHealthMonitorTest : public HealthMonitorTest {
+ protected:
+  GpuHealthMonitorTest() : HealthMonitorTest(Backend::cuda) {}
+
+  void capture(std::initializer_list<int> ranks, StartId graph, const Call& call) {
+    for (const int rank : ranks) {
+      record(monitors_[rank].recorder(), call, executors_[rank].capture(graph));
+      monitors_[rank].wake();
+      monitors_[rank].recorder().noteEnd();
+    }
+  }
+  void replay(std::initializer_list<int> ranks, StartId graph) {
+    for (const int rank : ranks) executors_[rank].logStart(graph);
+  }
 };
 
 TEST_F(HealthMonitorTest, StopsTickingSoonAfterTheLastCallAndResumesWithTheNext) {
@@ -120,14 +139,13 @@ TEST_F(HealthMonitorTest, ATimeoutIsAnErrorOnEveryRankThatStillRuns) {
   expectErrors({0, 1, 2}, ncclRemoteError, "Rank 3 on node3 (process 103) did not answer");
 }
 
-TEST_F(HealthMonitorTest, NoticesAReplayedKernelThatWaitsAlthoughNoCallIsMade) {
-  const auto sign = std::make_shared<WaitSign>(0);
-  monitors_[0].watchKernels(sign);
-  complete({0, 1, 2, 3}, allReduce(8), true);
+TEST_F(GpuHealthMonitorTest, NoticesAReplayedKernelThatWaitsAlthoughNoCallIsMade) {
+  capture({0, 1, 2, 3}, 7, allReduce(8));
   job_.advance(1h);
+  replay({0}, 7);
   std::string warnings;
   for (milliseconds waited = 250ms; waited < 70s; waited += 250ms) {
-    *sign = uint64_t{1} << 32 | waited.count();
+    executors_[0].kernelWaits(1, waited);
     warnings += warningsDuring(250ms);
   }
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "sum, in a graph). Rank 0 entered it.", warnings);
@@ -151,6 +169,27 @@ TEST_F(HealthMonitorTest, ADeathIsNoErrorForRanksThatDoNotWaitForThatRank) {
   EXPECT_TRUE(errors_.empty());
 }
 
+TEST_F(HealthMonitorTest, InACallWithARootADeathCountsOnlyIfThatVeryRankIsAwaited) {
+  job_.kill(3);
+  getStuck({0}, rooted(Collective::gather, 8, 0));
+  for (const int awaited : {1, 3}) {
+    EXPECT_TRUE(errors_.empty());
+    for (int tick = 0; tick < 40; ++tick) {
+      executors_[0].status->awaits(awaited) = 1;
+      job_.advance(250ms);
+    }
+  }
+  expectErrors({0, 1, 2}, ncclRemoteError, "Rank 3 on node3 (process 103) died");
+}
+
+TEST_F(HealthMonitorTest, NewsOfADepartureTravelsThroughIdleRanks) {
+  for (const auto& [a, b] : {std::pair{0, 2}, {0, 3}, {1, 3}}) job_.separate(a, b);
+  getStuck({0}, allReduce(8));
+  monitors_[3].announceExit(ExitReason::destroyed, true);
+  job_.advance(1s);
+  expectErrors({0, 1, 2}, ncclRemoteError, "Rank 3 on node3 (process 103) has destroyed");
+}
+
 TEST_F(HealthMonitorTest, BlamesTheRankThatLeftFirst) {
   job_.kill(3);
   job_.advance(10ms);
@@ -172,8 +211,7 @@ TEST_F(HealthMonitorTest, ARankMayLeaveAfterItsPartOfACallButNotBeforeTheNext) {
   expectErrors({0, 1, 2}, ncclRemoteError, "has destroyed its communicator, and rank 0 waits for it in collective 2 ");
 }
 
-TEST_F(HealthMonitorTest, AGpuRankThatExitsWithKernelsQueuedIsBlamedOnlyAfterFiveSeconds) {
-  monitors_[3].watchKernels(std::make_shared<WaitSign>(0));
+TEST_F(GpuHealthMonitorTest, AGpuRankThatExitsWithKernelsQueuedIsBlamedOnlyAfterFiveSeconds) {
   complete({3}, allReduce(8));
   monitors_[3].announceExit(ExitReason::exited);
   getStuck({0}, allReduce(8));
@@ -200,15 +238,17 @@ TEST_F(HealthMonitorTest, AMismatchIsReportedInPlaceOfTheExitThatItCaused) {
   expectErrors({0, 1, 2}, ncclInvalidUsage, "rank 3 called AllReduce with count 6");
 }
 
-TEST_F(HealthMonitorTest, GraphsThatDifferAreAnErrorOnlyOnceEveryRankIsStuck) {
-  complete({0, 1, 2}, allReduce(8), true);
-  complete({3}, allReduce(6), true);
-  getStuck({0, 1, 2}, allReduce(8));
-  job_.advance(10s);
+TEST_F(GpuHealthMonitorTest, GraphsMayBeCapturedInAnyOrderButMustBeReplayedInOne) {
+  capture({0, 1, 2}, 7, allReduce(8));
+  capture({0, 1, 2, 3}, 8, allReduce(6));
+  capture({3}, 7, allReduce(8));
+  replay({0, 1, 2, 3}, 8);
+  job_.advance(1min);
   EXPECT_TRUE(errors_.empty());
-  getStuck({3}, allReduce(8));
-  job_.advance(10s);
-  expectErrors({0, 1, 2, 3}, ncclInvalidUsage, "Collective 1 differs in its count: rank 3 on node3");
+  replay({1}, 7);
+  replay({3}, 8);
+  job_.advance(500ms);
+  expectErrors({0, 1, 2, 3}, ncclInvalidUsage, "Collective 2 differs in its count: rank 1 on node1");
 }
 
 TEST_F(HealthMonitorTest, ARanksOwnFailureReachesTheOthersAndReplacesTheirLaterOnes) {

@@ -10,9 +10,9 @@ namespace {
 using namespace std::chrono_literals;
 
 TEST(FlightRecorder, NumbersEachTrackFromOneAndGivesAGroupOneBatch) {
-  FlightRecorder recorder(3, 0);
+  FlightRecorder recorder(3, 0, nullptr);
   const std::vector<Call> group = {allReduce(8), rooted(Collective::send, 8, 1), rooted(Collective::recv, 8, 1)};
-  EXPECT_EQ(recorder.record(group, false), 1);
+  EXPECT_EQ(recorder.record(group).number, 1);
   EXPECT_EQ(record(recorder, rooted(Collective::send, 8, 1)), 2);
   EXPECT_EQ(recorder.latestOn(kCollectiveTrack).number, 1);
   EXPECT_EQ(recorder.latestOn(sendTrack(1)).number, 2);
@@ -22,16 +22,18 @@ TEST(FlightRecorder, NumbersEachTrackFromOneAndGivesAGroupOneBatch) {
   EXPECT_EQ(recorder.latest().size(), 3);
 }
 
-TEST(FlightRecorder, LeavesOutTransfersThatReachNoPeer) {
-  FlightRecorder recorder(2, 0);
+TEST(FlightRecorder, LeavesOutATransferToItselfButNoEmptyCall) {
+  FlightRecorder recorder(2, 0, nullptr);
   record(recorder, rooted(Collective::send, 0, 1));
   record(recorder, rooted(Collective::send, 8, 0));
-  EXPECT_TRUE(recorder.recent(10).empty());
+  record(recorder, allReduce(0));
+  EXPECT_EQ(recorder.recent(10).size(), 2);
+  EXPECT_EQ(recorder.latestOn(sendTrack(0)).number, 0);
 }
 
 TEST(FlightRecorder, ADigestStillShowsAnEarlierDifference) {
   const auto digestAfter = [](size_t firstCount) {
-    FlightRecorder recorder(2, 0);
+    FlightRecorder recorder(2, 0, nullptr);
     record(recorder, allReduce(firstCount));
     record(recorder, allReduce(8));
     return recorder.latestOn(kCollectiveTrack).digest;
@@ -41,7 +43,7 @@ TEST(FlightRecorder, ADigestStillShowsAnEarlierDifference) {
 }
 
 TEST(FlightRecorder, ForgetsOldCallsButNeverTheLastOfATrack) {
-  FlightRecorder recorder(2, 0);
+  FlightRecorder recorder(2, 0, nullptr);
   record(recorder, rooted(Collective::send, 8, 1));
   for (size_t count = 1; count <= FlightRecorder::kCapacity + 2; ++count) record(recorder, allReduce(count));
   EXPECT_FALSE(recorder.find(kCollectiveTrack, 2));
@@ -52,13 +54,54 @@ TEST(FlightRecorder, ForgetsOldCallsButNeverTheLastOfATrack) {
   EXPECT_TRUE(recorder.find(sendTrack(1), 1));
 }
 
-TEST(FlightRecorder, StampsEqualCallsDifferentlyOnlyIfTheyRunInOrder) {
-  const FlightRecorder recorder(2, 0);
+TEST(FlightRecorder, KeepsAllOfABatchThatIsLongerThanItsRing) {
+  FlightRecorder recorder(2, 0, nullptr);
+  for (size_t count = 0; count < FlightRecorder::kCapacity + 5; ++count) record(recorder, allReduce(count));
+  const std::vector<Call> group(3 * FlightRecorder::kCapacity, allReduce(8));
+  const RecordedCalls found = recorder.callsOfBatch(recorder.record(group).number);
+  ASSERT_EQ(found.size(), group.size());
+  EXPECT_TRUE(std::ranges::is_sorted(found, {}, &RecordedCall::number));
+}
+
+TEST(FlightRecorder, StampsEqualCallsDifferently) {
+  const FlightRecorder recorder(2, 0, nullptr);
   std::vector<Call> calls = {allReduce(8), allReduce(8)};
-  recorder.stamp(calls, true);
-  EXPECT_NE(calls[0].signature(), calls[1].signature());
-  recorder.stamp(calls, false);
-  EXPECT_EQ(calls[0].signature(), calls[1].signature());
+  for (const Backend backend : {Backend::host, Backend::cuda}) {
+    recorder.stamp(calls, backend);
+    EXPECT_NE(calls[0].signature(), calls[1].signature());
+  }
+}
+
+TEST(FlightRecorder, NumbersCallsAsTheyRunWhileThereAreGraphs) {
+  FakeExecutor executor;
+  FlightRecorder recorder(2, 0, executor.status);
+  record(recorder, allReduce(1), executor.capture(7));
+  record(recorder, allReduce(2), executor.capture(7));
+  record(recorder, allReduce(3));
+  record(recorder, allReduce(4));
+  EXPECT_TRUE(recorder.recent(10).empty());
+  for (const StartId start : {kDirectStart, 7U, 7U, kDirectStart}) executor.logStart(start);
+  executor.graphs.reset();
+  recorder.catchUp();
+  EXPECT_FALSE(recorder.isDeferring());
+  record(recorder, allReduce(5));
+
+  FlightRecorder direct(2, 1, nullptr);
+  for (const size_t count : {3, 1, 2, 1, 2, 4, 5}) record(direct, allReduce(count));
+  EXPECT_EQ(recorder.latestOn(kCollectiveTrack).number, 7);
+  EXPECT_EQ(recorder.latestOn(kCollectiveTrack).digest, direct.latestOn(kCollectiveTrack).digest);
+}
+
+TEST(FlightRecorder, KnowsWhenTheStartLogHasOverflowed) {
+  FakeExecutor executor;
+  FlightRecorder recorder(2, 0, executor.status);
+  record(recorder, allReduce(1), executor.capture(7));
+  for (const uint32_t replays : {ExecutorStatus::kStartsKept, ExecutorStatus::kStartsKept + 1}) {
+    EXPECT_FALSE(recorder.hasLostCount());
+    for (uint32_t replay = 0; replay < replays; ++replay) executor.logStart(7);
+    recorder.catchUp();
+  }
+  EXPECT_TRUE(recorder.hasLostCount());
 }
 
 class WaitClockTest : public testing::Test {
@@ -67,12 +110,10 @@ class WaitClockTest : public testing::Test {
     for (int sample = 0; sample < samples; ++sample) clock_.sample(250ms);
     return clock_.waited();
   }
-  // Does what a kernel does that has waited for `waited` in `batch`.
-  void kernelReports(uint32_t batch, milliseconds waited) { *sign_ = uint64_t{batch} << 32 | waited.count(); }
 
-  FlightRecorder recorder_{2, 0};
-  WaitClock clock_{recorder_};
-  std::shared_ptr<WaitSign> sign_ = std::make_shared<WaitSign>(0);
+  FakeExecutor executor_;
+  FlightRecorder recorder_{2, 0, executor_.status};
+  WaitClock clock_{recorder_, executor_.status, 2};
 };
 
 TEST_F(WaitClockTest, CountsThePeriodsBetweenSamplesThatFindTheThreadStuck) {
@@ -103,20 +144,18 @@ TEST_F(WaitClockTest, TakesNeitherALongComputationNorAFinishedCallForAWait) {
 }
 
 TEST_F(WaitClockTest, FollowsAWaitingKernelWhoseBatchIsOlderThanTheThreads) {
-  clock_.watchKernels(sign_);
   record(recorder_, allReduce(8));
   record(recorder_, allReduce(8));
-  kernelReports(1, 300ms);
+  executor_.kernelWaits(1, 300ms);
   EXPECT_EQ(waitedAfter(1), 300ms);
   EXPECT_EQ(clock_.batch(), 1);
   EXPECT_EQ(waitedAfter(1), 0ms);  // The kernel has not reported again, so it has gone on.
 }
 
 TEST_F(WaitClockTest, DoesNotCountTheTimeForWhichTheWholeJobWasSuspended) {
-  clock_.watchKernels(sign_);
-  kernelReports(1, 300ms);
+  executor_.kernelWaits(1, 300ms);
   waitedAfter(1);
-  kernelReports(1, 1h);
+  executor_.kernelWaits(1, 1h);
   EXPECT_EQ(waitedAfter(1), 800ms);
 }
 

@@ -168,8 +168,10 @@ std::vector<Outcome> Cluster::probe(const std::vector<NodeGroup>& groups, bool o
                               {"NCCL_DEBUG_FILE", ""},
                               {"TUTTI_INIT_TIMEOUT", std::to_string(options_.timeoutSeconds)}});
     // The user's NCCL_COMM_ID names rank 0 of the whole job, which need not be in this group, so it is replaced.
-    if (mine_.hasCommId)
+    if (mine_.hasCommId) {
       request.variables["NCCL_COMM_ID"] = perf::RootAddress{first.address, rendezvous.commIdPort}.text();
+      request.variables["TUTTI_TOKEN"] = request.key;
+    }
     share = runLocalRanks(group, request);
   }
 

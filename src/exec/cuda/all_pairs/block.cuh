@@ -4,6 +4,7 @@
 // to each rank: they wait for that FIFO's counters, and tell the block in shared memory which slot is next.
 #pragma once
 
+#include "exec/cuda/call_count.cuh"
 #include "exec/cuda/protocols.cuh"
 
 namespace tutti {
@@ -91,6 +92,7 @@ class PortThread {
     if (!hasPort()) return;
     const AllPairsPort loaded = stored();
     mayStart_ = !isAbandoned(context);
+    callCount_ = loadCallCount(context);
     port() = loaded;
     state().callTag.at = nullptr;
   }
@@ -123,8 +125,9 @@ class PortThread {
                    : port().end.receiveSlot(count, context_.format, Protocol::simple);
   }
 
+  __device__ uint64_t signature() const { return work_.signature + signatureTerm(callCount_); }
   __device__ FlagWrite callTagOf(const SlotRef& slot) const {
-    return {slot.header(), port().end.callTag(port().position, work_.signature)};
+    return {slot.header(), port().end.callTag(port().position, signature())};
   }
 
   // Acquire: the block reads a slot after its tail, and overwrites one after its head.
@@ -134,13 +137,17 @@ class PortThread {
 
   // These return false if the communicator was stopped.
   __device__ bool awaitCount(uint64_t count) const {
-    return port().peerCount >= count || spinUntil(context_, [&] {
-             refresh();
-             return port().peerCount >= count;
-           });
+    return port().peerCount >= count || spinUntil(
+                                            context_,
+                                            [&] {
+                                              refresh();
+                                              return port().peerCount >= count;
+                                            },
+                                            peer());
   }
   __device__ bool awaitCallTag(FlagWrite callTag) const {
-    return spinUntil(context_, [&] { return inSystem(*callTag.at).load(cuda::memory_order_relaxed) == callTag.word; });
+    return spinUntil(
+        context_, [&] { return inSystem(*callTag.at).load(cuda::memory_order_relaxed) == callTag.word; }, peer());
   }
 
   __device__ void close() const {
@@ -156,6 +163,7 @@ class PortThread {
 
   const KernelContext& context_;
   const Work& work_;
+  uint32_t callCount_ = 0;
   bool mayStart_ = true;
 };
 

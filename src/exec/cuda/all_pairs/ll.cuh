@@ -85,7 +85,7 @@ class AllPairsLl {
         const uint32_t lines = divideUp(bytesOf(late != 0 ? context_.rank : portThread_.peer()), kLlDataBytes);
         Ll::stampUnused({slot.data, slot.flag}, context_.format.slotBytes, lines, 1, [](uint32_t) { return false; });
       }
-      if (callTag.at == nullptr) callTag = {slot.header(), end.callTag(count, work_.signature)};
+      if (callTag.at == nullptr) callTag = {slot.header(), end.callTag(count, portThread_.signature())};
     }
     // Relaxed: a call tag includes its position, so it needs no order. As in the post warp,
     // the loads from the finished slots have returned.
@@ -256,6 +256,7 @@ template <size_t Capacity, class Arithmetic, Path ThePath, int Batch, Shots Know
 __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, 2)
     runAllPairsLl(const __grid_constant__ Arguments<Capacity> arguments) {
   awaitEarlierKernels();
+  if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
   for (int index = 0; index < arguments.size(); ++index) {
     const Work& work = arguments.works[index];
     if (Capacity > 1 && blockIdx.x >= work.channels) continue;
@@ -264,6 +265,7 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, 2)
     if (Capacity > 1) traceAllPairs(arguments.context, work, false);
     if (!finished) return;
   }
+  if (threadIdx.x < kWarpThreads) advanceCallCount(arguments.context);
 }
 
 }  // namespace tutti

@@ -3,6 +3,7 @@
 
 #include "exec/cuda/all_pairs/kernels.cuh"
 #include "exec/cuda/all_pairs/sweep.cuh"
+#include "exec/cuda/all_pairs/zero_copy.cuh"
 #include "exec/cuda/tracer.cuh"
 
 namespace tutti {
@@ -24,30 +25,33 @@ class AllPairsSimple {
 
   __device__ void run() {
     const bool alive = portThread_.mayStart();
-    if (work_.exchangesBuffers) {
-      const Answer answer = sendExchanges(alive);
+    if (work_.zeroCopy != ZeroCopyMode::none) {
+      const Answer answer = shareBuffers(alive);
       if (answer == Answer::stopped) return;
       isZeroCopy_ = answer == Answer::shared;
-      if (!isZeroCopy_) release();
     } else if (__syncthreads_or(!alive)) {
       return;
     }
     // Through the slots, a round scatters one slice, reduces the one before and gathers the one before that. So it ends
     // in one fence, and has the next round's data on its way.
     const uint64_t lags = work_.roles.gathers.count != 0 ? 2 : 1;
-    const uint64_t end = isZeroCopy_ ? range_.begin + 1 : range_.end + lags * work_.sliceBytes;
+    // Zero copy takes one round, or two if results are pulled.
+    const uint64_t end =
+        isZeroCopy_ ? range_.begin + (pullsResults() ? work_.sliceBytes : 0) + 1 : range_.end + lags * work_.sliceBytes;
     for (uint64_t offset = range_.begin; offset < end; offset += work_.sliceBytes) {
       if (!isZeroCopy_ && __syncthreads_or(!openRound(offset))) return;
+      if (isZeroCopy_ && offset != range_.begin && !sharing().awaitResults()) return;
       moveRound(offset);
       __syncthreads();
       if (!isZeroCopy_) closeRound();
     }
-    if (isZeroCopy_ && !releaseBuffers()) return;
+    if (isZeroCopy_ && !sharing().close()) return;
     portThread_.close();
+    if (threadIdx.x < kWarpThreads) advanceCallCount(context_);
   }
 
  private:
-  enum class Answer { shared, refused, stopped };
+  using Answer = BufferSharing::Answer;
   enum Phase { scatter, reduce, gather };
 
   __device__ bool isOwnRank() const { return portThread_.peer() == context_.rank; }
@@ -56,16 +60,18 @@ class AllPairsSimple {
     return range_.sliceAt(work_, offset - static_cast<uint64_t>(phase) * work_.sliceBytes);
   }
 
-  // ---- Zero copy. See BufferExchange.
+  // ---- Zero copy.
+
+  __device__ BufferSharing sharing() const { return {context_, work_, portThread_}; }
+  __device__ bool pulls() const { return work_.zeroCopy == ZeroCopyMode::pull; }
+  __device__ bool pullsResults() const { return pulls() && work_.gathersResults(); }
 
   // The word for the peer that this thread sends to, if any.
   __device__ uint64_t shiftIn(PeerOffsets offsets) const {
     return offsets != nullptr && static_cast<int>(threadIdx.x) < context_.ranks ? __ldcv(offsets + threadIdx.x) : 0;
   }
 
-  __device__ std::byte* exchangeAt() const { return reinterpret_cast<std::byte*>(portThread_.state().callTag.at); }
-
-  __device__ Answer sendExchanges(bool alive) {
+  __device__ Answer shareBuffers(bool alive) const {
     BufferExchange exchange{0, 0, 0, reduction_.scalar};
     bool shares = work_.inputOffsets != nullptr && work_.outputOffsets != nullptr;
     if (portThread_.hasPortTo() && shares) {
@@ -73,94 +79,25 @@ class AllPairsSimple {
       exchange.input = reinterpret_cast<uint64_t>(work_.input) + inputShift_ - kMapped;
       exchange.output = reinterpret_cast<uint64_t>(work_.output) + outputShift_ - kMapped;
     }
-    if (portThread_.hasPort()) {
-      const SlotRef slot = portThread_.nextSlot(0);
-      portThread_.state().callTag = portThread_.callTagOf(slot);
-      if (portThread_.sends()) alive = alive && portThread_.awaitCount(slot.awaited);
-    }
-    if (__syncthreads_or(!alive)) return Answer::stopped;
-    shares = __syncthreads_and(shares) != 0;
-
-    if (portThread_.hasPortTo()) {
-      if (!shares) exchange.input = BufferExchange::kNotShared;
-      // Relaxed: whatever wrote our buffers was an earlier kernel, and has been flushed to the whole system.
-      storeLine(exchangeAt(), packOf(exchange.checksumFor(portThread_.state().callTag.word), exchange.input));
-      storeLine(exchangeAt() + sizeof(Pack), packOf(exchange.output, exchange.scalar));
-    }
-    if (!awaitExchanges(exchange)) {
-      withdraw();
-      return Answer::stopped;
-    }
-    if (portThread_.peer() < context_.ranks && !portThread_.sends()) {
-      if (isOwnRank())
-        exchange = {0, reinterpret_cast<uint64_t>(work_.input), reinterpret_cast<uint64_t>(work_.output),
-                    reduction_.scalar};
-      pointAtBuffers(exchange);
-      shares = shares && exchange.input != BufferExchange::kNotShared;
-    }
-    return __syncthreads_and(shares) ? Answer::shared : Answer::refused;
+    return sharing().open(exchange, shares, alive, [&](const BufferExchange& received) {
+      pointAtBuffers(isOwnRank() ? BufferExchange{0, reinterpret_cast<uint64_t>(work_.input),
+                                                  reinterpret_cast<uint64_t>(work_.output), reduction_.scalar}
+                                 : received);
+    });
   }
 
-  // All exchanges are read afresh until all are there, so that none can have been withdrawn long before it is used.
-  __device__ bool awaitExchanges(BufferExchange& exchange) const {
-    for (uint32_t spins = 1, since = 0;; ++spins) {
-      bool isThere = true;
-      if (portThread_.hasPortFrom()) {
-        const Pack second = loadLine(exchangeAt() + sizeof(Pack));
-        const Pack first = loadLineAcquiring(exchangeAt());
-        exchange = {lowWord(first), highWord(first), lowWord(second), highWord(second)};
-        isThere = exchange.checksum == exchange.checksumFor(portThread_.state().callTag.word);
-      }
-      if (__syncthreads_and(isThere)) return true;
-      if (spins % kSpinsPerStopCheck == 0 && __syncthreads_or(threadIdx.x == 0 && giveUpIfStopped(context_, since)))
-        return false;
-    }
-  }
-
-  // A rank works on its own chunk of every rank's buffers. In AlltoAll, that of the output is all that it needs.
+  // A rank works on its own chunk of every rank's buffers, except when it pulls a peer's result.
   __device__ void pointAtBuffers(const BufferExchange& exchange) const {
-    const uint64_t place = context_.rank * work_.chunkBytes;
     const int peer = portThread_.peer();
-    std::byte* const output =
-        reinterpret_cast<std::byte*>(exchange.output) + (work_.outputIsOneChunk ? 0 : place) + range_.begin;
-    pointers_.ownEarly(work_) = {
-        reinterpret_cast<std::byte*>(exchange.input) + (work_.inputIsOneChunk ? 0 : place) + range_.begin,
-        exchange.scalar};
-    pointers_.destinations()[peer] = pointers_.scatters()[peer] = {output, 0};
-  }
-
-  __device__ void release() const {
-    // Relaxed: the exchange has been read by now, and if the buffers were shared, the caller has fenced.
-    if (portThread_.hasPortFrom())
-      inSystem(*portThread_.port().end.ownCount).store(portThread_.port().position, cuda::memory_order_relaxed);
-  }
-
-  __device__ bool releaseBuffers() {
-    admitNextKernel();
-    // Release: the block's stores to the peers' outputs, and its loads from their inputs, come before the heads.
-    bool alive = true;
-    if (portThread_.hasPortFrom()) {
-      const uint64_t checksum = inSystem(*portThread_.state().callTag.at).load(cuda::memory_order_relaxed);
-      cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-      // A peer that has withdrawn may have reused its buffers under us, so this call must never seem to have worked.
-      alive = spinUntil(context_, [&] { return checksum != 0; });
-    }
-    release();
-    __syncwarp();
-    if (portThread_.hasPortTo()) alive = portThread_.awaitCount(portThread_.port().position);
-    if (!__syncthreads_or(!alive)) return true;
-    withdraw();
-    return false;
-  }
-
-  // Our caller may free the buffers once this kernel ends. A peer that starts later must not touch them, and one that
-  // has started gets the time to finish, at 10 GB/s. It may be dead, so we cannot simply wait.
-  __device__ void withdraw() {
-    if (!portThread_.hasPortTo()) return;
-    inSystem(*portThread_.state().callTag.at).store(0, cuda::memory_order_relaxed);
-    const uint64_t deadline = nanoseconds() + min(10'000'000 + work_.totalBytes / 10, uint64_t{400'000'000});
-    while (portThread_.port().peerCount < portThread_.port().position && nanoseconds() < deadline)
-      portThread_.refresh();
+    const auto chunkOf = [&](uint64_t buffer, bool isOneChunk, int chunk) {
+      return reinterpret_cast<std::byte*>(buffer) + (isOneChunk ? 0 : chunk * work_.chunkBytes) + range_.begin;
+    };
+    std::byte* const input = chunkOf(exchange.input, work_.inputIsOneChunk, context_.rank);
+    pointers_.ownEarly(work_) = {input, exchange.scalar};
+    pointers_.destinations()[peer] =
+        pointers_.scatters()[peer] = {chunkOf(exchange.output, work_.outputIsOneChunk, context_.rank), 0};
+    if (pulls())
+      pointers_.gathers()[peer] = {work_.gathersResults() ? chunkOf(exchange.output, false, peer) : input, 0};
   }
 
   // ---- Through the slots.
@@ -222,9 +159,11 @@ class AllPairsSimple {
   // They all go through one loop so that sweep() is compiled once.
   __device__ void moveRound(uint64_t offset) const {
     const AllPairsRoles& roles = work_.roles;
-    // With zero copy, reducing reads and writes the peers' buffers, so only AlltoAll has anything left to copy.
-    const int scatters = isZeroCopy_ && !roles.isAllToAll() ? 0 : roles.scatters.count;
-    const int copies = scatters + (isZeroCopy_ ? 0 : roles.gathers.count);
+    // With zero copy, reducing reads the peers' inputs. Under push it also writes their outputs, so only AlltoAll has
+    // anything left to copy.
+    const bool isFirst = offset == range_.begin;
+    const int scatters = !isZeroCopy_ || (!pulls() && roles.isAllToAll()) ? roles.scatters.count : 0;
+    const int copies = scatters + (!isZeroCopy_ || (pulls() && isFirst != pullsResults()) ? roles.gathers.count : 0);
     // Slices are short, so the warps split into teams that take the copies in turn. All of them then reduce.
     const int teamWarps = isZeroCopy_ ? warpCount() : max(1, warpCount() / max(1, copies));
     const int teams = warpCount() / teamWarps;
@@ -242,9 +181,9 @@ class AllPairsSimple {
         owner = owners.first + ((phase == scatter ? number : number - scatters) + context_.rank) % owners.count;
         share = {warpFromLast() % teamWarps, teamWarps};
       }
-      if (phase == reduce ? roles.sources.count == 0 : owner == context_.rank) continue;
+      if (phase == reduce ? roles.sources.count == 0 || (isZeroCopy_ && !isFirst) : owner == context_.rank) continue;
       const Slice slice = isZeroCopy_ ? Slice{range_.begin, 0} : sliceOf(phase, offset);
-      const uint64_t bytes = isZeroCopy_ ? zeroCopyBytes() : slice.bytes(work_, owner);
+      const uint64_t bytes = isZeroCopy_ ? zeroCopyBytes(owner) : slice.bytes(work_, owner);
       if (bytes == 0) continue;
       const CopyRoute route = routeOf(phase, owner, slice);
       if (Arithmetic::kAdds && (route.sourceCount > 1 || route.scaled.count != 0)) {
@@ -255,15 +194,15 @@ class AllPairsSimple {
     }
   }
 
-  __device__ uint64_t zeroCopyBytes() const {
-    const uint64_t start = context_.rank * work_.chunkBytes + range_.begin;
+  __device__ uint64_t zeroCopyBytes(int owner) const {
+    const uint64_t start = owner * work_.chunkBytes + range_.begin;
     return start >= work_.totalBytes ? 0 : min(range_.end - range_.begin, work_.totalBytes - start);
   }
 
   __device__ CopyRoute routeOf(Phase phase, int owner, const Slice& slice) const {
     const bool scales = reduction_.scaling != Scaling::none;
     const RankRange sources = work_.roles.sources;
-    const RankRange destinations = work_.roles.destinations;
+    const RankRange destinations = isZeroCopy_ && pulls() ? RankRange{context_.rank, 1} : work_.roles.destinations;
     if (phase == reduce) {
       // What comes through a slot was scaled by its sender.
       const RankRange scaled =
@@ -297,6 +236,7 @@ template <class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPe
 __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
     runAllPairsSimple(const __grid_constant__ Arguments<1> arguments) {
   awaitEarlierKernels();
+  if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
   traceAllPairs(arguments.context, arguments.works[0], true);
   AllPairsSimple<Arithmetic, Rows>(arguments.context, arguments.works[0]).run();
   traceAllPairs(arguments.context, arguments.works[0], false);

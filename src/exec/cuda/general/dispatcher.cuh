@@ -2,6 +2,7 @@
 // Thread i looks after port i of the lane, and operand i of each step.
 #pragma once
 
+#include "exec/cuda/call_count.cuh"
 #include "exec/cuda/general/copy_op.cuh"
 
 namespace tutti {
@@ -20,6 +21,7 @@ class Dispatcher {
   __device__ Dispatcher(const KernelContext& context, CopyOpQueue& queue, Port* ports, int movers, Tracer tracer)
       : context_(context), queue_(queue), ports_(ports), movers_(movers), tracer_(tracer) {
     abandoned_ = isAbandoned(context);
+    callCount_ = loadCallCount(context);
   }
 
   // Returns false if the communicator was stopped.
@@ -142,7 +144,7 @@ class Dispatcher {
       if constexpr (HasRanges) op.ranges = rangesOf(work, program, cursor, bytes, tiles);
     }
     tracer_.beginWait();
-    const bool isAllowed = awaitPeers(port, slot, sends, work.signature);
+    const bool isAllowed = awaitPeers(port, slot, sends, signatureOf(work, callCount_));
     tracer_.endWait(issued_, work, cursor.step(), head.chunk, bytes);
     if (!isAllowed) return false;
     publish();
@@ -174,8 +176,8 @@ class Dispatcher {
 
   __device__ static Path choosePath(const Work& work, StepHead head, const Reduction& reduction, const Operand& operand,
                                     uint32_t bytes) {
-    // One addition is rounded once whatever its width.
-    if (HasRanges && head.sourceCount > 2 && widens(reduction)) return Path::wide;
+    // One addition is rounded once whatever its width, unless a division follows it.
+    if (HasRanges && (head.sourceCount > 2 || reduction.divisor != 1) && widens(reduction)) return Path::wide;
     const bool scales = reduction.scaling != Scaling::none;
     const bool onlyCopies = head.sourceCount == 1 && !scales && reduction.divisor == 1;
     const bool scalesLate = scales && operand.kind == OperandKind::input && threadInWarp() > 0;
@@ -192,7 +194,7 @@ class Dispatcher {
     bool needsCount = port != nullptr && port->peerCount < slot.awaited;
     bool needsCallTag = port != nullptr && !port->isTagged;
     for (StopWatcher watcher(context_); __any_sync(kWholeWarp, needsCount || needsCallTag);) {
-      if (watcher.shouldGiveUp()) return false;
+      if (watcher.shouldGiveUp(needsCount || needsCallTag ? &port->end : nullptr)) return false;
       if (needsCallTag && !(needsCount && (sends || port->end.requests != nullptr))) {
         const uint64_t callTag = port->end.callTag(port->position, signature);
         if (sends) inSystem(*slot.header()).store(callTag, cuda::memory_order_relaxed);
@@ -227,6 +229,7 @@ class Dispatcher {
   Port* ports_;
   int movers_;
   Tracer tracer_;
+  uint32_t callCount_;
   bool abandoned_;
   bool hasPort_ = false;
   bool owesBarrier_ = false;

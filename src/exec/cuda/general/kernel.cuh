@@ -12,6 +12,7 @@ namespace tutti {
 struct GeneralSharedMemory {
   CopyOpQueue queues[kMaxLanes];
   Port ports[kMaxBlockPorts];
+  uint32_t warpsLeft;  // Of the warp groups whose dispatchers still run.
 };
 
 // Works follow each other through a warp group with no barrier between them. That is safe as long as the schedules that
@@ -35,6 +36,7 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultipr
   if (threadIdx.x < kMaxLanes) {
     CopyOpQueue& queue = shared.queues[threadIdx.x];
     queue.issued = queue.retired = queue.abandoned = 0;
+    if (threadIdx.x == 0) shared.warpsLeft = blockDim.x / kWarpThreads;
   }
   __syncthreads();
 
@@ -46,10 +48,16 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultipr
   if (role == 0) {
     // The other warps touch global memory only when the dispatcher tells them to, so they need not wait themselves.
     awaitEarlierKernels();
+    if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
     Port* const ports = shared.ports + lane * portsPerLane(arguments.works[0].lanes);
     runDispatcher(
         arguments, lane,
         Dispatcher<HasRanges, Tracer>(arguments.context, queue, ports, movers, Tracer(arguments.context, lane, true)));
+    // The last dispatcher to end knows that all have read the count of calls.
+    const bool isLast =
+        threadInWarp() == 0 && inBlock(shared.warpsLeft).fetch_sub(arguments.groupWarps, cuda::memory_order_relaxed) ==
+                                   static_cast<uint32_t>(arguments.groupWarps);
+    if (__any_sync(kWholeWarp, isLast)) advanceCallCount(arguments.context);
   } else if (role == 1) {
     runPostWarp(queue, Tracer(arguments.context, lane, false));
   } else {

@@ -6,6 +6,12 @@ namespace {
 
 __global__ void readClock(volatile uint64_t* reading) { *reading = nanoseconds(); }
 
+__global__ void countCalls(const __grid_constant__ Arguments<1> arguments) {
+  awaitEarlierKernels();
+  if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
+  advanceCallCount(arguments.context);
+}
+
 // One traced instance serves every number of works and every density, which keeps the build short.
 constexpr Kernel<kMaxWorksPerLaunch> kTracedKernel = runWorks<kMaxWorksPerLaunch, 2, false, LaneTracer>;
 
@@ -21,7 +27,7 @@ std::vector<const void*> generalKernels() {
   const auto add = [&](auto... each) { (kernels.push_back(reinterpret_cast<const void*>(each)), ...); };
   for (const Density density : {Density::onePerMultiprocessor, Density::twoPerMultiprocessor})
     add(plainKernel<1>(density), plainKernel<kMaxWorksPerLaunch>(density), rangeKernel(density));
-  add(kTracedKernel, tracedRangeKernel(), readClock);
+  add(kTracedKernel, tracedRangeKernel(), countCalls, readClock);
   return kernels;
 }
 
@@ -40,6 +46,8 @@ cudaError_t launchGeneralKernel(const Launch& launch) {
   return launch.works.size() == 1 ? launchWorks(plainKernel<1>(launch.density), launch, block)
                                   : launchWorks(plainKernel<kMaxWorksPerLaunch>(launch.density), launch, block);
 }
+
+cudaError_t launchCountingKernel(const Launch& launch) { return launchWorks<1>(countCalls, launch, {.warps = 1}); }
 
 cudaError_t launchClockReader(uint64_t* reading, cudaStream_t stream) {
   void* pointers[] = {&reading};

@@ -79,7 +79,7 @@ Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
       topology(std::move(cluster.topology)),
       planner(topology, setup.settings, loadTuning(setup)),
       links(linkSetup(setup, planner), std::move(cluster.network)),
-      registrations(setup.device, setup.plane, topology),
+      registrations(setup.device, setup.plane, topology, setup.interrupt),
       executor(makeExecutor(setup, planner, trace.get(), links.proxy())),
       builder(setup.device, planner, *executor, registrations, rank, trace.get()) {
   const std::string tuningPath = setup.settings.text("TUTTI_TUNING_FILE");

@@ -28,8 +28,9 @@ struct RegistrationCache::Notice {
   }
 };
 
-RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map)
-    : device_(device), plane_(plane), map_(map), arena_(device) {
+RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map,
+                                     std::stop_token interrupt)
+    : device_(device), plane_(plane), map_(map), interrupt_(std::move(interrupt)), arena_(device) {
   if (!map.allowsZeroCopy()) return;
   const std::vector<uint64_t> words(plane.size(), kMapped);
   std::byte* const memory = arena_.take(words.size() * sizeof(uint64_t));
@@ -127,7 +128,8 @@ void RegistrationCache::withdrawRange(const void* handle, Executor& executor) {
   change.unlock();
   // A kernel that has already read the peer offsets needs the peers' mappings until it ends.
   if (exported.wasUsed) executor.drain();
-  tellOtherProcesses({.kind = Notice::remove, .number = exported.number});
+  // A frozen peer may be in the middle of reading for a call that was given up. It unmaps when its communicator ends.
+  if (!interrupt_.stop_requested()) tellOtherProcesses({.kind = Notice::remove, .number = exported.number});
 }
 
 bool RegistrationCache::sharesProcess(int peer) const {

@@ -31,7 +31,7 @@ Error notRegisteredError(RegistrationKind kind, const void* handle);
 // Any thread may use it.
 class RegistrationCache {
  public:
-  RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map);
+  RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map, std::stop_token interrupt);
 
   // Returns the user's handle, which is unique in the process. A registration is only a hint: if the peers cannot map
   // the buffer, the log says why and the handle is valid all the same.
@@ -70,6 +70,7 @@ class RegistrationCache {
   const Device& device_;
   ControlPlane& plane_;
   const ClusterTopology& map_;
+  std::stop_token interrupt_;  // Requested once a call may have been given up.
   PeerOffsets sameAddress_ = nullptr;
 
   std::mutex changing_;  // Held throughout a change to the exports, which may call the CUDA driver.

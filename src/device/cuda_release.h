@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "device/cuda.h"
 
@@ -33,16 +34,16 @@ class KernelSource {
   cudaEvent_t finished() const { return finished_.get(); }
   bool isIdle() const;
 
-  // Notes that a kernel was captured into a CUDA graph. The application can replay a graph at any moment without
-  // telling Tutti, so nothing is released for as long as this source lives. Call it with the lock held.
-  void markCaptured() { captured_ = true; }
+  // Holds back all releases while `graph` lives. The application can replay it at any moment without telling Tutti, and
+  // a free that then waited for its kernel would keep the other ranks of this process from launching theirs.
+  void holdReleasesFor(std::weak_ptr<void> graph);
 
  private:
   friend void releaseIfIdle() noexcept;
 
   CudaEvent finished_;
   std::mutex mutex_;
-  bool captured_ = false;
+  std::vector<std::weak_ptr<void>> graphs_;
 };
 
 }  // namespace tutti

@@ -73,7 +73,7 @@ class Executor {
   virtual Progress poll() = 0;
   // Gives up works that poll() has not finished. Peers then stop using their buffers.
   virtual void withdraw() noexcept = 0;
-  // Waits until all works have ended and their data has left. A failure ends the wait, and a stop makes it brief.
+  // Waits until all works have ended. A failure ends the wait, and a stop makes it brief.
   virtual void drain() = 0;
 };
 

@@ -131,6 +131,10 @@ struct Work {
   }
   // Whether a rank's output has chunks that other ranks compute. If not, all that it needs is in their inputs.
   TUTTI_HOST_DEVICE bool gathersResults() const { return !inputIsOneChunk && !outputIsOneChunk && !roles.isAllToAll(); }
+  // A Broadcast's root takes nothing from its peers. In place, a peer that withdrew could otherwise spoil its input.
+  TUTTI_HOST_DEVICE bool isOnlySource(int rank) const {
+    return gathersResults() && roles.sources.count == 1 && roles.sources.first == rank;
+  }
   TUTTI_HOST_DEVICE int placeInSum(int rank) const { return sourcePlaces == nullptr ? rank : sourcePlaces[rank]; }
   TUTTI_HOST_DEVICE const std::byte* inputAt(int chunk, uint64_t offset) const {
     return input + (inputIsOneChunk ? 0 : chunk * chunkBytes) + offset;

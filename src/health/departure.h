@@ -43,8 +43,9 @@ struct Departure {
   // How many calls it had made that need a counterpart here.
   struct Counts {
     uint64_t collectives;
-    uint64_t recvsFromUs = UINT64_MAX;  // So they stay if the news has come through other ranks.
-    uint64_t sendsToUs = UINT64_MAX;
+    // So they stay if its notice has not come: a rank that has links with us is a neighbour.
+    uint64_t recvsFromUs = 0;
+    uint64_t sendsToUs = 0;
   };
   std::optional<Counts> counts;                   // Unknown if it died.
   std::chrono::steady_clock::time_point noticed;  // When this rank learned of it.

@@ -24,9 +24,8 @@ constexpr uint32_t kNewsTag = kCallsTag + 5;
 constexpr milliseconds kTick(250);
 // Waking the monitor costs the calling thread a system call, so it keeps ticking through short pauses between calls.
 constexpr int kTicksUntilSleep = 8;
-// Ranks tick at different moments. If each has been stuck for two ticks, there was a moment when all were stuck at
-// once.
-constexpr milliseconds kLongWait = 2 * kTick;
+// If every rank has waited this long for links, they are not just slow to make them.
+constexpr milliseconds kLongWait(2000);
 // A data connection often breaks because its peer has failed, and the peer's own error, which is the better one to
 // report, may be just behind. So a remote error waits this long for it.
 constexpr milliseconds kRootCauseWait(100);
@@ -314,7 +313,8 @@ void HealthMonitor::checkMismatch() {
 }
 
 // A call that is being captured does not run, but may wait for links. Ranks may capture their graphs in different
-// orders, so there calls that differ are wrong only if no rank can go on. It asks again whenever the wait has doubled.
+// orders, so there calls that differ are wrong only if every rank waits for links. It asks again whenever the wait has
+// doubled.
 void HealthMonitor::checkCapture() {
   if (isOver() || query_ || deferringTicks_ > 0 || waitClock_.waited() < std::max(wait_.nextCaptureQuery, kLongWait))
     return;
@@ -338,6 +338,7 @@ void HealthMonitor::checkStall() {
 RankStatus HealthMonitor::status(size_t recentCalls) const {
   RankStatus own{.hasLostCount = recorder_.hasLostCount(),
                  .waited = isOver() ? milliseconds() : waitClock_.waited(),
+                 .isIssuing = waitClock_.isThreadWaiting(),
                  .latest = recorder_.latest(),
                  .recent = recorder_.recent(recentCalls),
                  .failure = asyncError_ ? asyncError_->what() : ""};
@@ -400,7 +401,7 @@ void HealthMonitor::reportCaptureMismatch(const RankStatuses& replies) {
   std::map<int, RecordedCall> calls;
   for (int rank = 0; rank < plane_.size(); ++rank) {
     const std::optional<RankStatus>& reply = replies[rank];
-    if (!reply || reply->waited < kLongWait) return;
+    if (!reply || !reply->isIssuing || reply->waited < kLongWait) return;
     const auto call = std::ranges::find(reply->waiting, kCollectiveTrack, &RecordedCall::track);
     if (call != reply->waiting.end()) calls[rank] = *call;
   }

@@ -23,6 +23,7 @@ struct DepartedRank {
 struct RankStatus {
   bool hasLostCount = false;           // See FlightRecorder.
   std::chrono::milliseconds waited{};  // How long it has made no progress. Zero if it is not waiting.
+  bool isIssuing = false;              // Whether that wait is the issuing thread's, and not a kernel's.
   RecordedCalls waiting;               // The batch in which it waits, if the recorder still has that.
   RecordedCalls latest;                // The last call of each track.
   RecordedCalls recent;                // Its last few calls, oldest first.
@@ -34,8 +35,8 @@ struct RankStatus {
   uint64_t countOn(Track track) const;
 
   friend auto wireFields(RankStatus& self) {
-    return std::tie(self.hasLostCount, self.waited, self.waiting, self.latest, self.recent, self.departed,
-                    self.failure);
+    return std::tie(self.hasLostCount, self.waited, self.isIssuing, self.waiting, self.latest, self.recent,
+                    self.departed, self.failure);
   }
 };
 

@@ -40,6 +40,7 @@ class WaitClock {
       batch = sign >> 32;
       waited = std::min(Duration(static_cast<uint32_t>(sign)), (batch == batch_ ? waited_ : Duration()) + 2 * period);
     }
+    isThreadWaiting_ = !isKernel && waited.count() > 0;
     readMarks(isKernel);
     const bool hasEnded = batch != batch_ || waited <= waited_ / 2;
     batch_ = batch;
@@ -50,8 +51,8 @@ class WaitClock {
   // The batch that the last sample found waiting, and for how long.
   uint32_t batch() const { return batch_; }
   Duration waited() const { return waited_; }
-  // Whether the issuing thread was waiting, which on a GPU it does only for links.
-  bool isThreadWaiting() const { return threadWaited_.count() > 0; }
+  // Whether that was the issuing thread, which on a GPU waits only for links.
+  bool isThreadWaiting() const { return isThreadWaiting_; }
   // Whether that wait is for `peer` itself, and not just for a call in which that rank takes part.
   bool awaits(int peer) const { return awaitsAll_ || isMarked_[peer]; }
 
@@ -60,7 +61,7 @@ class WaitClock {
     return std::atomic_ref(mark).load(std::memory_order_relaxed) != 0 && std::atomic_ref(mark).exchange(0) != 0;
   }
 
-  // A warp that polls for LL's flags knows no peer, so a kernel that names none may be waiting for any.
+  // An all-pairs kernel under LL names no peer once all have entered the call, and may then be waiting for any.
   void readMarks(bool isKernel) {
     for (int peer = 0; peer < std::ssize(isMarked_); ++peer) isMarked_[peer] = takeMark(status_->awaits(peer));
     awaitsAll_ = takeMark(status_->awaitsAll) || (isKernel && std::ranges::count(isMarked_, true) == 0);
@@ -70,6 +71,7 @@ class WaitClock {
   std::shared_ptr<ExecutorStatus> status_;
   std::vector<bool> isMarked_;  // By rank.
   bool awaitsAll_ = false;
+  bool isThreadWaiting_ = false;
   uint32_t progressCount_ = 0;
   uint32_t batch_ = 0;
   Duration threadWaited_{};

@@ -81,16 +81,18 @@ void LinkTable::awaitDelivery() {
   const TimeLimits& limits = plane_.limits();
   const auto start = std::chrono::steady_clock::now();
   for (bool hasWarned = false;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    // Asked first, since what the proxy sends later would not be counted below.
+    const bool hasUnsent = network_ && network_->proxy().hasUnsent();
     std::optional<int> late;
     for (const auto& [key, link] : links_) {
       if (!link->windDown()) late = key.peer;
     }
-    if (!late) return;
+    if (!late && !hasUnsent) return;
     if (limit_.stop.stop_requested()) throw abortedError();
     const auto waited = std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - start);
     const auto report = [&] {
       return fmt::format("Rank {} has waited {} s to end its communicator, because {} has yet to receive its data.",
-                         plane_.rank(), waited.count(), plane_.nameOf(*late));
+                         plane_.rank(), waited.count(), late ? plane_.nameOf(*late) : "a peer");
     };
     if (waited >= limits.call)
       throw Error(ncclRemoteError, fmt::format("Timed out (TUTTI_TIMEOUT={}). {}", limits.call.count(), report()));

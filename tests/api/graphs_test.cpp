@@ -233,5 +233,43 @@ TEST_F(Graphs, ShowThatAGroupOfSmallOperationsIsOneKernel) {
   }
 }
 
+TEST_F(Graphs, CountTheirEmptyCollectivesAsDirectCallsDo) {
+  Team team(2);
+  const Calls calls = {{.count = 0}, {.count = 50}, {.kind = Kind::Broadcast, .count = 0}};
+  team.runEach({Call{}});
+  Batch batch(team[0], calls);
+  const Graph graph(team[0].stream(), [&] { batch.issue(); });
+  team.run([&](Rank& rank) {
+    for (int round = 0; round < 3; ++round) {
+      if (rank.index == 1) runEach(rank, calls);
+      if (rank.index == 0) graph.launch();
+      if (rank.index == 0) batch.check();
+      runEach(rank, {Call{}});
+    }
+  });
+}
+
+size_t freeGpuBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  REQUIRE(cudaMemGetInfo(&free, &total));
+  return free;
+}
+
+TEST_F(Graphs, ThatHaveBeenDestroyedNoLongerHoldBackTheMemoryOfOtherCommunicators) {
+  Team captured(2);
+  Recording(captured, smallAndLarge, oneByOne).graph(captured[0]);
+  const Variable buffer("NCCL_BUFFSIZE", "4M");
+  const auto makeAndEnd = [] {
+    Team team(2);
+    team.runEach({Call{}});
+    return freeGpuBytes();
+  };
+  const size_t first = makeAndEnd();
+  size_t last = 0;
+  for (int round = 0; round < 3; ++round) last = makeAndEnd();
+  EXPECT_GT(last + (size_t{64} << 20), first);
+}
+
 }  // namespace
 }  // namespace test

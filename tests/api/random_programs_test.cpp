@@ -1,4 +1,4 @@
-// Seeded random programs that are valid, against the reference. TUTTI_PROGRAMS sets how many of each kind.
+// Seeded random programs that are valid, against the reference. TUTTI_TEST_PROGRAMS sets how many of each kind.
 //
 // A program has random settings, and ranks on uneven nodes. It splits and shrinks its communicator, registers its
 // buffers with some of the three, and then makes calls of every kind on all of them, singly and in groups. Every rank
@@ -18,7 +18,7 @@ namespace test {
 namespace {
 
 uint64_t programCount() {
-  const char* value = std::getenv("TUTTI_PROGRAMS");
+  const char* value = std::getenv("TUTTI_TEST_PROGRAMS");
   return value ? std::stoull(value) : 12;
 }
 

@@ -12,7 +12,7 @@ enum class SettingType { integer, text };
 enum class SettingScope {
   logging,  // Read once a process, and again by ncclResetDebugInit.
   rank,     // Read by each communicator; ranks may differ.
-  job,      // Read by each communicator; init fails unless all ranks agree.
+  job,      // Read by each communicator; init fails unless it has the same effect on all ranks.
   unused,   // Has no effect. Its fallback is the value that describes what Tutti does anyway.
 };
 
@@ -109,7 +109,7 @@ inline constexpr auto kSettingRows = [] {
     {"NCCL_NET", text, rank, "",
      "IB or Socket, in place of the config's netName. Unset: IB if every rank can use it, else Socket."},
     {"NCCL_NET_SHARED_BUFFERS", integer, rank, "1",
-     "0 gives each Send/Recv link over the network its own slots, in place of a pool for all peers."},
+     "0 gives each pairwise link over the network its own slots, in place of a pool for all peers."},
     {"NCCL_SOCKET_NTHREADS", integer, job, "0",
      "Threads that move the Socket network's data, up to 16. With 0, the proxy moves it."},
     {"NCCL_NSOCKS_PERTHREAD", integer, job, "1",

@@ -62,6 +62,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
       : device_(setup.device),
         ordinal_(setup.device.info().ordinal),
         blockWarps_(chooseBlockWarps(setup.settings)),
+        hasPeersInProcess_(std::ranges::count(setup.sharesProcess, true) > 1),
         tenancy_(setup.device.info(), setup.channels, setup.settings.enabled("TUTTI_SERIAL_COMMS")),
         stop_(setup.stop),
         failed_(setup.failed),
@@ -116,6 +117,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     if (lastCapture_.id != startIdOfCapture()) {
       const DeviceScope scope(ordinal_);
       lastCapture_ = {startIdOfCapture(), watchCapturedGraph(stream)};
+      if (hasPeersInProcess_) kernels_.holdReleasesFor(lastCapture_.life);
     }
     return lastCapture_;
   }
@@ -157,10 +159,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
 
   void drain() override {
     Backoff backoff;
-    const auto isBusy = [&] {
-      return proxy_ ? !proxy_->hasFailed() && (!kernels_.isIdle() || proxy_->hasUnsent()) : !kernels_.isIdle();
-    };
-    while (!stop_.stop_requested() && !failed_.stop_requested() && isBusy()) backoff.wait();
+    while (!stop_.stop_requested() && !failed_.stop_requested() && !kernels_.isIdle()) backoff.wait();
     if (!stop_.stop_requested()) return;
     cancelQueuedKernels();
     // A stopped kernel leaves at once, unless it is still queued behind something that is none of our business.
@@ -197,7 +196,6 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   void launch(std::span<const Work> works) {
     const DeviceScope scope(ordinal_);
     const auto lock = kernels_.lock();
-    if (captureId_ != 0) kernels_.markCaptured();
     StartId start = std::exchange(batch_.logsStart, false) ? kDirectStart : kNoStart;
     if (captureId_ != 0) start = order_.knows(captureId_) ? kNoStart : startIdOfCapture();
     order_.before(stream_, captureId_);
@@ -223,6 +221,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   const Device& device_;
   int ordinal_;
   int blockWarps_;
+  bool hasPeersInProcess_;
   Tenancy tenancy_;
   std::stop_token stop_;
   std::stop_token failed_;

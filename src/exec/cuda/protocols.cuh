@@ -113,7 +113,8 @@ struct Simple {
   }
 
   template <int N>
-  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext&) {
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext&,
+                                  const int32_t&) {
     const auto* const first = reinterpret_cast<const Pack*>(slot.data + position.inBuffer);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -175,13 +176,14 @@ struct Ll : WordAccess<Ll> {
   }
 
   template <int N>
-  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context) {
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context,
+                                  const int32_t& peer) {
     const std::byte* const first = slot.data + position.inSlot;
     const auto rowAt = [&](int i) {
       return AwaitedRow{first + i * kSlotRowBytes, static_cast<uint32_t>(slot.word),
                         position.bytesLeft - i * rowBytes(kId)};
     };
-    for (StopWatcher watcher(context); !watcher.shouldGiveUp();) {
+    for (StopWatcher watcher(context); !watcher.shouldGiveUp(&peer);) {
       if (__all_sync(kWholeWarp, poll(rowAt, packs))) return true;
     }
     return false;
@@ -227,10 +229,11 @@ struct Ll128 : WordAccess<Ll128> {
   }
 
   template <int N>
-  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context) {
+  __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context,
+                                  const int32_t& peer) {
     const std::byte* const first = slot.data + position.inSlot;
     const uint64_t flag = slot.word;
-    for (StopWatcher watcher(context); !watcher.shouldGiveUp();) {
+    for (StopWatcher watcher(context); !watcher.shouldGiveUp(&peer);) {
       // A line must be read by one instruction, or its flag would say nothing of the other threads' words.
       __syncwarp();
 #pragma unroll

@@ -16,7 +16,6 @@ ProxyThread::ProxyThread(Proxy& proxy, int device, const Placement& placement, D
           serve(stop);
         } catch (...) {
           onFailure(currentError());
-          failed_ = true;
         }
       }) {}
 

@@ -52,16 +52,12 @@ class ProxyThread {
               std::function<void(const Error&)> onFailure);
   ~ProxyThread();
 
-  bool hasFailed() const { return failed_; }
-  bool hasUnsent() const { return proxy_.hasUnsent(); }
-
  private:
   void serve(const std::stop_token& stop);
 
   Proxy& proxy_;
   Doorbell& doorbell_;
   std::atomic<bool> ending_ = false;
-  std::atomic<bool> failed_ = false;
   std::jthread thread_;
 };
 

@@ -66,10 +66,10 @@ class StopWatcher {
  public:
   __device__ explicit StopWatcher(const KernelContext& context) : context_(context) {}
 
-  // `end` is the link on which the thread waits, if it knows of one.
-  __device__ bool shouldGiveUp(const LinkEnd* end = nullptr) {
+  // `peer` points to the rank for which the thread waits, if any. It is read only now and then.
+  __device__ bool shouldGiveUp(const int32_t* peer) {
     return ++spins_ % kSpinsPerStopCheck == 0 &&
-           __any_sync(kWholeWarp, giveUpIfStopped(context_, since_, end != nullptr ? end->peer : LinkEnd::kNoPeer));
+           __any_sync(kWholeWarp, giveUpIfStopped(context_, since_, peer != nullptr ? *peer : LinkEnd::kNoPeer));
   }
 
  private:

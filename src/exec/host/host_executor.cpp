@@ -58,7 +58,7 @@ class HostExecutor final : public Executor {
     for (LaneRunner& runner : runners_) runner.withdraw();
   }
 
-  // A host call returns only when its data has left, so there is never anything to wait for.
+  // A host call returns only when it has ended, so there is never anything to wait for.
   void drain() override {}
 
  private:

@@ -158,12 +158,20 @@ bool ZeroCopy::combineSome() {
   return true;
 }
 
+uint64_t ZeroCopy::addressOfChunk(int owner) const {
+  const uint64_t place = owner * work_.chunkBytes;
+  if (work_.isOnlySource(context_.rank)) return reinterpret_cast<uint64_t>(work_.input) + place;
+  const BufferExchange& theirs = context_.exchanges[owner];
+  if (work_.gathersResults()) return theirs.output + place;
+  return theirs.input + (work_.inputIsOneChunk ? 0 : context_.rank * work_.chunkBytes);
+}
+
 // Copies a turn's worth of each peer's chunk to the output, as far as all of them are ready.
 bool ZeroCopy::fetchSome() {
   if (fetched_ >= end_) return false;
   uint64_t end = std::min(fetched_ + kBytesPerTurn, end_);
   for (HostPort& port : lane_.ports) {
-    if (port.sends || !work_.gathersResults()) continue;
+    if (port.sends || !work_.gathersResults() || work_.isOnlySource(context_.rank)) continue;
     const uint64_t ready = wordOf(fifo(port).header(), kProgressWord).load(std::memory_order_acquire);
     context_.noteWait(port, ready > fetched_);
     end = std::min(end, ready);
@@ -172,10 +180,7 @@ bool ZeroCopy::fetchSome() {
   for (const HostPort& port : lane_.ports) {
     if (port.sends) continue;
     const int peer = port.end.peer;
-    const BufferExchange& theirs = context_.exchanges[peer];
-    const uint64_t chunk = work_.gathersResults()
-                               ? theirs.output + peer * work_.chunkBytes
-                               : theirs.input + (work_.inputIsOneChunk ? 0 : context_.rank * work_.chunkBytes);
+    const uint64_t chunk = addressOfChunk(peer);
     for (uint64_t offset = fetched_; offset < end; offset += kPieceBytes) {
       if (const size_t bytes = bytesOf(peer, offset, end); bytes != 0)
         copyToOutput(work_, work_.outputAt(peer, offset), reinterpret_cast<const std::byte*>(chunk + offset), bytes);
@@ -252,6 +257,7 @@ uint64_t* ZeroCopy::sentHeader(const HostPort& port) const {
 
 void ZeroCopy::withdraw() noexcept {
   if (phase_ != Phase::receiving && phase_ != Phase::working && phase_ != Phase::releasing) return;
+  if (phase_ == Phase::working) claim(false);  // An exception may have ended its turn.
   for (const HostPort& port : lane_.ports) {
     // An exchange, whose acquire keeps the caller's later writes to the buffers behind it.
     if (port.sends) wordOf(sentHeader(port), kChecksumWord).exchange(0);

@@ -40,6 +40,7 @@ class ZeroCopy {
   // The length of the piece at `offset` of the chunk of `owner`, which may be short.
   size_t bytesOf(int owner, uint64_t offset, uint64_t end) const;
   bool combineSome();
+  uint64_t addressOfChunk(int owner) const;
   bool fetchSome();
   void combine(uint64_t offset, size_t bytes) const;
 

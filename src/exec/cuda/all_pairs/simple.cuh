@@ -96,8 +96,10 @@ class AllPairsSimple {
     pointers_.ownEarly(work_) = {input, exchange.scalar};
     pointers_.destinations()[peer] =
         pointers_.scatters()[peer] = {chunkOf(exchange.output, work_.outputIsOneChunk, context_.rank), 0};
-    if (pulls())
-      pointers_.gathers()[peer] = {work_.gathersResults() ? chunkOf(exchange.output, false, peer) : input, 0};
+    if (!pulls()) return;
+    const uint64_t results =
+        work_.isOnlySource(context_.rank) ? reinterpret_cast<uint64_t>(work_.input) : exchange.output;
+    pointers_.gathers()[peer] = {work_.gathersResults() ? chunkOf(results, false, peer) : input, 0};
   }
 
   // ---- Through the slots.

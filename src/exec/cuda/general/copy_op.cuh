@@ -15,6 +15,7 @@ struct Operand {
   uint64_t posted;
   OperandKind kind;
   bool stampsWholeSlot;
+  int32_t peer;
 };
 
 struct CopyOpHead {

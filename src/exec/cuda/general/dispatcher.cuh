@@ -121,7 +121,8 @@ class Dispatcher {
       if (HasRanges && port->end.requests != nullptr)
         messageBytes += (program.ranges[cursor.step()].chunks.range.count - 1) * paddedBytes(work.protocol, bytes);
       slot = nextSlot(*port, sends, work.protocol, messageBytes, cursor);
-      operand = {slot.data, slot.flag, slot.counter, slot.posted, OperandKind::slot, slot.stampsWholeSlot};
+      operand = {slot.data,     slot.flag, slot.counter, slot.posted, OperandKind::slot, slot.stampsWholeSlot,
+                 port->end.peer};
     } else {
       operand = bufferOperand(work, program, cursor, HasRanges ? 0 : head.chunk, code);
     }
@@ -194,7 +195,7 @@ class Dispatcher {
     bool needsCount = port != nullptr && port->peerCount < slot.awaited;
     bool needsCallTag = port != nullptr && !port->isTagged;
     for (StopWatcher watcher(context_); __any_sync(kWholeWarp, needsCount || needsCallTag);) {
-      if (watcher.shouldGiveUp(needsCount || needsCallTag ? &port->end : nullptr)) return false;
+      if (watcher.shouldGiveUp(needsCount || needsCallTag ? &port->end.peer : nullptr)) return false;
       if (needsCallTag && !(needsCount && (sends || port->end.requests != nullptr))) {
         const uint64_t callTag = port->end.callTag(port->position, signature);
         if (sends) inSystem(*slot.header()).store(callTag, cuda::memory_order_relaxed);

@@ -65,7 +65,8 @@ struct MoverOperands {
   __device__ bool load(int source, Pack (&packs)[N]) const {
     const Operand& operand = slice.op.operands[source];
     std::byte* const data = slice.data(source);
-    if (operand.kind == OperandKind::slot) return P::readSlot({data, operand.flag}, position, packs, context);
+    if (operand.kind == OperandKind::slot)
+      return P::readSlot({data, operand.flag}, position, packs, context, operand.peer);
     P::template readBuffer<ThePath>(data, position, packs);
     return true;
   }

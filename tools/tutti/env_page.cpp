@@ -83,7 +83,8 @@ struct Section {
 constexpr auto kSections = std::to_array<Section>({
     {SettingScope::logging, "Logging\n\nThese are read once in a process, and again by `ncclResetDebugInit`."},
     {SettingScope::job,
-     "Variables that all ranks must share\n\nIf they differ, init fails on every rank, and says which ranks have which "
+     "Variables that all ranks must share\n\nIf they differ in their effect on the job, init fails on every rank, and "
+     "says which ranks have which "
      "value."},
     {SettingScope::rank, "Variables that may differ between ranks"},
     {SettingScope::unused,

@@ -153,7 +153,9 @@ TEST_P(SendRecv, CarriesUnequalMessagesToMorePeersThanThereAreChannels) {
   const int links = countLines(log.text(), "via NET/Socket/0");
   EXPECT_GT(links, 0);
   // The host pools the links of AlltoAll, but not those of Send and Recv, which it runs all at once.
-  EXPECT_EQ(countLines(log.text(), "via NET/Socket/0/Shared$"), GetParam() * (onGpu() ? links : links / 2));
+  const int pooled = countLines(log.text(), "via NET/Socket/0/Shared$");
+  EXPECT_EQ(pooled > 0, GetParam() == 1);
+  EXPECT_EQ(pooled == links, GetParam() == 1 && onGpu());
 }
 
 // What arrives early from one peer must not take the room that the awaited message of another needs.

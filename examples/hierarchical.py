@@ -7,8 +7,9 @@ at the end. In between it hands its range to lane 1, which all-reduces it with t
 
 import argparse
 import json
+from collections.abc import Mapping
 
-Step = dict[str, object]
+Step = Mapping[str, object]
 
 
 def lanes(nodes: int, per_node: int, rank: int) -> list[list[Step]]:

@@ -13,28 +13,27 @@ ScheduleFunction ringSchedule, treeSchedule, oneShotSchedule, twoShotSchedule, p
 
 namespace {
 
-constexpr auto kAlgorithms = [] {
-  using enum Collective;
-  // clang-format off
-  return std::to_array<Algorithm>({
-      {"Ring", ringSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce}, Graph::ring},
-      {"Tree", treeSchedule, {allReduce, broadcast, reduce}, Graph::tree},
-      {"OneShot", oneShotSchedule, {allReduce, broadcast, reduce}, Graph::allPairs, kAllPairsProtocols, "Direct"},
-      {"TwoShot", twoShotSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce, allToAll}, Graph::allPairs,
-       kAllPairsProtocols, "Direct"},
-      {.name = "Pairwise", .schedule = pairwiseSchedule, .collectives = {allToAll, gather, scatter, send, recv},
-       .graph = Graph::onDemand, .leastRanks = 1},
-      {"RecursiveDoubling", recursiveDoublingSchedule, {allReduce}, Graph::somePairs},
-      {"HalvingDoubling", halvingDoublingSchedule, {allReduce, allGather, reduceScatter}, Graph::somePairs},
-      {"Bruck", bruckSchedule, {allGather, allToAll}, Graph::somePairs},
-      {.name = "PAT", .schedule = patSchedule, .collectives = {allGather, reduceScatter}, .graph = Graph::somePairs,
-       .aggregates = true},
-      {.name = "Local", .schedule = localSchedule,
-       .collectives = {allReduce, allGather, reduceScatter, broadcast, reduce}, .graph = Graph::somePairs,
-       .protocols = {Protocol::simple}, .leastRanks = 1, .mostRanks = 1},
-  });
-  // clang-format on
-}();
+using enum Collective;
+
+// clang-format off
+constexpr Algorithm kAlgorithms[] = {
+    {"Ring", ringSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce}, Graph::ring},
+    {"Tree", treeSchedule, {allReduce, broadcast, reduce}, Graph::tree},
+    {"OneShot", oneShotSchedule, {allReduce, broadcast, reduce}, Graph::allPairs, kAllPairsProtocols, "Direct"},
+    {"TwoShot", twoShotSchedule, {allReduce, allGather, reduceScatter, broadcast, reduce, allToAll}, Graph::allPairs,
+     kAllPairsProtocols, "Direct"},
+    {.name = "Pairwise", .schedule = pairwiseSchedule, .collectives = {allToAll, gather, scatter, send, recv},
+     .graph = Graph::onDemand, .leastRanks = 1},
+    {"RecursiveDoubling", recursiveDoublingSchedule, {allReduce}, Graph::somePairs},
+    {"HalvingDoubling", halvingDoublingSchedule, {allReduce, allGather, reduceScatter}, Graph::somePairs},
+    {"Bruck", bruckSchedule, {allGather, allToAll}, Graph::somePairs},
+    {.name = "PAT", .schedule = patSchedule, .collectives = {allGather, reduceScatter}, .graph = Graph::somePairs,
+     .aggregates = true},
+    {.name = "Local", .schedule = localSchedule,
+     .collectives = {allReduce, allGather, reduceScatter, broadcast, reduce}, .graph = Graph::somePairs,
+     .protocols = {Protocol::simple}, .leastRanks = 1, .mostRanks = 1},
+};
+// clang-format on
 
 }  // namespace
 
@@ -43,7 +42,7 @@ std::span<const Algorithm> algorithms() { return kAlgorithms; }
 const Algorithm* algorithmNamed(std::string_view name) {
   const auto* found =
       std::ranges::find_if(kAlgorithms, [&](const Algorithm& each) { return equalsIgnoringCase(each.name, name); });
-  return found == kAlgorithms.end() ? nullptr : found;
+  return found == std::end(kAlgorithms) ? nullptr : found;
 }
 
 // A logarithmic algorithm never sends more than half of the blocks at once.

@@ -47,6 +47,7 @@ std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner
   if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.channels(), {"proxy"}).rings);
   const std::vector<PeerInfo>& peers = planner.topology().peerTable().peers;
   std::vector<bool> sharesProcess;
+  sharesProcess.reserve(peers.size());
   for (const PeerInfo& peer : peers) sharesProcess.push_back(peer.sharesProcess(peers[setup.plane.rank()]));
   const ExecutorSetup executorSetup{
       .device = setup.device,

@@ -1,6 +1,5 @@
 #include "device/cuda_release.h"
 
-#include <algorithm>
 #include <set>
 #include <utility>
 #include <vector>
@@ -61,8 +60,7 @@ void releaseIfIdle() noexcept {
   // Holding every source's lock keeps a kernel from starting between the check and the frees.
   std::vector<std::unique_lock<std::mutex>> held;
   for (KernelSource* source : sources.all) {
-    if (!held.emplace_back(source->mutex_, std::try_to_lock) || !source->isIdle()) return;
-    if (!std::ranges::all_of(source->graphs_, &std::weak_ptr<void>::expired)) return;
+    if (!held.emplace_back(source->mutex_, std::try_to_lock) || source->holdsReleases_ || !source->isIdle()) return;
   }
   for (const Release& release : takeReleases()) {
     try {
@@ -85,12 +83,6 @@ KernelSource::~KernelSource() {
   const std::scoped_lock guard(sources.mutex);
   sources.all.erase(this);
   if (!isIdle()) sources.orphans.push_back(std::move(finished_));
-}
-
-void KernelSource::holdReleasesFor(std::weak_ptr<void> graph) {
-  const std::scoped_lock guard(mutex_);
-  std::erase_if(graphs_, std::mem_fn(&std::weak_ptr<void>::expired));
-  graphs_.push_back(std::move(graph));
 }
 
 bool KernelSource::isIdle() const { return !isPending(finished_); }

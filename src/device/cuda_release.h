@@ -9,7 +9,6 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "device/cuda.h"
 
@@ -34,16 +33,18 @@ class KernelSource {
   cudaEvent_t finished() const { return finished_.get(); }
   bool isIdle() const;
 
-  // Holds back all releases while `graph` lives. The application can replay it at any moment without telling Tutti, and
-  // a free that then waited for its kernel would keep the other ranks of this process from launching theirs.
-  void holdReleasesFor(std::weak_ptr<void> graph);
+  // Holds back all releases while this source lives. Call it, under lock(), for a kernel in a graph whose peers are in
+  // this process. The application can replay that at any moment without telling Tutti, and a free that then waited for
+  // the kernel would keep the peers from launching theirs. A cudaUserObject would tell us when the graph is destroyed,
+  // but adds about 5 microseconds to every replay.
+  void holdReleases() { holdsReleases_ = true; }
 
  private:
   friend void releaseIfIdle() noexcept;
 
   CudaEvent finished_;
   std::mutex mutex_;
-  std::vector<std::weak_ptr<void>> graphs_;
+  bool holdsReleases_ = false;
 };
 
 }  // namespace tutti

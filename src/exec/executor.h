@@ -21,12 +21,6 @@ class Trace;
 
 enum class Progress { done, moved, stuck };
 
-// A graph that is being captured.
-struct Capture {
-  StartId id = kNoStart;     // So it stays if the streams are in no capture.
-  std::weak_ptr<void> life;  // It expires when the graph and its instances are destroyed, and have ended their replays.
-};
-
 // The works of one group on one communicator, as the flight recorder knows them.
 struct BatchInfo {
   uint32_t number = 0;
@@ -42,7 +36,7 @@ class StreamOrdering {
 
   // Throws if these distinct streams cannot be used together. The next two speak of the streams last checked.
   virtual void checkStreams(std::span<const cudaStream_t> streams) = 0;
-  virtual Capture capture(cudaStream_t stream) = 0;
+  virtual StartId capturedGraph() const = 0;  // kNoStart if they are in no capture.
   virtual bool canStartOnAnotherThread(std::span<const cudaStream_t> streams) const = 0;
 
   // The works will follow what is now on the streams. `firstIsTaken` says that another communicator is

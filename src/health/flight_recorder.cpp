@@ -1,6 +1,7 @@
 #include "health/flight_recorder.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace tutti {
@@ -18,14 +19,13 @@ void FlightRecorder::stamp(std::span<Call> calls, Backend backend) const {
   }
 }
 
-BatchInfo FlightRecorder::record(std::span<const Call> calls, const Capture& capture) {
+BatchInfo FlightRecorder::record(std::span<const Call> calls, StartId graph) {
   const std::scoped_lock lock(mutex_);
   if (!graphs_.empty() || !queued_.empty()) readStartLog();
   BatchInfo batch{.number = lastBatch_ = std::max(lastBatch_ + 1, 1U)};
-  const bool isCaptured = capture.id != kNoStart;
+  const bool isCaptured = graph != kNoStart;
   const bool isDeferred = !hasLostCount_ && (!graphs_.empty() || !queued_.empty());
-  RecordedCalls& list =
-      isCaptured ? graphs_.try_emplace(capture.id, CapturedGraph{capture.life}).first->second.calls : queued_;
+  RecordedCalls& list = isCaptured ? callsOfCapture(graph) : queued_;
   const size_t before = list.size();
   for (const Call& call : calls) {
     if (!call.isTransfer()) ++batch.collectives;
@@ -36,6 +36,7 @@ BatchInfo FlightRecorder::record(std::span<const Call> calls, const Capture& cap
     append(queued_);
     queued_.clear();
   }
+  if (isCaptured && (capturedSinceForgetting_ += calls.size()) >= kCapturedCallsKept) forgetUnusedGraphs();
   batch.logsStart = !isCaptured && list.size() > before;
   notePoll(false);
   isAtWork_.store(true, std::memory_order_relaxed);
@@ -57,7 +58,7 @@ RecordedCall FlightRecorder::entryFor(const Call& call, bool isCaptured) const {
 
 void FlightRecorder::append(std::span<RecordedCall> calls) {
   if (calls.size() > capacity_) {
-    std::ranges::rotate(ring_, ring_.begin() + static_cast<ptrdiff_t>(next_));
+    std::rotate(ring_.begin(), ring_.begin() + static_cast<ptrdiff_t>(next_), ring_.end());
     next_ = ring_.size();
     capacity_ = calls.size();
   }
@@ -73,15 +74,28 @@ void FlightRecorder::append(std::span<RecordedCall> calls) {
   recorded_ += calls.size();
 }
 
+RecordedCalls& FlightRecorder::callsOfCapture(StartId graph) {
+  CapturedGraph& captured = graphs_[graph];
+  captured.lastUse = ++graphUses_;
+  return captured.calls;
+}
+
+void FlightRecorder::forgetUnusedGraphs() {
+  std::map<uint64_t, StartId, std::greater<>> newestFirst;
+  for (const auto& [id, graph] : graphs_) newestFirst.emplace(graph.lastUse, id);
+  size_t kept = 0;
+  for (const auto& [lastUse, id] : newestFirst) {
+    if (kept >= kCapturedCallsKept)
+      graphs_.erase(id);
+    else
+      kept += std::max<size_t>(graphs_[id].calls.size(), 1);
+  }
+  capturedSinceForgetting_ = 0;
+}
+
 void FlightRecorder::catchUp() {
   const std::scoped_lock lock(mutex_);
-  // A graph is forgotten only if it had ended before the log was read, and so can have no more entries there.
-  std::vector<StartId> ended;
-  for (const auto& [id, graph] : graphs_) {
-    if (graph.life.expired()) ended.push_back(id);
-  }
   readStartLog();
-  for (const StartId id : ended) graphs_.erase(id);
 }
 
 void FlightRecorder::readStartLog() {
@@ -102,8 +116,10 @@ void FlightRecorder::readStartLog() {
 bool FlightRecorder::recordStart(StartId start) {
   if (start != kDirectStart) {
     const auto graph = graphs_.find(start);
-    if (graph != graphs_.end()) append(graph->second.calls);
-    return graph != graphs_.end();
+    if (graph == graphs_.end()) return false;
+    graph->second.lastUse = ++graphUses_;
+    append(graph->second.calls);
+    return true;
   }
   const std::span<RecordedCall> left = std::span(queued_).subspan(firstQueued_);
   if (left.empty()) return false;

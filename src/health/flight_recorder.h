@@ -2,8 +2,8 @@
 // progress. The health monitor reads it to compare calls between ranks and to explain a stall.
 //
 // A *batch* is the calls of one group on one communicator. Calls are numbered in the order in which they run. That is
-// the order of issue, except while the communicator is in a CUDA graph, which may be replayed at any time. Batches are
-// then *deferred*: each is recorded when the executor's start log shows that it has begun, a graph's once a replay.
+// the order of issue, until the communicator is captured in a CUDA graph, which may be replayed at any time. Batches
+// are then *deferred*: each is recorded when the executor's start log shows that it has begun, a graph's once a replay.
 #pragma once
 
 #include <atomic>
@@ -71,6 +71,8 @@ using RecordedCalls = std::vector<RecordedCall>;
 class FlightRecorder {
  public:
   static constexpr size_t kCapacity = 2048;
+  // Nobody tells it that a graph has been destroyed. It keeps the most recently used, up to at least this many calls.
+  static constexpr size_t kCapturedCallsKept = 65536;
 
   FlightRecorder(int ranks, int rank, std::shared_ptr<ExecutorStatus> status);
 
@@ -78,8 +80,8 @@ class FlightRecorder {
   // so data of an equal but later call cannot be taken for this one's. On a GPU that is only the number within the
   // batch, to which the kernel adds.
   void stamp(std::span<Call> calls, Backend backend) const;
-  // Records or defers the calls as one batch. Its number is never 0.
-  BatchInfo record(std::span<const Call> calls, const Capture& capture = {});
+  // Records or defers the calls as one batch, whose number is never 0. `graph` is the one being captured, if any.
+  BatchInfo record(std::span<const Call> calls, StartId graph = kNoStart);
   // Records the deferred batches that have begun. It must be called now and then while any are deferred.
   void catchUp();
   bool isDeferring() const;
@@ -95,7 +97,7 @@ class FlightRecorder {
   bool isAtWork() const { return isAtWork_.load(std::memory_order_relaxed); }
   // This counter is odd while the thread is stuck, and changes whenever the thread makes progress.
   uint32_t progressCount() const { return progressCount_.load(std::memory_order_relaxed); }
-  // Whether the start log has overflowed, which takes a starved monitor. The numbers then mean nothing any more.
+  // Whether the start log has overflowed, or has named a forgotten graph. The numbers then mean nothing any more.
   bool hasLostCount() const { return hasLostCount_; }
   uint32_t lastBatch() const;
   // It changes whenever a batch is issued or a call is recorded.
@@ -115,12 +117,14 @@ class FlightRecorder {
 
  private:
   struct CapturedGraph {
-    std::weak_ptr<void> life;
     RecordedCalls calls;  // With the numbers of the latest replay.
+    uint64_t lastUse = 0;
   };
 
   RecordedCall entryFor(const Call& call, bool isCaptured) const;
   void append(std::span<RecordedCall> calls);
+  RecordedCalls& callsOfCapture(StartId graph);
+  void forgetUnusedGraphs();
   void readStartLog();
   bool recordStart(StartId start);
 
@@ -137,6 +141,8 @@ class FlightRecorder {
   uint64_t recorded_ = 0;
   uint32_t lastBatch_ = 0;
   std::map<StartId, CapturedGraph> graphs_;
+  uint64_t graphUses_ = 0;
+  size_t capturedSinceForgetting_ = 0;
   RecordedCalls queued_;  // The calls outside graphs, of which those from firstQueued_ on have yet to be recorded.
   size_t firstQueued_ = 0;
   uint32_t startsRead_ = 0;

@@ -256,9 +256,9 @@ size_t freeGpuBytes() {
   return free;
 }
 
-TEST_F(Graphs, ThatHaveBeenDestroyedNoLongerHoldBackTheMemoryOfOtherCommunicators) {
-  Team captured(2);
-  Recording(captured, smallAndLarge, oneByOne).graph(captured[0]);
+TEST_F(Graphs, OfARankWithoutPeersInTheProcessDoNotHoldBackTheMemoryOfOtherCommunicators) {
+  Team captured(1);
+  const Recording recording(captured, smallAndLarge, oneByOne);
   const Variable buffer("NCCL_BUFFSIZE", "4M");
   const auto makeAndEnd = [] {
     Team team(2);

@@ -30,7 +30,7 @@ std::vector<size_t> shortestCycle(const std::vector<size_t>& awaited) {
     path.erase(path.begin(), std::ranges::find(path, at));
     if (!path.empty() && (shortest.empty() || path.size() < shortest.size())) shortest = path;
   }
-  std::ranges::rotate(shortest, std::ranges::min_element(shortest));
+  std::rotate(shortest.begin(), std::ranges::min_element(shortest), shortest.end());
   return shortest;
 }
 

@@ -56,8 +56,8 @@ void record(std::span<const Batch> batches, std::vector<Part>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
     Part& part = parts[index];
     StreamOrdering* const ordering = part.use.communicator()->ranks() > 1 ? part.ordering() : nullptr;
-    part.batch = part.recorder().record(batches[index].calls,
-                                        ordering != nullptr ? ordering->capture(part.streams[0]) : Capture());
+    part.batch =
+        part.recorder().record(batches[index].calls, ordering != nullptr ? ordering->capturedGraph() : kNoStart);
     part.use.health().wake();
   }
 }

@@ -112,14 +112,9 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     return captureId_ == 0 && std::ranges::count(streams, cudaStreamPerThread) == 0;
   }
 
-  Capture capture(cudaStream_t stream) override {
-    if (captureId_ == 0) return {};
-    if (lastCapture_.id != startIdOfCapture()) {
-      const DeviceScope scope(ordinal_);
-      lastCapture_ = {startIdOfCapture(), watchCapturedGraph(stream)};
-      if (hasPeersInProcess_) kernels_.holdReleasesFor(lastCapture_.life);
-    }
-    return lastCapture_;
+  StartId capturedGraph() const override {
+    return captureId_ == 0 ? kNoStart
+                           : static_cast<StartId>(captureId_ % (UINT32_MAX - kDirectStart)) + kDirectStart + 1;
   }
 
   void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) override {
@@ -180,10 +175,6 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     }
   }
 
-  StartId startIdOfCapture() const {
-    return static_cast<StartId>(captureId_ % (UINT32_MAX - kDirectStart)) + kDirectStart + 1;
-  }
-
   cudaStream_t sideStream() {
     if (!sideStream_) {
       const SetupScope setup(ordinal_);
@@ -197,7 +188,8 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     const DeviceScope scope(ordinal_);
     const auto lock = kernels_.lock();
     StartId start = std::exchange(batch_.logsStart, false) ? kDirectStart : kNoStart;
-    if (captureId_ != 0) start = order_.knows(captureId_) ? kNoStart : startIdOfCapture();
+    if (captureId_ != 0) start = order_.knows(captureId_) ? kNoStart : capturedGraph();
+    if (captureId_ != 0 && hasPeersInProcess_) kernels_.holdReleases();
     order_.before(stream_, captureId_);
     const bool isAllPairs = !works.empty() && works[0].shots != Shots::none;
     KernelContext& context = isAllPairs ? allPairsContext_ : context_;
@@ -239,7 +231,6 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   CudaStream sideStream_;
   std::optional<ProxyThread> proxy_;
   bool canStartEarly_ = false;
-  Capture lastCapture_;
 
   // Between checkStreams() and leave().
   std::span<const Work> waiting_;

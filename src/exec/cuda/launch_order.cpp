@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <span>
-#include <tuple>
 
 // CUDA 13 gave each of the graph calls below one more parameter, for data on the edges. We have none.
 #if CUDART_VERSION >= 13000
@@ -41,21 +40,6 @@ unsigned long long captureIdOf(cudaStream_t stream) {
   unsigned long long id = 0;
   checkCuda(cudaStreamGetCaptureInfo(stream, &status, &id), "use the stream");
   return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
-}
-
-std::weak_ptr<void> watchCapturedGraph(cudaStream_t stream) {
-  using Owner = std::shared_ptr<int>;
-  cudaGraph_t graph = CaptureFront(stream).graph;
-  auto owner = std::make_unique<Owner>(std::make_shared<int>());
-  const std::weak_ptr<void> life = *owner;
-  const auto destroy = [](void* held) { delete static_cast<Owner*>(held); };
-  cudaUserObject_t object = nullptr;
-  checkCuda(cudaUserObjectCreate(&object, owner.get(), destroy, 1, cudaUserObjectNoDestructorSync), "watch the graph");
-  std::ignore = owner.release();
-  const cudaError_t status = cudaGraphRetainUserObject(graph, object);
-  cudaUserObjectRelease(object);
-  checkCuda(status, "watch the graph");
-  return life;
 }
 
 void LaunchOrder::before(cudaStream_t stream, unsigned long long captureId) {

@@ -15,9 +15,6 @@ namespace tutti {
 // Zero if the stream is not being captured.
 unsigned long long captureIdOf(cudaStream_t stream);
 
-// Returns a pointer that expires when CUDA has no more use for the graph that `stream` is being captured into.
-std::weak_ptr<void> watchCapturedGraph(cudaStream_t stream);
-
 class LaunchOrder {
  public:
   // If there is a `doorbell`, every launch and every replay rings it.

@@ -29,8 +29,8 @@ inline Call rooted(Collective collective, size_t count, int root) {
       .collective = collective, .blockBytes = count * sizeof(float), .root = root, .type = ncclFloat32, .op = ncclSum};
 }
 
-inline uint32_t record(FlightRecorder& recorder, const Call& call, const Capture& capture = {}) {
-  return recorder.record({&call, 1}, capture).number;
+inline uint32_t record(FlightRecorder& recorder, const Call& call, StartId graph = kNoStart) {
+  return recorder.record({&call, 1}, graph).number;
 }
 
 // What an executor would tell the monitor.
@@ -42,10 +42,8 @@ struct FakeExecutor {
   void kernelWaits(uint32_t batch, milliseconds waited) const {
     status->kernelWait = uint64_t{batch} << 32 | waited.count();
   }
-  Capture capture(StartId id) const { return {id, graphs}; }
 
   std::shared_ptr<ExecutorStatus> status = std::make_shared<ExecutorStatus>();
-  std::shared_ptr<int> graphs = std::make_shared<int>();  // Its graphs live as long as this.
   uint32_t starts = 0;
 };
 

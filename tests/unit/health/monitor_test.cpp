@@ -78,7 +78,7 @@ class GpuHealthMonitorTest : public HealthMonitorTest {
 
   void capture(std::initializer_list<int> ranks, StartId graph, const Call& call) {
     for (const int rank : ranks) {
-      record(monitors_[rank].recorder(), call, executors_[rank].capture(graph));
+      record(monitors_[rank].recorder(), call, graph);
       monitors_[rank].wake();
       monitors_[rank].recorder().noteEnd();
     }

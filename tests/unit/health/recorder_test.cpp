@@ -72,19 +72,18 @@ TEST(FlightRecorder, StampsEqualCallsDifferently) {
   }
 }
 
-TEST(FlightRecorder, NumbersCallsAsTheyRunWhileThereAreGraphs) {
+TEST(FlightRecorder, NumbersCallsAsTheyRunOnceThereAreGraphs) {
   FakeExecutor executor;
   FlightRecorder recorder(2, 0, executor.status);
-  record(recorder, allReduce(1), executor.capture(7));
-  record(recorder, allReduce(2), executor.capture(7));
+  record(recorder, allReduce(1), 7);
+  record(recorder, allReduce(2), 7);
   record(recorder, allReduce(3));
   record(recorder, allReduce(4));
   EXPECT_TRUE(recorder.recent(10).empty());
   for (const StartId start : {kDirectStart, 7U, 7U, kDirectStart}) executor.logStart(start);
-  executor.graphs.reset();
-  recorder.catchUp();
-  EXPECT_FALSE(recorder.isDeferring());
   record(recorder, allReduce(5));
+  executor.logStart(kDirectStart);
+  recorder.catchUp();
 
   FlightRecorder direct(2, 1, nullptr);
   for (const size_t count : {3, 1, 2, 1, 2, 4, 5}) record(direct, allReduce(count));
@@ -95,12 +94,31 @@ TEST(FlightRecorder, NumbersCallsAsTheyRunWhileThereAreGraphs) {
 TEST(FlightRecorder, KnowsWhenTheStartLogHasOverflowed) {
   FakeExecutor executor;
   FlightRecorder recorder(2, 0, executor.status);
-  record(recorder, allReduce(1), executor.capture(7));
+  record(recorder, allReduce(1), 7);
   for (const uint32_t replays : {ExecutorStatus::kStartsKept, ExecutorStatus::kStartsKept + 1}) {
     EXPECT_FALSE(recorder.hasLostCount());
     for (uint32_t replay = 0; replay < replays; ++replay) executor.logStart(7);
     recorder.catchUp();
   }
+  EXPECT_TRUE(recorder.hasLostCount());
+}
+
+TEST(FlightRecorder, ForgetsOnlyTheGraphsThatHaveLongBeenUnused) {
+  constexpr StartId kBusy = 7;
+  constexpr StartId kIdle = 8;
+  FakeExecutor executor;
+  FlightRecorder recorder(2, 0, executor.status);
+  record(recorder, allReduce(1), kBusy);
+  record(recorder, allReduce(2), kIdle);
+  const std::vector<Call> calls(FlightRecorder::kCapturedCallsKept / 4, allReduce(3));
+  for (StartId graph = 100; graph < 110; ++graph) {
+    executor.logStart(kBusy);
+    recorder.record(calls, graph);
+  }
+  EXPECT_FALSE(recorder.hasLostCount());
+  EXPECT_EQ(recorder.latestOn(kCollectiveTrack).number, 10);
+  executor.logStart(kIdle);
+  recorder.catchUp();
   EXPECT_TRUE(recorder.hasLostCount());
 }
 

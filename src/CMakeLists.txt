@@ -43,7 +43,7 @@ endif()
 tutti_layer(bootstrap
   USES tutti_base
   SOURCES address.cpp control_plane.cpp frames.cpp gather_watch.cpp interface.cpp job_identity.cpp mailbox.cpp
-          rendezvous.cpp root.cpp)
+          reachability.cpp rendezvous.cpp root.cpp)
 target_link_libraries(tutti_bootstrap PRIVATE Boost::headers)
 
 find_package(pugixml REQUIRED GLOBAL)

@@ -12,15 +12,15 @@ class Backoff {
   void reset() { waits_ = 0; }
 
   void wait() {
-    if (waits_ < kSpins) {
-      relax();
-    } else if (waits_ < kSpins + kYields) {
-      // With more ranks than cores, the rank that we are waiting for may need this very core.
-      std::this_thread::yield();
-    } else {
-      return std::this_thread::sleep_for(std::chrono::microseconds(100));
-    }
-    ++waits_;
+    if (waits_ < kSpins + kYields) return waitAwake();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+
+  // Never sleeps, however long the wait.
+  void waitAwake() {
+    // With more ranks than cores, the rank that we are waiting for may need this very core.
+    waits_ < kSpins ? relax() : std::this_thread::yield();
+    if (waits_ < kSpins + kYields) ++waits_;
   }
 
  private:

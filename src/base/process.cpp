@@ -1,9 +1,12 @@
 #include "base/process.h"
 
 #include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <fstream>
@@ -16,6 +19,11 @@ namespace {
 std::string hostName() {
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+uint64_t inodeOf(const char* path) {
+  struct stat status {};
+  return stat(path, &status) == 0 ? status.st_ino : 0;
 }
 
 }  // namespace
@@ -31,9 +39,21 @@ std::string machineIdentity() {
   return hostName() + "/" + bootId;
 }
 
-uint64_t pidNamespace() {
-  struct stat status {};
-  return stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+uint64_t pidNamespace() { return inodeOf("/proc/self/ns/pid"); }
+
+std::string processCredentials() {
+  // No other process may look into one that is not dumpable.
+  return fmt::format("{} {} {} {}", inodeOf("/proc/self/ns/user"), geteuid(), getegid(),
+                     prctl(PR_GET_DUMPABLE) == 1 ? 0 : getpid());
+}
+
+void raiseDescriptorLimit() {
+  // Some programs close every possible descriptor before an exec, and a hard limit may be a billion.
+  constexpr rlim_t kMost = 65536;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= std::min(limit.rlim_max, kMost)) return;
+  limit.rlim_cur = std::min(limit.rlim_max, kMost);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 uint64_t randomToken() {

@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
@@ -43,10 +44,32 @@ Address Address::parse(const std::string& text, int family) {
   return Address(found->ai_addr);
 }
 
-Address Address::withAnyPort() const {
+Address Address::withPort(int port) const {
+  Address changed = *this;
+  changed.v6_.sin6_port = htons(port);
+  return changed;
+}
+
+Address Address::withAnyHost() const {
   Address any = *this;
-  any.v6_.sin6_port = 0;
+  std::ranges::fill(any.hostBytes(), '\0');
   return any;
+}
+
+std::span<char> Address::hostBytes() {
+  if (family() == AF_INET) return {reinterpret_cast<char*>(&v4_.sin_addr), sizeof v4_.sin_addr};
+  return {reinterpret_cast<char*>(&v6_.sin6_addr), sizeof v6_.sin6_addr};
+}
+
+bool Address::isSameHost(Address other) const {
+  Address self = *this;
+  return std::ranges::equal(self.hostBytes(), other.hostBytes());
+}
+
+bool Address::isRoutable() const {
+  constexpr uint32_t kLinkLocalNet = 169 << 8 | 254;
+  const bool isV4LinkLocal = family() == AF_INET && ntohl(v4_.sin_addr.s_addr) >> IN_CLASSB_NSHIFT == kLinkLocalNet;
+  return !isLoopback() && !isLinkLocal() && !isV4LinkLocal;
 }
 
 bool Address::sharesSubnet(const Address& other, const Address& mask) const {

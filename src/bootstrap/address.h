@@ -21,13 +21,22 @@ class Address {
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&v6_); }
   socklen_t size() const { return family() == AF_INET ? sizeof v4_ : sizeof v6_; }
   int port() const { return ntohs(v6_.sin6_port); }
-  Address withAnyPort() const;
+  Address withPort(int port) const;
+  Address withAnyPort() const { return withPort(0); }
+  // The wildcard address of the same family, with the same port.
+  Address withAnyHost() const;
+
+  // The 4 or 16 bytes of the address without its port.
+  std::span<char> hostBytes();
+  bool isSameHost(Address other) const;
 
   bool isLinkLocal() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
   bool isV6Loopback() const { return family() == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&v6_.sin6_addr); }
   bool isLoopback() const {
     return isV6Loopback() || (family() == AF_INET && ntohl(v4_.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET);
   }
+  // A link-local address is one that an interface gives itself when it has been given none.
+  bool isRoutable() const;
   bool sharesSubnet(const Address& other, const Address& mask) const;
 
   // Returns this address in the form in which we can connect to it. An IPv6 link-local address is valid only together

@@ -12,6 +12,7 @@
 #include "base/process.h"
 #include "base/rank_list.h"
 #include "base/wire.h"
+#include "bootstrap/reachability.h"
 
 namespace tutti {
 namespace {
@@ -278,7 +279,8 @@ std::unique_ptr<ControlPlane> ControlPlane::branch(Occasion occasion, const std:
   std::unique_ptr<Mailbox> mailbox;
   StepResult<Member> own;
   try {
-    mailbox = std::make_unique<Mailbox>(mailbox_->contact().address.withAnyPort(), randomToken());
+    mailbox = std::make_unique<Mailbox>(members_[rank_].contact.address.withAnyPort(), randomToken(),
+                                        Mailbox::Options{.connectTime = std::min(limits.init, kMaxConnectTime)});
     own.value = Member::here(*mailbox, peerInfo);
   } catch (...) {
     const Error error = currentError();
@@ -313,7 +315,7 @@ Error ControlPlane::failure(const char* action, int peer, std::error_code error)
     return {ncclRemoteError, fmt::format("Rank {} cannot {}. That rank has exited, or has ended its communicator.",
                                          numberOf(rank_), whom)};
   }
-  return systemError(fmt::format("{} from rank {}", whom, numberOf(rank_)), error.value());
+  return socketError(fmt::format("{} from rank {}", whom, numberOf(rank_)), error.value());
 }
 
 }  // namespace tutti

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -14,12 +15,16 @@
 namespace tutti {
 namespace {
 
-// Keeps the system's order, except that IPv6 link-local and loopback addresses go last, since few peers can reach them.
+// The interfaces that reach only this machine.
+constexpr const char* kAllButLocal = "^docker,lo,virbr";
+
+// Keeps the system's order, except that link-local addresses and IPv6's loopback go last, since few peers can reach
+// them.
 std::vector<Interface> bestAddressesFirst(std::vector<Interface> interfaces, int family) {
   std::erase_if(interfaces,
                 [&](const Interface& each) { return family != AF_UNSPEC && each.address.family() != family; });
   std::ranges::stable_sort(interfaces, {}, [](const Interface& each) {
-    return each.address.isV6Loopback() ? 2 : int{each.address.isLinkLocal()};
+    return each.address.isV6Loopback() ? 2 : int{!each.address.isRoutable() && !each.address.isLoopback()};
   });
   return interfaces;
 }
@@ -84,14 +89,19 @@ std::vector<Interface> chooseInterfaces(const std::vector<Interface>& interfaces
   const auto named = [](std::string_view names) {
     return [list = NameList(names)](const Interface& each) { return list.selects(each.name); };
   };
+  const auto routable = [&](std::string_view names) {
+    return [isNamed = named(names)](const Interface& each) { return isNamed(each) && each.address.isRoutable(); };
+  };
   if (!options.names.empty()) {
+    if (options.isAutomatic()) orElse(routable(options.names));
     orElse(named(options.names));
   } else {
     // The first group that is not empty wins: IP over InfiniBand, the subnet of NCCL_COMM_ID, any physical interface,
-    // and last the virtual ones that reach only this machine.
-    orElse(named("ib"));
+    // those with only a link-local address, and last the virtual ones.
+    orElse(routable("ib"));
     orElse([&](const Interface& each) { return leadsToCommId(each, options); });
-    for (const char* names : {"^docker,lo,virbr", "docker", "lo", "virbr"}) orElse(named(names));
+    orElse(routable(kAllButLocal));
+    for (const char* names : {"ib", kAllButLocal, "docker", "lo", "virbr"}) orElse(named(names));
   }
   if (chosen.empty()) throw nothingMatches(interfaces, options);
   return chosen;
@@ -102,6 +112,28 @@ Interface chooseInterface(const std::vector<Interface>& interfaces, const Interf
     if (leadsToCommId(each, options)) return each;
   }
   return chooseInterfaces(interfaces, options).front();
+}
+
+Interface chooseInterface(const std::vector<Interface>& interfaces, const InterfaceOptions& options,
+                          const std::optional<Address>& source) {
+  if (source && source->isRoutable() && options.isAutomatic()) {
+    for (const Interface& each : bestAddressesFirst(interfaces, options.family)) {
+      if (each.address.isSameHost(*source) && options.allows(each.name)) return each;
+    }
+  }
+  return chooseInterface(interfaces, options);
+}
+
+std::vector<Address> addressesToPublish(const std::vector<Interface>& interfaces, const InterfaceOptions& options) {
+  const Interface first = chooseInterface(interfaces, options);
+  std::vector<Address> addresses = {first.address};
+  if (!options.isAutomatic() || !first.address.isRoutable()) return addresses;
+  std::set<std::string> names = {first.name};
+  for (const Interface& each : bestAddressesFirst(interfaces, first.address.family())) {
+    const bool isAllowed = options.allows(each.name) && NameList(kAllButLocal).selects(each.name);
+    if (isAllowed && each.address.isRoutable() && names.insert(each.name).second) addresses.push_back(each.address);
+  }
+  return addresses;
 }
 
 }  // namespace tutti

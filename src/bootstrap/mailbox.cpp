@@ -26,6 +26,7 @@
 #include "base/process.h"
 #include "base/shared_grace.h"
 #include "bootstrap/keepalive.h"
+#include "bootstrap/reachability.h"
 
 namespace tutti {
 namespace {
@@ -47,6 +48,7 @@ constexpr int kAcceptRetriesUntilError = 100;
 // A rank may post to thousands of peers at once, so only this many one-shot connections are open at a time.
 constexpr size_t kMaxOneShots = 64;
 constexpr auto kOneShotTimeout = 3s;
+constexpr auto kConnectRetry = 200ms;
 
 // A peer that has gone may have left a message on a connection that we have not accepted yet. So receive() waits this
 // long before it reports the peer as gone.
@@ -129,6 +131,7 @@ struct Connection {
   Clock::time_point opened = Clock::now();
   uint64_t peer = 0;  // The token of the other mailbox, or 0 unless the connection is persistent.
   bool isUp = false;
+  bool isClosed = false;
   bool isWriting = false;
   bool isAuthenticated = false;
   bool endsWhenWritten = false;
@@ -149,13 +152,15 @@ struct Peer {
 // the inbox.
 class Mailbox::Impl {
  public:
-  Impl(const Address& wanted, uint64_t token) {
+  Impl(const Address& wanted, uint64_t token, const Options& options) : connectTime_(options.connectTime) {
     AsioError error = adopt(acceptor_, acceptorGuard_, wanted, openSocket(wanted));
     if (!error) acceptor_.set_option(tcp::acceptor::reuse_address(true), error);
-    if (!error) acceptor_.bind(endpointOf(wanted), error);
+    if (!error) acceptor_.bind(endpointOf(options.listensOnAllAddresses ? wanted.withAnyHost() : wanted), error);
     if (!error) acceptor_.listen(tcp::acceptor::max_listen_connections, error);
+    if (error == asio::error::address_in_use && wanted.port() == 0)
+      throw socketError("listen on " + wanted.host(), EADDRINUSE);
     if (error) throw systemError("listen on " + wanted.text(), error.value());
-    contact = {token, Address(acceptor_.local_endpoint().data())};
+    contact = {token, wanted.withPort(acceptor_.local_endpoint().port())};
     awaitIncoming();
     thread_ = std::jthread([this] { serve(); });
   }
@@ -314,8 +319,12 @@ class Mailbox::Impl {
         pendingSendOf(encodeHandshake(to.token, mode == ConnectionMode::persistent ? contact.token : 0)));
     if (pending) connection->queue.push_back(pending);
     if (mode == ConnectionMode::persistent) addToPeer(connection, to.token);
-    const Address address = to.address.seenFrom(contact.address);
-    const AsioError failure = isLeaving_ && mode == ConnectionMode::persistent
+    tryConnecting(connection, to.address.seenFrom(contact.address));
+    return connection;
+  }
+
+  void tryConnecting(const ConnectionPtr& connection, const Address& address) {
+    const AsioError failure = isLeaving_ && !connection->endsWhenWritten
                                   ? asio::error::shut_down
                                   : adopt(connection->socket, connection->guard, address, openSocket(address));
     const auto connected = [this, connection, address](AsioError error) {
@@ -323,6 +332,8 @@ class Mailbox::Impl {
       // itself. That counts as a refusal.
       if (!error && connection->socket.local_endpoint(error) == endpointOf(address))
         error = asio::error::connection_refused;
+      if (isTransient(toErrorCode(error)) && Clock::now() < connection->opened + connectTime_)
+        return reconnectLater(connection, address);
       if (error) return close(connection, toErrorCode(error));
       connection->isUp = true;
       writeNext(connection);
@@ -330,7 +341,15 @@ class Mailbox::Impl {
     };
     failure ? after(0ms, [connected, failure] { connected(failure); })
             : connection->socket.async_connect(endpointOf(address), connected);
-    return connection;
+  }
+
+  void reconnectLater(const ConnectionPtr& connection, const Address& address) {
+    AsioError ignored;
+    connection->guard.reset();
+    connection->socket.close(ignored);
+    after(kConnectRetry, [this, connection, address] {
+      if (!connection->isClosed) tryConnecting(connection, address);
+    });
   }
 
   void startOneShots() {
@@ -416,6 +435,7 @@ class Mailbox::Impl {
   void close(const ConnectionPtr& connection, std::error_code why) {
     AsioError ignored;
     connection->isUp = false;
+    connection->isClosed = true;
     connection->guard.reset();
     connection->socket.close(ignored);
     connection->timer.cancel();
@@ -445,6 +465,7 @@ class Mailbox::Impl {
     if (whenClosed_ && peers_.empty() && oneShots_.empty()) std::exchange(whenClosed_, nullptr)();
   }
 
+  std::chrono::seconds connectTime_;
   asio::io_context io_;
   tcp::acceptor acceptor_{io_};
   std::optional<ClosedInChildren> acceptorGuard_;
@@ -461,9 +482,10 @@ class Mailbox::Impl {
   std::jthread thread_;  // Declared last, so that it ends before the members that it uses.
 };
 
-Mailbox::Mailbox(const Address& address, uint64_t token) {
+Mailbox::Mailbox(const Address& address, uint64_t token, const Options& options) {
+  raiseDescriptorLimit();
   try {
-    impl_ = std::make_unique<Impl>(address, token);
+    impl_ = std::make_unique<Impl>(address, token, options);
   } catch (const boost::system::system_error& error) {
     throw systemError("listen on " + address.text(), error.code().value());
   }

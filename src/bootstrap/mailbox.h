@@ -107,8 +107,14 @@ class Mailbox {
     std::optional<Contact> source;  // If set, receive() fails once this mailbox has gone.
   };
 
+  struct Options {
+    bool listensOnAllAddresses = false;  // Those of the family, at the port of its contact.
+    std::chrono::seconds connectTime{};  // How long to go on trying a peer whose machine does not answer.
+  };
+
   // Port 0 takes a free port. A connection that does not open with `token` is dropped.
-  Mailbox(const Address& address, uint64_t token);
+  Mailbox(const Address& address, uint64_t token, const Options& options);
+  Mailbox(const Address& address, uint64_t token) : Mailbox(address, token, Options{false}) {}
   ~Mailbox();
 
   const Contact& contact() const;

@@ -11,9 +11,11 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
+#include "base/retry.h"
 #include "base/wire.h"
 #include "bootstrap/interface.h"
 #include "bootstrap/job_identity.h"
+#include "bootstrap/reachability.h"
 #include "bootstrap/root.h"
 
 namespace tutti {
@@ -30,7 +32,8 @@ struct IdFrame {
   uint64_t token;
   Address address;
   int32_t pid;
-  std::array<char, 64> hostName;  // Cut short, or padded with zeros.
+  std::array<char, 32> hostName;    // Cut short, or padded with zeros.
+  std::array<char, 48> otherHosts;  // The hostBytes() of as many further addresses as fit, and then zeros.
 };
 static_assert(sizeof(IdFrame) <= sizeof(ncclUniqueId));
 
@@ -38,10 +41,17 @@ static_assert(sizeof(IdFrame) <= sizeof(ncclUniqueId));
 struct RootInfo {
   Member root;  // With NCCL_COMM_ID, only its contact is known.
   bool isAtCommId;
+  std::vector<Address> addresses = {root.contact.address};  // All at which it listens, best first.
 
   ncclUniqueId encode() const {
     IdFrame frame{.magic = kIdMagic, .token = root.contact.token, .address = root.contact.address, .pid = root.pid};
     root.hostName.copy(frame.hostName.data(), frame.hostName.size());
+    size_t used = 0;
+    for (Address address : std::span(addresses).subspan(1)) {
+      const std::span<char> host = address.hostBytes();
+      if (used + host.size() > frame.otherHosts.size()) break;
+      std::ranges::copy(host, &frame.otherHosts[std::exchange(used, used + host.size())]);
+    }
     ncclUniqueId id{};
     std::memcpy(id.internal, &frame, sizeof frame);
     return id;
@@ -68,14 +78,44 @@ RootInfo readUniqueId(const ncclUniqueId& id, const Settings& settings) {
                 "reach every rank, and that every process loads the same library.");
   }
   const std::string hostName(frame.hostName.begin(), std::ranges::find(frame.hostName, '\0'));
-  return {.root = {.contact = {frame.token, frame.address}, .hostName = hostName, .pid = frame.pid},
-          .isAtCommId = false};
+  RootInfo info{.root = {.contact = {frame.token, frame.address}, .hostName = hostName, .pid = frame.pid},
+                .isAtCommId = false};
+  Address other = frame.address;
+  const std::span<char> host = other.hostBytes();
+  for (size_t at = 0; at < frame.otherHosts.size(); at += host.size()) {
+    std::copy_n(&frame.otherHosts[at], host.size(), host.begin());
+    if (!other.isSameHost(other.withAnyHost())) info.addresses.push_back(other);
+  }
+  return info;
 }
 
-std::unique_ptr<Mailbox> openMailbox(const Settings& settings) {
-  const Interface chosen = chooseInterface(listInterfaces(), InterfaceOptions::from(settings));
-  logInfo(Subsystem::bootstrap, "Bootstrap: Using {}:{}", chosen.name, chosen.address.text());
-  return std::make_unique<Mailbox>(chosen.address, randomToken());
+std::unique_ptr<Mailbox> openMailbox(const Interface& interface, bool listensOnAllAddresses, const Settings& settings) {
+  logInfo(Subsystem::bootstrap, "Bootstrap: Using {}:{}", interface.name, interface.address.text());
+  return std::make_unique<Mailbox>(interface.address, randomToken(),
+                                   Mailbox::Options{listensOnAllAddresses, connectTime(settings)});
+}
+
+struct Approach {
+  std::unique_ptr<Mailbox> mailbox;
+  std::vector<RouteToRoot> routes;
+};
+
+// Narrows the root's contact to an address that can be reached, and opens a mailbox on the interfaces that lead there.
+Approach approach(RootInfo& info, const Settings& settings, const std::stop_token& stop) {
+  const InterfaceOptions options = InterfaceOptions::from(settings);
+  const std::vector<Interface> interfaces = listInterfaces();
+  const auto interfaceTo = [&](const Address& root) {
+    return chooseInterface(interfaces, options, sourceAddressFor(root));
+  };
+  std::vector<RouteToRoot> routes;
+  for (const Address& root : findReachable(info.addresses, connectTime(settings), stop))
+    routes.push_back({root, interfaceTo(root).address});
+  const RouteToRoot first = routes[0];
+  info.root.contact.address = first.root;
+  std::erase_if(routes, [&](const RouteToRoot& route) { return route.own.family() != first.own.family(); });
+  const bool hasSeveral =
+      std::ranges::any_of(routes, [&](const RouteToRoot& route) { return !route.own.isSameHost(first.own); });
+  return {openMailbox(interfaceTo(first.root), hasSeveral, settings), routes};
 }
 
 // One rank's side of the protocol with the bootstrap root.
@@ -88,23 +128,20 @@ class RootClient {
         limits_(settings),
         limit_{std::move(stop), Clock::now() + limits_.init} {}
 
-  // With NCCL_COMM_ID rank 0 may not have started yet, so a refused connection is tried again.
+  // With NCCL_COMM_ID rank 0 may not have started yet, so a refused connection is tried again. The root ignores a
+  // check-in that it already has.
   void checkIn(ConnectionMode mode) {
-    const Message message{checkIn_.rank, tags::kCheckIn, wire::encode(checkIn_)};
     Deadline warning = Clock::now() + limits_.warning;
     while (true) {
-      const std::error_code error = mailbox_.send(root(), message, {limit_.stop, soonerOf(warning)}, mode);
+      const std::error_code error = mailbox_.send(root(), checkInMessage(), {limit_.stop, soonerOf(warning)}, mode);
       if (!error) return;
-      const bool isSlow = error == std::errc::timed_out && warning && Clock::now() >= warning;
       const bool rootMayBeLate = rootInfo_.isAtCommId && error == std::errc::connection_refused;
-      if ((!isSlow && !rootMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
+      if ((!isTransient(error) && !rootMayBeLate) || Clock::now() >= limit_.deadline) throw unreachable(error);
       if (warning && Clock::now() >= warning) {
         logWarning(fmt::format("Init has waited {} s. {}", limits_.warning.count(), unreachable(error).what()));
         warning.reset();
       }
-      if (isSlow) return;  // The mailbox is still trying to send the message.
-      if (limit_.stop.stop_requested()) throw abortedError();
-      std::this_thread::sleep_for(10ms);
+      sleepFor(10ms, limit_.stop);
     }
   }
 
@@ -118,9 +155,12 @@ class RootClient {
     // Normally the root warns of missing ranks. In case its process is stopped, ranks 0 and 1 warn too, a while later.
     // It takes two, because one of them may be in that same process.
     Deadline warning = checkIn_.rank < 2 ? Deadline(Clock::now() + 2 * limits_.warning) : std::nullopt;
+    std::optional<Message> early = wanted.source ? std::nullopt : awaitReceipt();
     while (true) {
-      Message message{};
-      const std::error_code error = mailbox_.receive(wanted, message, {limit_.stop, soonerOf(warning)});
+      Message message = early.value_or(Message{});
+      const std::error_code error = std::exchange(early, std::nullopt)
+                                        ? std::error_code()
+                                        : mailbox_.receive(wanted, message, {limit_.stop, soonerOf(warning)});
       if (std::exchange(warning, std::nullopt) && error == std::errc::timed_out && Clock::now() < limit_.deadline) {
         logWarning(fmt::format("Rank {} is still in init. Ranks are missing, or {} is stopped or cut off.",
                                checkIn_.rank, nameRoot()));
@@ -129,10 +169,8 @@ class RootClient {
       if (error) throw unanswered(error);
       auto answer = wire::decode<RootAnswer>(message.body);
       if (answer.error) throw answer.error->toError();
-      if (!answer.warning.empty()) {
-        logWarning(answer.warning);
-        continue;
-      }
+      if (!answer.warning.empty()) logWarning(answer.warning);
+      if (answer.members.empty()) continue;
       wire::require(std::ssize(answer.members) == checkIn_.ranks, "it has the wrong number of ranks");
       encodedAnswer_ = std::move(message.body);
       return std::move(answer.members);
@@ -150,6 +188,22 @@ class RootClient {
  private:
   const Contact& root() const { return rootInfo_.root.contact; }
   Deadline soonerOf(const Deadline& other) const { return other ? std::min(other, limit_.deadline) : limit_.deadline; }
+  Message checkInMessage() const { return {checkIn_.rank, tags::kCheckIn, wire::encode(checkIn_)}; }
+
+  // A root whose listen queue overflows can lose a one-shot check-in with no error at its sender. So this repeats the
+  // check-in until any answer comes, and returns that.
+  std::optional<Message> awaitReceipt() {
+    for (auto pause = 1000ms + checkIn_.rank % 1000 * 1ms; Clock::now() < limit_.deadline;
+         pause = std::min(2 * pause, 16000ms)) {
+      Message message{};
+      const auto error =
+          mailbox_.receive({.tag = tags::kAnswer}, message, {limit_.stop, soonerOf(Clock::now() + pause)});
+      if (!error) return message;
+      if (error != std::errc::timed_out) throw unanswered(error);
+      mailbox_.post(root(), checkInMessage(), ConnectionMode::oneShot);
+    }
+    return std::nullopt;
+  }
 
   std::string nameRoot() {
     if (rootInfo_.isAtCommId) return fmt::format("rank 0 at {} (NCCL_COMM_ID)", root().address.text());
@@ -167,9 +221,11 @@ class RootClient {
     const std::string failure = fmt::format("Cannot {}: {}.", action, error.message());
     if (rootInfo_.isAtCommId)
       return {ncclSystemError, failure + " So rank 0 did not join: check that it runs at the address in NCCL_COMM_ID."};
-    return {error == std::errc::connection_refused ? ncclRemoteError : ncclSystemError,
-            fmt::format("{} An id serves one communicator, and {} must stay alive and within reach until init ends.",
-                        failure, nameRoot())};
+    return {
+        error == std::errc::connection_refused ? ncclRemoteError : ncclSystemError,
+        fmt::format("{} An id serves one communicator, and {} must stay alive and within reach until init ends. If "
+                    "that is another machine, set NCCL_SOCKET_IFNAME there to an interface that this one can reach.",
+                    failure, nameRoot())};
   }
 
   Error unanswered(std::error_code error) {
@@ -201,8 +257,11 @@ class RootClient {
 
 ncclUniqueId makeUniqueId(const Settings& settings) {
   if (const auto commId = InterfaceOptions::from(settings).commId) return rootAtCommId(*commId, settings).encode();
-  std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const RootInfo rootInfo{.root = Member::here(*mailbox, {}), .isAtCommId = false};
+  const InterfaceOptions options = InterfaceOptions::from(settings);
+  const std::vector<Interface> interfaces = listInterfaces();
+  const std::vector<Address> addresses = addressesToPublish(interfaces, options);
+  std::unique_ptr<Mailbox> mailbox = openMailbox(chooseInterface(interfaces, options), addresses.size() > 1, settings);
+  const RootInfo rootInfo{.root = Member::here(*mailbox, {}), .isAtCommId = false, .addresses = addresses};
   // The thread is detached, because an ncclUniqueId is plain bytes and cannot own it. It ends when the ranks have met.
   std::thread(runBootstrapRoot, std::stop_token(), std::move(mailbox), TimeLimits(settings)).detach();
   return rootInfo.encode();
@@ -211,20 +270,24 @@ ncclUniqueId makeUniqueId(const Settings& settings) {
 void checkUniqueId(const ncclUniqueId& id, const Settings& settings) { readUniqueId(id, settings); }
 
 void dismissRoot(const ncclUniqueId& id, const Settings& settings, const std::stop_token& stop) {
-  RootClient(*openMailbox(settings), readUniqueId(id, settings), {}, settings, stop).checkIn(ConnectionMode::oneShot);
+  RootInfo rootInfo = readUniqueId(id, settings);
+  const std::unique_ptr<Mailbox> mailbox = approach(rootInfo, settings, stop).mailbox;
+  RootClient(*mailbox, rootInfo, {}, settings, stop).checkIn(ConnectionMode::oneShot);
 }
 
 std::unique_ptr<ControlPlane> joinRendezvous(const ncclUniqueId& id, int ranks, int rank, const Bytes& peerInfo,
                                              const Settings& settings, const std::stop_token& stop) {
-  const RootInfo rootInfo = readUniqueId(id, settings);
+  RootInfo rootInfo = readUniqueId(id, settings);
   std::jthread root;
   if (rootInfo.isAtCommId && rank == 0) {
     const Contact& contact = rootInfo.root.contact;
     root =
         std::jthread(runBootstrapRoot, std::make_unique<Mailbox>(contact.address, contact.token), TimeLimits(settings));
   }
-  std::unique_ptr<Mailbox> mailbox = openMailbox(settings);
-  const CheckIn checkIn{.ranks = ranks, .rank = rank, .member = Member::here(*mailbox, peerInfo)};
+  // The root lets in about 6000 ranks a second, so those of a large job take turns.
+  if (rank > CheckIn::kPersistentRanks) sleepFor((rank - CheckIn::kPersistentRanks) * 200us, stop);
+  auto [mailbox, routes] = approach(rootInfo, settings, stop);
+  const CheckIn checkIn{.ranks = ranks, .rank = rank, .member = Member::here(*mailbox, peerInfo), .routes = routes};
   RootClient client(*mailbox, rootInfo, checkIn, settings, stop);
   client.checkIn(checkIn.connectionMode());
   std::vector<Member> members = client.awaitMembers();

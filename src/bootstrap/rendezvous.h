@@ -4,6 +4,9 @@
 // and *checks in* with the root. When all have, the root sends the list of members to rank 0, from which it spreads
 // down a binary tree, and the ranks *check out*. After that no process keeps more than a few connections, whatever the
 // size of the job.
+//
+// The root cannot know which of its machine's interfaces the ranks can reach, so the id lists several addresses. Each
+// rank tries them and reports which answer, and the root puts all ranks on the network that the most of them share.
 #pragma once
 
 #include <nccl.h>

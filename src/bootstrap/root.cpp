@@ -51,13 +51,14 @@ class BootstrapRoot {
 
   void admit(const CheckIn& checkIn) {
     const Member& member = checkIn.member;
+    if (checkIn.connectionMode() == ConnectionMode::oneShot) answer(checkIn, {});
+    if (!waiting_.emplace(member.contact.token, checkIn).second) return;
     if (first_.ranks == 0) {
       first_ = checkIn;
       began_ = Clock::now();
     }
     expected_ = std::max(expected_, checkIn.ranks);
     ++arrivals_;
-    waiting_[member.contact.token] = checkIn;
     if (checkIn.ranks != first_.ranks) {
       throw Error(
           ncclInvalidUsage,
@@ -84,11 +85,27 @@ class BootstrapRoot {
     }
   }
 
+  // Gives each member its address on the network by which the most ranks reach the root, so that they reach each other.
+  std::vector<Member> membersOnOneNetwork() const {
+    std::map<std::string, int> ranksByNetwork;
+    for (const auto& [token, client] : waiting_) {
+      for (const RouteToRoot& route : client.routes) ++ranksByNetwork[route.root.host()];
+    }
+    std::vector<Member> members(members_.size());
+    for (const auto& [token, client] : waiting_) {
+      Address& address = (members[client.rank] = client.member).contact.address;
+      // All ranks list their routes in one order, so they also agree on which of two equal networks is the first.
+      const auto best = std::ranges::max_element(
+          client.routes, {}, [&](const RouteToRoot& route) { return ranksByNetwork[route.root.host()]; });
+      if (best != client.routes.end()) address = best->own.withPort(address.port());
+    }
+    return members;
+  }
+
   // The list of members goes down a tree, and a rank that died would leave its subtree waiting. So the root stays until
   // the connected ranks have checked out, and reports any death until then.
   void distribute() {
-    RootAnswer success;
-    for (const auto& [rank, member] : members_) success.members.push_back(member);
+    const RootAnswer success{.members = membersOnOneNetwork()};
     // With NCCL_COMM_ID, a rank that has its answer may at once check in for its next communicator, at the same port.
     // That check-in must not reach this root.
     mailbox_.stopListening();
@@ -144,11 +161,15 @@ class BootstrapRoot {
     for (int rank = 0; rank < first_.ranks; ++rank) {
       if (!members_.contains(rank)) missing.push_back(rank);
     }
-    return fmt::format("Of {} ranks, {} did not join. {}", first_.ranks, nameRanks(missing),
+    const std::string reach =
+        fmt::format(" Ranks on other machines must be able to reach {}, which NCCL_SOCKET_IFNAME chooses.",
+                    mailbox_.contact().address.host());
+    return fmt::format("Of {} ranks, {} did not join. {}{}", first_.ranks, nameRanks(missing),
                        members_.size() == 1
                            ? "Only one came, so most likely each rank made its own id: call ncclGetUniqueId once, and "
                              "give its result to all."
-                           : "Check that each was started, and was given this same unique id and not one of its own.");
+                           : "Check that each was started, and was given this same unique id and not one of its own.",
+                       reach);
   }
 
   // Sends the error to every rank that has checked in. It then goes on answering for a while, so that late ranks get
@@ -157,9 +178,9 @@ class BootstrapRoot {
     const RootAnswer refusal{.error = RemoteError::of(error)};
     for (const auto& [token, client] : waiting_) answer(client, refusal);
     const WaitLimit limit{stop_, Clock::now() + std::min<Clock::duration>(limits_.init, kLatecomerTimeout)};
-    for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);
-         ++arrivals_) {
+    for (Message message{}; arrivals_ < expected_ && !mailbox_.receive({.tag = tags::kCheckIn}, message, limit);) {
       const auto checkIn = wire::decode<CheckIn>(message.body);
+      if (waiting_.emplace(checkIn.member.contact.token, checkIn).second) ++arrivals_;
       if (checkIn.ranks != 0) answer(checkIn, refusal);
     }
   }

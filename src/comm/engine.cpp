@@ -37,6 +37,7 @@ LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
           .settings = setup.settings,
           .peers = planner.topology().peerTable().peers,
           .route = std::bind_front(&Routing::route, &planner.routing(), rank),
+          .nodeNics = planner.topology().topologyOf(rank).nics,
           .placement = planner.topology().placement(rank),
           .channels = planner.routing().channels(),
           .stop = setup.interrupt};

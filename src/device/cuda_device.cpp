@@ -1,5 +1,7 @@
 #include "device/cuda_device.h"
 
+#include <sys/mman.h>
+
 #include <cuda.h>
 
 #include <filesystem>
@@ -130,6 +132,9 @@ class CudaDevice final : public Device {
 
   Memory pin(const Memory& host, size_t bytes) const override {
     const SetupScope scope(ordinal_);
+    // Before Linux 5.9, a fork would make private pages copy-on-write, and our next store would go to a copy that the
+    // GPU does not see. Shared pages are not at risk, and refuse this.
+    madvise(host.get(), bytes, MADV_WIPEONFORK);
     checkCuda(cudaHostRegister(host.get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
               fmt::format("pin {} bytes of host memory", bytes));
     const Memory pinned = releasedWhenIdle(ordinal_, host.get(), [host] { cudaHostUnregister(host.get()); });

@@ -108,12 +108,12 @@ std::pair<size_t, size_t> StepProgram::handOverKey(size_t number, const LanePort
   return port.sends ? std::pair(number, other) : std::pair(other, number);
 }
 
-void StepProgram::offerLinks(LinkTable& links) const {
+void StepProgram::requestLinks(LinkTable& links) const {
   for (const BoundLane& lane : lanes_) {
     for (const auto& [fifo, sends] : lane.ports) {
       if (!fifo.isPeer()) continue;
-      links.offer(group_, fifo.index, sends,
-                  linkChannels_ != nullptr ? linkChannels_->at({fifo.index, sends}) : channels_);
+      links.request(group_, fifo.index, sends,
+                    linkChannels_ != nullptr ? linkChannels_->at({fifo.index, sends}) : channels_);
     }
   }
 }
@@ -191,10 +191,10 @@ AllPairsProgram::AllPairsProgram(const LinkGroup& group, Protocol protocol, int 
   blank_.program = arena.take(sizeof(AllPairsPort) * channels * 2 * ranks);
 }
 
-void AllPairsProgram::offerLinks(LinkTable& links) const {
+void AllPairsProgram::requestLinks(LinkTable& links) const {
   for (int peer = 0; peer < ranks_; ++peer) {
     if (peer == rank_) continue;
-    for (const bool sends : {true, false}) links.offer(group_, peer, sends, channels_);
+    for (const bool sends : {true, false}) links.request(group_, peer, sends, channels_);
   }
 }
 

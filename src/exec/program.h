@@ -31,7 +31,7 @@ class Program {
   const Work& blankWork() const { return blank_; }
   bool isStored() const { return isStored_; }
 
-  virtual void offerLinks(LinkTable& links) const = 0;
+  virtual void requestLinks(LinkTable& links) const = 0;
   // Call it once the links are open.
   void store(const LinkTable& links, const Device& device) {
     write(links, device);
@@ -70,7 +70,7 @@ class StepProgram final : public Program {
 
   StepProgram(const Setup& setup, Backend backend, Arena& arena);
 
-  void offerLinks(LinkTable& links) const override;
+  void requestLinks(LinkTable& links) const override;
 
  private:
   // A FIFO from one lane to another. Both of its ends are in this rank's memory.
@@ -105,7 +105,7 @@ class AllPairsProgram final : public Program {
  public:
   AllPairsProgram(const LinkGroup& group, Protocol protocol, int channels, int ranks, int rank, Arena& arena);
 
-  void offerLinks(LinkTable& links) const override;
+  void requestLinks(LinkTable& links) const override;
 
  private:
   void write(const LinkTable& links, const Device& device) override;

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/wire.h"
 
 namespace tutti {
 namespace {
@@ -18,6 +19,15 @@ void dump(const std::string& path, const std::string& xml) {
   } catch (const Error& error) {
     logWarning(error.what());
   }
+}
+
+topo::RankNics nicsOf(const Network& network) {
+  topo::RankNics nics;
+  for (int nic = 0; nic < network.nicCount(); ++nic) {
+    nics.names.push_back(network.nicName(nic));
+    if (network.reachesGpuMemory(nic, false)) nics.withGpuDirect.push_back(network.nicName(nic));
+  }
+  return nics;
 }
 
 }  // namespace
@@ -37,15 +47,20 @@ DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, con
                                   const Settings& settings, const std::stop_token& stop) {
   PeerTable peerTable(plane);
   std::unique_ptr<Network> network;
+  const std::vector<Bytes> nicsByRank = plane.allOrNone({stop}, [&] {
+    network = chooseNetwork(peerTable.mayNeedNetwork(), peerTable.nodes, networkOptions, device, settings, plane, stop);
+    return wire::encode(network ? nicsOf(*network) : topo::RankNics());
+  });
   // The first rank of each node discovers its topology for all, so that all have the very same picture.
   const std::vector<Bytes> reports = plane.allOrNone({stop}, [&]() -> Bytes {
-    network = chooseNetwork(peerTable.mayNeedNetwork(), networkOptions, device, settings, plane, stop);
     const auto led =
         std::ranges::find(peerTable.nodes, plane.rank(), [](const std::vector<int>& node) { return node[0]; });
     if (led == peerTable.nodes.end()) return {};
     topo::TopologyRequest request =
         topologyRequest(peerTable, static_cast<int>(led - peerTable.nodes.begin()), settings);
-    for (int nic = 0; network && nic < network->nicCount(); ++nic) request.nics.push_back(network->nicName(nic));
+    std::vector<topo::RankNics> nics;
+    for (const int rank : *led) nics.push_back(wire::decode<topo::RankNics>(nicsByRank[rank]));
+    request.setNics(std::move(nics));
     return topo::encode(topo::discoverTopology(request));
   });
   std::vector<std::shared_ptr<const topo::NodeTopology>> topologies;

@@ -19,7 +19,7 @@ static auto wireFields(DeviceInfo& self) {
 
 static auto wireFields(PeerInfo& self) {
   return std::tie(self.hostName, self.hostId, self.pidNamespace, self.pid, self.device, self.p2pDisabled,
-                  self.shmDisabled);
+                  self.shmDisabled, self.credentials);
 }
 
 static auto wireFields(ChannelBounds& self) { return std::tie(self.least, self.most); }

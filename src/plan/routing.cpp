@@ -115,7 +115,8 @@ int Routing::nicFor(int rank, const LinkKey& key, int channel) const {
     const topo::Channel& searched = found[graphs_.orderIndex(graph, channel) % found.size()];
     const bool exits = graph == Graph::ring && key.sends != reversesRings(topology_.nodeOf(rank));
     const bool facesNic = local == (exits ? searched.order.back() : searched.order.front());
-    if (facesNic && searched.entry >= 0) return exits ? searched.exit : searched.entry;
+    const int nic = exits ? searched.exit : searched.entry;
+    if (facesNic && nic >= 0 && node.ranks[local].nics[nic].type != topo::PathType::dis) return nic;
   }
   // Both ends reckon from the sender, so they choose NICs of the same index, which are usually on the same rail.
   const std::vector<int>& nearest = node.ranks[local].nearestNics;

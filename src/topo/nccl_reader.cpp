@@ -120,6 +120,10 @@ class NcclReader {
             .maxConnections = file_.integer(element, "maxconn"),
             .gdr = file_.flag(element, "gdr")};
     if (nic.name.empty()) nic.name = fmt::format("net{}", nic.dev == kNone ? node_.nics.size() : nic.dev);
+    if (pci != kNone && nic.speed <= 0 && looksLikeRdma(node_.pci[pci], nic)) {
+      nic.speed = guessNic(node_, pci).speed;
+      nic.guessed = true;
+    }
     if (pci == kNone) {
       const auto [first, isNew] = virtualNics_.emplace(std::pair(nic.name, nic.port), node_.nics.size());
       if (!isNew) {

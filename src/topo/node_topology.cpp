@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "base/log.h"
 #include "base/settings/settings.h"
@@ -29,6 +30,27 @@ bool canUse(const std::string& path, const char* variable) {
   return false;
 }
 
+bool lacksNic(const TopologyRequest& request, size_t rank, size_t nic) {
+  return !request.nicsByRank.empty() && std::ranges::count(request.nicsByRank[rank].names, request.nics[nic]) == 0;
+}
+
+// Leaves each rank only the NICs that it has opened.
+void restrictRanks(NodeTopology& topology, const TopologyRequest& request) {
+  for (size_t local = 0; local < topology.ranks.size(); ++local) {
+    NodeTopology::Rank& rank = topology.ranks[local];
+    std::vector<int> own;
+    for (int nic = 0; nic < std::ssize(request.nics); ++nic) {
+      if (!lacksNic(request, local, nic)) {
+        own.push_back(nic);
+        continue;
+      }
+      rank.nics[nic] = {.type = PathType::dis, .bandwidth = rank.nics[nic].bandwidth};
+      std::erase(rank.nearestNics, nic);
+    }
+    if (rank.nearestNics.empty()) rank.nearestNics = own;
+  }
+}
+
 NodeTopology trivialTopology(const TopologyRequest& request) {
   const NodeTopology::Reach local{PathType::loc, kNominalSpeed, request.options.levels.p2p != PathType::loc};
   NodeTopology::Rank rank{.peers = std::vector(request.ranks.size(), local),
@@ -38,12 +60,14 @@ NodeTopology trivialTopology(const TopologyRequest& request) {
   const int nic = request.multiNode && !request.nics.empty() ? 0 : kNone;
   Channel channel{.entry = nic, .order = std::vector<int>(request.ranks.size()), .exit = nic};
   std::iota(channel.order.begin(), channel.order.end(), 0);
-  return {
+  NodeTopology topology{
       .trivial = true,
       .nics = request.nics,
       .ranks = std::vector(request.ranks.size(), rank),
       .ring = {.shape = Shape::ring, .channels = {channel}, .speedIntra = kNominalSpeed, .speedInter = kNominalSpeed},
       .tree = {.shape = Shape::tree, .channels = {channel}, .speedIntra = kNominalSpeed, .speedInter = kNominalSpeed}};
+  restrictRanks(topology, request);
+  return topology;
 }
 
 // A node that has been reduced to the job's devices. `gpuOf` gives each local rank's index into `node.gpus`.
@@ -61,6 +85,25 @@ JobNode mapRanksToFile(const TopologyRequest& request) {
   return job;
 }
 
+// Marks the NICs that refuse GPU memory while others take it, so that the search avoids them.
+void noteGpuDirect(Node& node, const TopologyRequest& request) {
+  std::set<std::string> able;
+  for (const RankNics& nics : request.nicsByRank) able.insert(nics.withGpuDirect.begin(), nics.withGpuDirect.end());
+  for (size_t nic = 0; nic < request.nics.size() && !able.empty(); ++nic) {
+    if (!able.contains(request.nics[nic])) node.nics[nic].gdr = false;
+  }
+}
+
+// Parts each GPU from the NICs that its first rank has not opened.
+void restrictPaths(Paths& paths, const JobNode& job, const TopologyRequest& request) {
+  for (int gpu = 0; gpu < paths.gpuCount(); ++gpu) {
+    const size_t rank = std::ranges::find(job.gpuOf, gpu) - job.gpuOf.begin();
+    for (int nic = 0; nic < std::ssize(request.nics); ++nic) {
+      if (lacksNic(request, rank, nic)) paths.disconnect(gpu, nic);
+    }
+  }
+}
+
 JobNode mapRanksToMachine(const TopologyRequest& request, const std::vector<BusId>& busIds) {
   if (busIds.size() > kMaxGpus)
     throw Error(ncclInvalidUsage, fmt::format("A node may have at most {} GPUs.", kMaxGpus));
@@ -70,6 +113,7 @@ JobNode mapRanksToMachine(const TopologyRequest& request, const std::vector<BusI
     std::erase_if(job.node.nics, [](const Nic& nic) { return nic.idle; });
   } else {
     keepNics(job.node, request.nics);
+    noteGpuDirect(job.node, request);
   }
   for (const BusId id : request.ranks) job.gpuOf.push_back(job.node.findGpu(id));
   return job;
@@ -127,11 +171,23 @@ std::optional<PathType> readLevel(const std::string& text, const char* variable)
 
 }  // namespace
 
+void TopologyRequest::setNics(std::vector<RankNics> byRank) {
+  nicsByRank = std::move(byRank);
+  // The longest list comes first, so that a rank which lacks a NIC does not shift the rails of its node.
+  nics = std::ranges::max_element(nicsByRank, {}, [](const RankNics& each) { return each.names.size(); })->names;
+  for (const RankNics& each : nicsByRank) {
+    for (const std::string& name : each.names) {
+      if (std::ranges::count(nics, name) == 0) nics.push_back(name);
+    }
+  }
+}
+
 TopologyOptions TopologyOptions::from(const Settings& settings) {
   TopologyOptions options{.topologyFile = settings.text("NCCL_TOPO_FILE"),
                           .graphFile = settings.text("NCCL_GRAPH_FILE")};
   options.levels = {readLevel(settings.text("NCCL_P2P_LEVEL"), "NCCL_P2P_LEVEL"),
                     readLevel(settings.text("NCCL_NET_GDR_LEVEL"), "NCCL_NET_GDR_LEVEL")};
+  if (!options.levels.gdr && !settings.enabled("NCCL_NET_GDR_C2C")) options.levels.gdr = PathType::pxb;
   if (settings.enabled("NCCL_P2P_DISABLE")) options.levels.p2p = PathType::loc;
   const std::optional<int64_t> crossNic = settings.integer("NCCL_CROSS_NIC");
   if (crossNic == 0) options.search.crossNic = CrossNic::no;
@@ -170,13 +226,17 @@ NodeTopology discoverTopology(const TopologyRequest& request) {
     if (options.wantsXml) addXml(topology, {usablePart(thisMachine())}, {});
     return topology;
   }
-  const Paths paths(job.node, options.levels);
+  Paths paths(job.node, options.levels);
+  if (!onHost) restrictPaths(paths, job, request);
   const Graphs graphs = findGraphs(job.node, paths, request.multiNode, options);
   // A job on one GPU gets here only because a file was named. It still gets the trivial topology, so that asking for a
   // dump does not change how the job runs.
   NodeTopology topology = loneGpu ? trivialTopology(request) : describe(job, paths, graphs);
   topology.standIns = onHost;
-  if (!onHost && !request.nics.empty()) topology.nics = request.nics;
+  if (!onHost && !request.nics.empty()) {
+    topology.nics = request.nics;
+    restrictRanks(topology, request);
+  }
   if (options.wantsXml) addXml(topology, job, graphs);
   return topology;
 }

@@ -9,6 +9,7 @@
 
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "topo/graph.h"
@@ -37,6 +38,14 @@ struct TopologyOptions {
 // in for its GPU r mod G.
 inline constexpr int64_t kHostRank = -1;
 
+// The NICs that one rank's network has opened. They differ within a node if, say, each rank has its own NCCL_IB_HCA.
+struct RankNics {
+  std::vector<std::string> names;
+  std::vector<std::string> withGpuDirect;  // Those of them that can write to its GPU's memory.
+
+  friend auto wireFields(RankNics& self) { return std::tie(self.names, self.withGpuDirect); }
+};
+
 struct TopologyRequest {
   TopologyOptions options;
   // The bus id of each local rank's GPU, or kHostRank for all of them. Ranks that share a GPU have equal entries.
@@ -44,13 +53,18 @@ struct TopologyRequest {
   bool multiNode = false;
   // The NICs that the network transport will use, such as "mlx5_0:1" or "eth0". Stand-ins use the file's NICs instead.
   std::vector<std::string> nics;
+  std::vector<RankNics> nicsByRank;  // If it is empty, every rank has all of `nics`.
+
+  // Sets `nicsByRank`, and `nics` to all that any rank has.
+  void setNics(std::vector<RankNics> byRank);
 };
 
 // What the planner needs to know about a node. Ranks are indexes into TopologyRequest::ranks, and NICs into `nics`.
 struct NodeTopology {
   // The path from a rank's GPU to a peer's GPU or to a NIC.
   struct Reach {
-    // The type of the shortest path. It is LOC between ranks that share a GPU or have none.
+    // The type of the shortest path. It is LOC between ranks that share a GPU or have none, and DIS to a NIC that
+    // the rank has not opened.
     PathType type = PathType::loc;
     // GB/s of the route that is used, which is through host memory unless `direct`. It is 5000 within one GPU.
     double bandwidth = 0;

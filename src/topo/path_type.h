@@ -25,8 +25,8 @@ std::optional<PathType> parseLevel(std::string_view text);
 // Returns whether a path is within a level. The level LOC allows no path at all.
 constexpr bool allows(PathType level, PathType path) { return level != PathType::loc && path <= level; }
 
-// The farthest paths that use P2P and GPUDirect RDMA. Each defaults to PXB, except that P2P defaults to SYS on an AMD
-// host with at most two GPUs.
+// The farthest paths that use P2P and GPUDirect RDMA. P2P defaults to PXB, or to SYS on an AMD host with at most two
+// GPUs. GPUDirect RDMA defaults to P2C.
 struct Levels {
   std::optional<PathType> p2p;
   std::optional<PathType> gdr;

@@ -238,12 +238,19 @@ Paths::Paths(const Node& node, const Levels& levels)
     }
     for (int nic = 0; nic < nicCount(); ++nic) {
       const bool capable = node.gpus[gpu].gdr.value_or(true) && node.nics[nic].gdr.value_or(true);
-      const PathType gdr = capable ? levels.gdr.value_or(pxb) : loc;
+      const PathType gdr = capable ? levels.gdr.value_or(p2c) : loc;
       gpuToNic[gpu].push_back(findPath(router, router.gpu(gpu), router.nic(nic), gdr));
       nicToGpu[nic].push_back(findPath(router, router.nic(nic), router.gpu(gpu), gdr));
     }
   }
   channelLimit = std::ranges::all_of(node.gpus, [](const Gpu& gpu) { return gpu.sm >= 100; }) ? 48 : 24;
+}
+
+void Paths::disconnect(int gpu, int nic) {
+  for (Path* path : {&gpuToNic[gpu][nic], &nicToGpu[nic][gpu]}) {
+    path->shortest.type = path->used.type = dis;
+    path->direct = false;
+  }
 }
 
 std::vector<int> Paths::nearestNics(int gpu) const {

@@ -46,6 +46,9 @@ struct Paths {
   // Returns the NICs with the nearest path type from a GPU, and among those the ones with the highest bandwidth.
   std::vector<int> nearestNics(int gpu) const;
 
+  // Gives the paths between the two the type DIS, which no channel uses.
+  void disconnect(int gpu, int nic);
+
   std::vector<Link> links;
   std::vector<std::vector<Path>> gpuToGpu;
   std::vector<std::vector<Path>> gpuToNic;

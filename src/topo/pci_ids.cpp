@@ -49,6 +49,10 @@ bool looksLikeNic(const PciDevice& device) {
   return device.classCode >> 16 == 0x02 || isInfiniBand(device);
 }
 
+bool looksLikeRdma(const PciDevice& adapter, const Nic& port) {
+  return isInfiniBand(adapter) || adapter.vendor == kMellanox || port.gdr == true || port.name.starts_with("mlx");
+}
+
 Gpu guessGpu(const Node& node, int pci) { return {.pci = pci, .sm = smOf(node.pci[pci].device), .guessed = true}; }
 
 Nic guessNic(const Node& node, int pci) {

@@ -8,6 +8,7 @@ namespace tutti::topo {
 // A display controller of a vendor other than NVIDIA, such as a BMC's, does not count as a GPU.
 bool looksLikeGpu(const PciDevice& device);
 bool looksLikeNic(const PciDevice& device);
+bool looksLikeRdma(const PciDevice& adapter, const Nic& port);
 
 // These describe the device `node.pci[pci]` as a GPU, or as a NIC with one port that is as fast as its PCIe link.
 Gpu guessGpu(const Node& node, int pci);

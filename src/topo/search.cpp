@@ -11,6 +11,11 @@ namespace {
 
 // Farther paths and crossed NICs add latency, so they are used only if they multiply the bandwidth by this much.
 constexpr double kMinGainForFartherPaths = 1.05;
+// A NIC that is near no GPU usually serves storage, often on another fabric. It must multiply the bandwidth by this
+// much.
+constexpr double kMinGainForFarNics = 2;
+// The farthest path to a NIC that counts as near. It is also the farthest that has GPUDirect RDMA by default.
+constexpr PathType kNear = PathType::p2c;
 // Bandwidths within this factor of each other count as equal.
 constexpr double kTie = 1.001;
 
@@ -103,6 +108,7 @@ class Search {
     for (const std::vector<Path>& row : table) {
       for (const Path& path : row) types.insert(path.used.type);
     }
+    types.erase(PathType::dis);
     return types;
   }
 
@@ -137,6 +143,8 @@ class Search {
         }
       }
     }
+    // Crossing NICs is a lesser evil than losing GPUDirect RDMA.
+    std::ranges::stable_partition(all, [](const PackingRules& rules) { return rules.farthestNic <= kNear; });
     return all;
   }
 
@@ -225,6 +233,28 @@ class Search {
   int64_t steps_ = 0;
 };
 
+// Returns the paths without the NICs that are near no GPU, unless those are none or all.
+std::optional<Paths> withoutFarNics(Paths paths) {
+  int far = 0;
+  for (int nic = 0; nic < paths.nicCount(); ++nic) {
+    if (std::ranges::any_of(paths.nicToGpu[nic], [](const Path& path) { return path.shortest.type <= kNear; }))
+      continue;
+    ++far;
+    for (int gpu = 0; gpu < paths.gpuCount(); ++gpu) paths.disconnect(gpu, nic);
+  }
+  return far > 0 && far < paths.nicCount() ? std::optional(std::move(paths)) : std::nullopt;
+}
+
+Graph search(const Paths& paths, Shape shape, bool usesNics, const SearchOptions& options) {
+  Graph graph = Search(paths, shape, usesNics, options).run();
+  if (const std::optional<Paths> near = usesNics ? withoutFarNics(paths) : std::nullopt) {
+    Graph nearGraph = Search(*near, shape, usesNics, options).run();
+    if (nearGraph.typeInter != PathType::dis && graph.bandwidth() * kTie < kMinGainForFarNics * nearGraph.bandwidth())
+      return nearGraph;
+  }
+  return graph;
+}
+
 // Adapts a graph from a file to the job, by adding or removing its NICs and applying the bounds on channels. The file's
 // speeds are kept unless its NICs changed or channels were repeated.
 void adapt(Graph& graph, const Paths& paths, bool usesNics, const SearchOptions& options) {
@@ -249,7 +279,7 @@ Graphs searchGraphs(const Paths& paths, bool multiNode, const SearchOptions& opt
   const bool usesNics = multiNode && paths.nicCount() > 0;
   const auto searchOrAdapt = [&](Graph& graph, const SearchOptions& bounds) {
     if (graph.channels.empty()) {
-      graph = Search(paths, graph.shape, usesNics, bounds).run();
+      graph = search(paths, graph.shape, usesNics, bounds);
     } else {
       adapt(graph, paths, usesNics, bounds);
     }

@@ -1,5 +1,6 @@
 #include "transport/link_table.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -24,7 +25,8 @@ LinkTable::LinkTable(const Setup& setup, std::unique_ptr<Network> network)
       limit_{setup.stop},
       supply_{setup.device, Arena(setup.device), setup.placement} {
   if (network)
-    network_.emplace(std::move(network), supply_, setup.channels, setup.settings.enabled("NCCL_NET_SHARED_BUFFERS"));
+    network_.emplace(std::move(network), setup.nodeNics, supply_, setup.channels,
+                     setup.settings.enabled("NCCL_NET_SHARED_BUFFERS"));
   // Now and not on first use, because it may wait for the device, where by then a kernel may be waiting for us.
   for (int peer = 0; peer < plane_.size(); ++peer) {
     if (route_({.peer = peer, .sends = true}, {}).transport == Transport::p2pDirect)
@@ -42,12 +44,20 @@ std::unique_ptr<PeerLink> LinkTable::makeLink(const LinkGroup& group, const Link
                                       peers_[plane_.rank()].sharesProcess(there));
 }
 
-void LinkTable::offer(const LinkGroup& group, int peer, bool sends, ChannelSet channels) {
+void LinkTable::request(const LinkGroup& group, int peer, bool sends, ChannelSet channels) {
   const LinkKey key{group.id, peer, sends};
-  if (links_.contains(key)) return;
-  const PeerLink& link = *links_.emplace(key, makeLink(group, key, channels)).first->second;
-  unconfirmed_.push_back(key);
-  plane_.send(key.peer, tagOf(Stage::offer, key.group, key.sends), link.connectInfo(), limit_);
+  if (!links_.contains(key)) requests_.push_back({group, key, channels});
+}
+
+void LinkTable::offer() {
+  // A bonded NIC deals queue pairs to its ports in turn. Made alternately, all the sending ones would share a port.
+  std::ranges::stable_partition(requests_, [](const Request& each) { return each.key.sends; });
+  for (const auto& [group, key, channels] : std::exchange(requests_, {})) {
+    if (links_.contains(key)) continue;
+    const PeerLink& link = *links_.emplace(key, makeLink(group, key, channels)).first->second;
+    unconfirmed_.push_back(key);
+    plane_.send(key.peer, tagOf(Stage::offer, key.group, key.sends), link.connectInfo(), limit_);
+  }
 }
 
 void LinkTable::accept() {

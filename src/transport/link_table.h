@@ -21,6 +21,7 @@ class LinkTable {
     const Settings& settings;
     const std::vector<PeerInfo>& peers;
     std::function<LinkRoute(const LinkKey&, ChannelSet)> route;
+    const std::vector<std::string>& nodeNics;  // The names of the NICs that a route gives by index.
     Placement placement;
     int channels;
     std::stop_token stop;
@@ -32,8 +33,10 @@ class LinkTable {
   Proxy* proxy() { return network_ ? &network_->proxy() : nullptr; }
   bool usesGpuDirect() const { return network_ && network_->usesGpuDirect(); }
 
-  // Makes this end's memory and tells the peer, unless that has been done.
-  void offer(const LinkGroup& group, int peer, bool sends, ChannelSet channels);
+  // Notes that a link is needed, unless it exists.
+  void request(const LinkGroup& group, int peer, bool sends, ChannelSet channels);
+  // Makes this end of each requested link, and tells the peer.
+  void offer();
   // Maps the peers' memory, or connects to them. After it, end() answers for the offered links.
   void accept();
   // Tells the peers that we have.
@@ -52,6 +55,12 @@ class LinkTable {
   }
 
  private:
+  struct Request {
+    LinkGroup group;
+    LinkKey key;
+    ChannelSet channels;
+  };
+
   std::unique_ptr<PeerLink> makeLink(const LinkGroup& group, const LinkKey& key, ChannelSet channels);
   std::string nameEnds(const LinkKey& key) const;
 
@@ -62,6 +71,7 @@ class LinkTable {
   LinkSupply supply_;
   std::optional<NetworkLinks> network_;
   std::map<LinkKey, std::unique_ptr<PeerLink>> links_;
+  std::vector<Request> requests_;
   std::vector<LinkKey> unconfirmed_;
 };
 

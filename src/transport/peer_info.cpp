@@ -28,7 +28,8 @@ PeerInfo PeerInfo::here(const Device& device, const Settings& settings) {
           .pid = getpid(),
           .device = device.info(),
           .p2pDisabled = settings.enabled("NCCL_P2P_DISABLE"),
-          .shmDisabled = settings.enabled("NCCL_SHM_DISABLE")};
+          .shmDisabled = settings.enabled("NCCL_SHM_DISABLE"),
+          .credentials = processCredentials()};
 }
 
 Transport transportInNode(const PeerInfo& a, const PeerInfo& b, bool withinP2pLevel) {

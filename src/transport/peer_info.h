@@ -17,12 +17,13 @@ struct PeerInfo {
   DeviceInfo device;
   bool p2pDisabled = false;
   bool shmDisabled = false;
+  std::string credentials;
 
   static PeerInfo here(const Device& device, const Settings& settings);
 
-  // A peer opens an SHM segment through /proc/PID/fd, so both ranks must be in one PID namespace.
+  // A peer opens an SHM segment through /proc/PID/fd, so both must have one PID namespace and the same credentials.
   bool allowsShm(const PeerInfo& other) const {
-    return !shmDisabled && !other.shmDisabled && pidNamespace == other.pidNamespace;
+    return !shmDisabled && !other.shmDisabled && pidNamespace == other.pidNamespace && credentials == other.credentials;
   }
   bool sharesProcess(const PeerInfo& other) const {
     return hostId == other.hostId && pidNamespace == other.pidNamespace && pid == other.pid;

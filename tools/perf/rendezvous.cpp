@@ -8,8 +8,10 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "base/wire.h"
 #include "bootstrap/interface.h"
+#include "bootstrap/reachability.h"
 #include "perf/launcher_store.h"
 
 namespace tutti::perf {
@@ -39,10 +41,9 @@ Hello decodeHello(std::string_view bytes) {
   }
 }
 
-tcp::endpoint endpointOfInterface() {
+std::vector<Address> ownAddresses() {
   try {
-    const Interface chosen = chooseInterface(listInterfaces(), InterfaceOptions::from(Settings::fromEnvironment()));
-    return {asio::ip::make_address(chosen.address.host()), 0};
+    return addressesToPublish(listInterfaces(), InterfaceOptions::from(Settings::fromEnvironment()));
   } catch (const Error& error) {
     failWith(Exit::usage, error.what());
   }
@@ -51,7 +52,10 @@ tcp::endpoint endpointOfInterface() {
 // A host name may resolve to one address on its own machine and to another elsewhere, so for a name rank 0 listens on
 // all addresses.
 std::vector<tcp::endpoint> endpointsToListenOn(const Launch& launch) {
-  if (launch.exchange != Launch::Exchange::knownAddress) return {endpointOfInterface()};
+  if (launch.exchange != Launch::Exchange::knownAddress) {
+    const std::vector<Address> own = ownAddresses();
+    return {{asio::ip::make_address((own.size() > 1 ? own[0].withAnyHost() : own[0]).host()), 0}};
+  }
   const auto port = static_cast<uint16_t>(launch.root.port);
   if (launch.root.host == "localhost") return {{asio::ip::address_v4::loopback(), port}};
   ErrorCode isName;
@@ -78,19 +82,26 @@ tcp::acceptor listen(asio::io_context& io, const Launch& launch) {
   fail(Exit::unsupported, "cannot listen on {}. {}", whyNot, kRootAddressAdvice);
 }
 
-// Replaces the address and the key by those that rank 0, which listens `here`, hands out through the launcher.
-void shareRootAddress(Launch& launch, const std::optional<tcp::endpoint>& here, int timeoutSeconds) {
-  std::string keyAndAddress;
-  if (here) {
-    keyAndAddress = fmt::format("{:016x}{:016x}@{}", randomToken(), randomToken(),
-                                RootAddress{here->address().to_string(), here->port()}.text());
+// Replaces the address and the key by those that rank 0 hands out through the launcher. It listens on `port` of
+// `hosts`, and another rank takes the first of those that it can reach.
+void shareRootAddress(Launch& launch, const std::vector<Address>& hosts, int port, int timeoutSeconds) {
+  std::string keyAndAddresses;
+  if (launch.rank == 0) {
+    keyAndAddresses = fmt::format("{:016x}{:016x}@", randomToken(), randomToken());
+    for (const Address& host : hosts) keyAndAddresses += RootAddress{host.host(), port}.text() + ",";
   }
-  keyAndAddress = shareThroughLauncher(launch, keyAndAddress, timeoutSeconds);
-  const size_t at = keyAndAddress.find('@');
-  const std::optional<RootAddress> root = RootAddress::parse(keyAndAddress.substr(at + 1));
+  keyAndAddresses = shareThroughLauncher(launch, keyAndAddresses, timeoutSeconds);
+  const size_t at = keyAndAddresses.find('@');
+  const std::vector<std::string_view> texts = split(std::string_view(keyAndAddresses).substr(at + 1), ',');
+  const std::optional<RootAddress> root = RootAddress::parse(std::string(texts.empty() ? "" : texts[0]));
   if (!root) fail(Exit::unsupported, "the launcher did not pass on the address of rank 0. {}", kRootAddressAdvice);
   launch.root = *root;
-  launch.key = keyAndAddress.substr(0, at);
+  launch.key = keyAndAddresses.substr(0, at);
+  if (texts.size() == 1) return;
+  std::vector<Address> addresses;
+  addresses.reserve(texts.size());
+  for (const std::string_view text : texts) addresses.push_back(Address::parse(std::string(text), AF_UNSPEC));
+  launch.root.host = findReachable(addresses, std::chrono::seconds(timeoutSeconds), {})[0].host();
 }
 
 std::string adviceOnReaching(const Launch& launch) {
@@ -225,11 +236,10 @@ tcp::socket reachRoot(asio::io_context& io, const Launch& launch, int timeoutSec
 void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   if (launch.exchange == Launch::Exchange::knownAddress) return;
   asio::io_context io;
-  std::optional<tcp::endpoint> here;
   // Rank 0 listens only to get a free port, and closes it before publishing the address. Otherwise a quick rank could
   // connect to this listener and not to the one that rendezvous() opens later.
-  if (launch.rank == 0) here = listen(io, launch).local_endpoint();
-  shareRootAddress(launch, here, timeoutSeconds);
+  const int port = launch.rank == 0 ? listen(io, launch).local_endpoint().port() : 0;
+  shareRootAddress(launch, {ownAddresses()[0]}, port, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;
 }
 
@@ -238,7 +248,7 @@ void rendezvous(asio::io_context& io, Launch launch, const std::string& sweep, i
   std::optional<tcp::acceptor> acceptor;
   if (launch.rank == 0) acceptor = listen(io, launch);
   if (launch.exchange != Launch::Exchange::knownAddress)
-    shareRootAddress(launch, acceptor ? std::optional(acceptor->local_endpoint()) : std::nullopt, timeoutSeconds);
+    shareRootAddress(launch, ownAddresses(), acceptor ? acceptor->local_endpoint().port() : 0, timeoutSeconds);
 
   const Hello mine{
       .rank = launch.rank, .size = launch.size, .host = shortHostName(), .sweep = sweep, .key = launch.key};

@@ -78,7 +78,8 @@ void makeLinks(std::vector<Part>& parts) {
     if (std::exchange(part.batch.logsStart, false)) part.ordering()->logStart();
   });
   phase([](Part& part, LinkTable& links) {
-    for (const Program* program : part.list.unstored) program->offerLinks(links);
+    for (const Program* program : part.list.unstored) program->requestLinks(links);
+    links.offer();
   });
   phase([](Part& part, LinkTable& links) {
     links.accept();

@@ -36,7 +36,8 @@ void ProxyThread::serve(const std::stop_token& stop) {
     if (proxy_.progress()) {
       backoff.reset();
     } else if (Clock::now() < nextCheck) {
-      backoff.wait();
+      // A kernel may be waiting, and a nap here would delay its first slice at every node of a ring in turn.
+      backoff.waitAwake();
       continue;
     } else if (doorbell_.isQuiet() && !proxy_.hasUnsent()) {
       doorbell_.awaitRing(rings);

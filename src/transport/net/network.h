@@ -12,6 +12,7 @@
 #include <string>
 
 #include "base/settings/settings.h"
+#include "bootstrap/interface.h"
 #include "device/device.h"
 
 namespace tutti {
@@ -66,18 +67,20 @@ class Network {
   // The NIC's name in the topology, such as "mlx5_0:1" or "eth0".
   virtual std::string nicName(int nic) const = 0;
 
-  // Whether this direction's slots should be in GPU memory (GPUDirect RDMA). If not, they are in host memory.
-  virtual bool reachesGpuMemory(bool /*sends*/) const { return false; }
+  // Whether the slots of this NIC and direction should be in GPU memory (GPUDirect RDMA). If not, they are in host
+  // memory.
+  virtual bool reachesGpuMemory(int /*nic*/, bool /*sends*/) const { return false; }
 
   virtual std::unique_ptr<Connection> open(const ConnectionRequest& request) = 0;
 
-  // Called every few milliseconds while there is traffic, by the thread that polls, to report such things as a port
+  // Called every few milliseconds while there is traffic, by the thread that polls, to learn of such things as a port
   // going down.
   virtual void checkEvents() {}
 };
 
-// Both of these log NCCL's "NET/... : Using" line.
+// These log NCCL's "NET/... : Using" line.
 std::unique_ptr<Network> openSocketNetwork(const Settings& settings);
+std::unique_ptr<Network> openSocketNetwork(const Settings& settings, std::vector<Interface> interfaces);
 
 // Returns null if the machine has no RDMA device at all, and throws the reason if it has some but none can be used.
 // `trafficClass` is that of the communicator's config.

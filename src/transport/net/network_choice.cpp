@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "transport/net/socket/reachable_interfaces.h"
 
 namespace tutti {
 namespace {
@@ -98,8 +99,9 @@ std::unique_ptr<Network> chooseNetworkAlone(const Device& device, const Settings
   return own.network ? std::move(own.network) : openSocketNetwork(settings);
 }
 
-std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
-                                       const Settings& settings, ControlPlane& plane, const std::stop_token& stop) {
+std::unique_ptr<Network> chooseNetwork(bool needed, const std::vector<std::vector<int>>& nodes,
+                                       const NetworkOptions& options, const Device& device, const Settings& settings,
+                                       ControlPlane& plane, const std::stop_token& stop) {
   const std::string asked = settings.text("NCCL_NET").empty() ? options.name : settings.text("NCCL_NET");
   if (!needed && asked.empty()) return nullptr;
   IbAttempt own = tryIb(asked, options, device, settings);
@@ -107,12 +109,23 @@ std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& option
   const std::vector<IbReport> reports = needed ? gatherReports(report, plane, stop) : std::vector{report};
   const std::string whyNot = whyNotIb(reports);
 
-  requireNamedNetwork(asked, whyNot);
-  if (!needed) return nullptr;
+  if (!needed) {
+    requireNamedNetwork(asked, whyNot);
+    return nullptr;
+  }
+  // Ranks may name different networks. All must fail if one does, since the others would go on to gather below.
+  plane.allOrNone({stop}, [&] {
+    requireNamedNetwork(asked, whyNot);
+    return Bytes();
+  });
   if (!whyNot.empty() && warnsOfFallback(reports, report.rank)) {
     logWarning("Data will go over TCP, which is much slower, although there is RDMA hardware: " + whyNot);
   }
-  std::unique_ptr<Network> network = whyNot.empty() ? std::move(own.network) : openSocketNetwork(settings);
+  std::unique_ptr<Network> network = std::move(own.network);
+  if (!whyNot.empty()) {
+    network = nodes.size() > 1 ? openSocketNetwork(settings, findReachableInterfaces(nodes, settings, plane, stop))
+                               : openSocketNetwork(settings);
+  }
   logInfo(Subsystem::init, "Using network {}", network->name());
   return network;
 }

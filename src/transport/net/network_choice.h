@@ -12,9 +12,11 @@ struct NetworkOptions {
 };
 
 // Opens IB if every rank can use it, and otherwise Socket. If `needed` is true, this is collective over all ranks. If
-// not, it returns null, after checking that a network which the user has named is available.
-std::unique_ptr<Network> chooseNetwork(bool needed, const NetworkOptions& options, const Device& device,
-                                       const Settings& settings, ControlPlane& plane, const std::stop_token& stop);
+// not, it returns null, after checking that a network which the user has named is available. `nodes` has the
+// ranks of each node.
+std::unique_ptr<Network> chooseNetwork(bool needed, const std::vector<std::vector<int>>& nodes,
+                                       const NetworkOptions& options, const Device& device, const Settings& settings,
+                                       ControlPlane& plane, const std::stop_token& stop);
 
 // These two are for modelling a job that is not running.
 // Whether the settings let a job use IB. Throws if NCCL_NET names no network.

@@ -11,8 +11,7 @@ class NetworkLinks::Link final : public PeerLink {
        const LinkRoute& route, const std::string& peerName)
       : owner_(owner), bank_(bank), pooled_(pooled), group_(group), sends_(sends), channels_(channels) {
     for (const int channel : channels.list()) {
-      // Ranks that stand in for a file's GPUs name its NICs, of which this machine may have fewer.
-      const int nic = route.nics[channels.indexOf(channel)] % owner.network_->nicCount();
+      const int nic = owner.ownNics_.at(route.nics[channels.indexOf(channel)]);
       auto connection = owner.network_->open({sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
       const int fifo = pooled ? channel : channels.indexOf(channel);
       const auto paused = owner.proxy_.pause();
@@ -83,29 +82,41 @@ class NetworkLinks::Link final : public PeerLink {
   std::vector<Strand> strands_;
 };
 
-NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, LinkSupply& supply, int channels, bool pools)
-    : supply_(supply), channels_(channels), pools_(pools), network_(std::move(network)), proxy_(*network_) {}
+NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, const std::vector<std::string>& nodeNics,
+                           LinkSupply& supply, int channels, bool pools)
+    : supply_(supply), channels_(channels), pools_(pools), network_(std::move(network)), proxy_(*network_) {
+  for (int index = 0; index < std::max<int>(1, std::ssize(nodeNics)); ++index) {
+    // Ranks that stand in for a file's GPUs name its NICs, which this machine need not have.
+    int& own = ownNics_.emplace_back(index % network_->nicCount());
+    for (int nic = 0; nic < network_->nicCount() && !nodeNics.empty(); ++nic) {
+      if (network_->nicName(nic) == nodeNics[index]) own = nic;
+    }
+  }
+}
 
 std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkGroup& group, bool sends, ChannelSet channels,
                                                  const LinkRoute& route, const std::string& peerName) {
+  const bool reachesGpu =
+      std::ranges::all_of(route.nics, [&](int nic) { return network_->reachesGpuMemory(ownNics_.at(nic), sends); });
+  if (reachesGpu && !route.allowsGpuDirect) {
+    logInfo(Subsystem::init,
+            "Data is staged in host memory, because the NIC is farther from the GPU than NCCL_NET_GDR_LEVEL allows");
+  }
+  const bool isOnGpu = reachesGpu && route.allowsGpuDirect;
   const bool pooled = pools_ && group.isPoolable;
-  const Bank*& pool = poolBanks_[sends ? 1 : 0];
-  if (pooled && pool == nullptr) pool = &addBank(channels_, group, sends, true, route.allowsGpuDirect);
-  const Bank& bank = pooled ? *pool : addBank(channels.size(), group, sends, false, route.allowsGpuDirect);
+  const Bank*& pool = poolBanks_[{sends, isOnGpu}];
+  if (pooled && pool == nullptr) pool = &addBank(channels_, group, sends, true, isOnGpu);
+  const Bank& bank = pooled ? *pool : addBank(channels.size(), group, sends, false, isOnGpu);
   return std::make_unique<Link>(*this, bank, pooled, group, sends, channels, route, peerName);
 }
 
 const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& group, bool sends, bool pooled,
-                                                bool allowsGpuDirect) {
+                                                bool isOnGpu) {
   const LinkFormat& format = group.format;
   const size_t fifoBytes = format.fifoBytes();
   const size_t bytes = roundUp(channels * fifoBytes, kSlots * kSlotUnit);  // Whole pages, for the NIC.
   Bank& bank = banks_.emplace_back();
-  if (!allowsGpuDirect && network_->reachesGpuMemory(sends)) {
-    logInfo(Subsystem::init,
-            "Data is staged in host memory, because the NIC is farther from the GPU than NCCL_NET_GDR_LEVEL allows");
-  }
-  if (!allowsGpuDirect || !network_->reachesGpuMemory(sends)) {
+  if (!isOnGpu) {
     bank.hostSlots = allocateHostMemory(bytes);
     supply_.placement.prefer(bank.hostSlots.get(), bytes);
   }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "transport/net/proxy.h"
 #include "transport/peer_link.h"
@@ -22,7 +23,9 @@ class NetworkLinks {
     std::vector<ProxiedFifo*> fifos;
   };
 
-  NetworkLinks(std::unique_ptr<Network> network, LinkSupply& supply, int channels, bool pools);
+  // A route gives its NICs as indexes into `nodeNics`, of which this rank may have only some.
+  NetworkLinks(std::unique_ptr<Network> network, const std::vector<std::string>& nodeNics, LinkSupply& supply,
+               int channels, bool pools);
 
   Proxy& proxy() { return proxy_; }
   bool usesGpuDirect() const {
@@ -35,14 +38,15 @@ class NetworkLinks {
  private:
   class Link;
 
-  const Bank& addBank(int channels, const LinkGroup& group, bool sends, bool pooled, bool allowsGpuDirect);
+  const Bank& addBank(int channels, const LinkGroup& group, bool sends, bool pooled, bool isOnGpu);
 
   LinkSupply& supply_;
   int channels_;
   bool pools_;
   std::deque<Bank> banks_;
-  std::array<const Bank*, 2> poolBanks_{};  // For receiving and for sending.
-  std::unique_ptr<Network> network_;        // After the banks, so that it lets go of their memory before they do.
+  std::map<std::pair<bool, bool>, const Bank*> poolBanks_;  // By whether they send, and whether they are on the GPU.
+  std::unique_ptr<Network> network_;  // After the banks, so that it lets go of their memory before they do.
+  std::vector<int> ownNics_;          // For each NIC of the node, its index in the network.
   Proxy proxy_;
 };
 

@@ -50,6 +50,8 @@ TEST_P(EveryChoice, GivesExactResultsOverTwoHcasAndSeveralQueuePairs) {
   set("NCCL_ALGO", algorithm + ";AllGather:Ring;ReduceScatter:Ring");
   set("NCCL_PROTO", protocol);
   set("TUTTI_TREE_NODES", "4");
+  set("NCCL_IB_ADAPTIVE_ROUTING", protocol == "LL" ? "0" : "1");
+  set("NCCL_IB_AR_THRESHOLD", "1024");
   set("NCCL_IB_QPS_PER_CONNECTION", "3");
   set("NCCL_IB_SPLIT_DATA_ON_QPS", algorithm == "Ring" ? "0" : "1");
   forceFlushes();
@@ -111,6 +113,17 @@ TEST_F(OverIb, GpuDataIsStagedWhereItsMemoryCannotBeRegistered) {
   EXPECT_EQ(countLines(log.text(), "GDRDMA"), 0);
 }
 
+TEST_F(OverIb, GpuDataIsStagedOnlyOnLinksWithAnHcaThatRefusesIt) {
+  SKIP_WITHOUT_GPU();
+  NEEDS_THE_DOUBLE();
+  editScene([](Scene& now) { now.hcas[1].takesGpuMemory = false; });
+  const Log log;
+  Team(3).run(exercise);
+  expectLine(log.text(), " via NET/IB/0/GDRDMA");
+  expectLine(log.text(), " via NET/IB/1");
+  EXPECT_EQ(countLines(log.text(), " via NET/IB/1/GDRDMA"), 0);
+}
+
 TEST_F(OverIb, JoinsProcessesOnDifferentHcas) {
   NEEDS_SOFT_ROCE();
   const int side = isChildProcess() ? 1 : 0;
@@ -152,10 +165,10 @@ TEST_F(OverIb, FailsInitWithTheReasonWhenNoPortCanBeUsed) {
 
 TEST_F(OverIb, WarnsWithTheReasonWhenItFallsBackToSockets) {
   set("NCCL_NET", std::nullopt);
-  set("NCCL_IB_GID_INDEX", "9");
+  set("NCCL_IB_HCA", "mlx4_0");
   const Log log;
   Team(2).runEach({{}});
-  expectLine(log.text(), "NCCL WARN .*NCCL_IB_GID_INDEX=9 is an empty entry");
+  expectLine(log.text(), "NCCL WARN .*NCCL_IB_HCA=mlx4_0 matches no RDMA port");
   expectLine(log.text(), "Using network Socket");
 }
 

@@ -265,7 +265,111 @@ TEST_F(Link, NamesTheLockedMemoryLimitWhenItIsTooLow) {
   setrlimit(RLIMIT_MEMLOCK, &usual);
 }
 
+TEST_F(Link, SendsLongMessagesAsPlainWritesWhereRoutingIsAdaptive) {
+  NEEDS_THE_DOUBLE();
+  using Sizes = std::vector<uint32_t>;
+  const auto plainWrites = [&] {
+    editScene([](Scene& now) { now.plainWriteSizes.clear(); });
+    open();
+    stream(7);
+    return scene().plainWriteSizes;
+  };
+  EXPECT_EQ(plainWrites(), Sizes());
+  editScene([](Scene& now) {
+    now.hcas[0].ports = {Port::infiniband(4)};
+    now.hcas[1].ports = {Port::infiniband(9)};
+  });
+  EXPECT_EQ(plainWrites(), Sizes({kSlotBytes}));
+  EXPECT_EQ(scene().writeSizes[sender_->queuePairs()[0].number()], Sizes({1000, 1, 0, 127, 129, 4097, 256}));
+  set("NCCL_IB_AR_THRESHOLD", "1000");
+  EXPECT_EQ(plainWrites(), Sizes({kSlotBytes, 4097}));
+  set("NCCL_IB_ADAPTIVE_ROUTING", "0");
+  EXPECT_EQ(plainWrites(), Sizes());
+}
+
+TEST_F(Link, HasRoomForEverySlotToBeRoutedAdaptively) {
+  set("NCCL_IB_ADAPTIVE_ROUTING", "1");
+  set("NCCL_IB_AR_THRESHOLD", "0");
+  for (const char* pairs : {"1", "3"}) {
+    set("NCCL_IB_QPS_PER_CONNECTION", pairs);
+    set("NCCL_IB_SPLIT_DATA_ON_QPS", "1");
+    open();
+    stream(100);
+  }
+}
+
+TEST_F(Link, TakesTheEceOptionsThatBothEndsHave) {
+  NEEDS_THE_DOUBLE();
+  using Options = std::map<uint32_t, uint32_t>;
+  const auto agreed = [&](ibv_ece first, ibv_ece second) {
+    editScene([&](Scene& now) {
+      now.hcas[0].ece = first;
+      now.hcas[1].ece = second;
+      now.eceOptions.clear();
+    });
+    open();
+    stream(3);
+    return scene().eceOptions;
+  };
+  const Options both = agreed({0x15b3, 0b0111}, {0x15b3, 0b1101});
+  EXPECT_EQ(both,
+            Options({{sender_->queuePairs()[0].number(), 0b0101}, {receiver_->queuePairs()[0].number(), 0b0101}}));
+  EXPECT_EQ(agreed({0x15b3, 1}, {0x14e4, 1}), Options());
+  EXPECT_EQ(agreed({0x15b3, 1}, {}), Options());
+  EXPECT_EQ(agreed({0x15b3, 1}, {0x15b3, 0}), Options());
+  set("NCCL_IB_ECE_ENABLE", "0");
+  EXPECT_EQ(agreed({0x15b3, 1}, {0x15b3, 1}), Options());
+}
+
+TEST_F(Link, LooksItsPeerUpAgainAfterATimeout) {
+  NEEDS_THE_DOUBLE();
+  editScene([](Scene& now) { now.lookupsToFail = 4; });
+  open();
+  stream(3);
+
+  openEnds();
+  editScene([](Scene& now) { now.lookupsToFail = INT32_MAX; });
+  std::jthread([&](const std::stop_token& stop) {
+    expectThrow(ncclInvalidUsage, "aborted",
+                [&] { sender_->connection->connect(receiver_->connection->handle(), stop); });
+  });  // NOLINT(bugprone-unused-raii): destroying the thread is what stops it.
+}
+
+TEST_F(Link, UsesTheGidThatItsPortHasNowAndNotAtInit) {
+  NEEDS_THE_DOUBLE();
+  openEnds();
+  editScene([](Scene& now) {
+    now.hcas[0].ports[0].gids[1] = verbs_double::gidEntry(5, "::ffff:10.77.0.8", IBV_GID_TYPE_ROCE_V2);
+  });
+  sender_.emplace(*networks_[0], true, kSlotBytes);
+  join(*sender_, *receiver_);
+  EXPECT_EQ(senderAttributes().ah_attr.grh.sgid_index, 5);
+  stream(3);
+}
+
+TEST_F(Link, FailsAtAFatalEventWhicheverCommunicatorReadsIt) {
+  NEEDS_THE_DOUBLE();
+  for (const ibv_event_type type :
+       {IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR, IBV_EVENT_CQ_ERR, IBV_EVENT_DEVICE_FATAL}) {
+    open();
+    const auto other = openOn(0);
+    const End bystander(*other, true, kSlotBytes);
+    const uint32_t pair = sender_->queuePairs()[0].number();
+    editScene([&](Scene& now) { now.eventsToRaise.emplace_back(pair, type); });
+    other->checkEvents();
+    expectThrow(ncclSystemError, "rank 1 on b.*fatal event", [&] { sender_->connection->poll(); });
+    if (type == IBV_EVENT_DEVICE_FATAL) {
+      expectThrow(ncclSystemError, "fatal event", [&] { bystander.connection->poll(); });
+    } else {
+      EXPECT_EQ(bystander.connection->poll(), 0);
+    }
+  }
+  open();
+  stream(3);
+}
+
 TEST_F(Link, NamesBothAddressesWhenNothingAnswersAtThePeers) {
+  set("TUTTI_INIT_TIMEOUT", "1");
   openEnds();
   auto handle = tutti::wire::decode<ib::EndpointHandle>(receiver_->connection->handle());
   handle.address.gid.raw[15] = 99;
@@ -414,17 +518,27 @@ TEST_F(GpuDirect, SaysHowItRegistersOrWhyDataIsStaged) {
     const Variable variable(each.name, each.value);
     const InternalLog log;
     const auto network = openWith(gpu(each.generation));
-    EXPECT_EQ(network->reachesGpuMemory(false), each.receives) << each.line;
-    EXPECT_EQ(network->reachesGpuMemory(true), each.sends) << each.line;
+    EXPECT_EQ(network->reachesGpuMemory(0, false), each.receives) << each.line;
+    EXPECT_EQ(network->reachesGpuMemory(0, true), each.sends) << each.line;
     expectLine(log.text(), each.line);
   }
+}
+
+TEST_F(GpuDirect, IsLostOnlyOnTheHcaThatRefusesGpuMemory) {
+  NEEDS_THE_DOUBLE();
+  editScene([](Scene& now) { now.hcas[0].takesGpuMemory = false; });
+  const InternalLog log("WARN");
+  const auto network = openWith(gpu(9));
+  EXPECT_FALSE(network->reachesGpuMemory(0, false) || network->reachesGpuMemory(0, true));
+  EXPECT_TRUE(network->reachesGpuMemory(1, false) && network->reachesGpuMemory(1, true));
+  expectLine(log.text(), "WARN NET/IB : Links that use double1 are staged in host memory");
 }
 
 TEST_F(GpuDirect, GivesBothReasonsWhenGpuMemoryCannotBeRegistered) {
   NEEDS_THE_DOUBLE();
   editScene([](Scene& now) { now.hasDmaBuf = now.hasPeermem = false; });
   const InternalLog log;
-  EXPECT_FALSE(openWith(gpu(9))->reachesGpuMemory(false));
+  EXPECT_FALSE(openWith(gpu(9))->reachesGpuMemory(0, false));
   expectLine(log.text(), "staged in host memory.*DMA-BUF: .*not supported.*nvidia-peermem: .*Bad address.*modprobe");
 }
 

@@ -3,7 +3,7 @@
 
 #include "device/backend.h"
 #include "rig.h"
-#include "transport/net/ib/gid.h"
+#include "transport/net/ib/options.h"
 #include "transport/net/network.h"
 
 namespace test {
@@ -43,10 +43,9 @@ TEST(Gid, IsTheFirstEntryWithAWarningWhenNoneIsInRange) {
   expectThrow(ncclSystemError, "it has no GID.*NCCL_IB_HCA", [] { ib::chooseRoceGid({}, {}, "port"); });
 }
 
-TEST(Gid, OnInfinibandIsTheSecondOnlyIfThatIsRoutable) {
-  const ibv_gid_entry first = gidEntry(0, "fe80::1", IBV_GID_TYPE_IB);
-  EXPECT_EQ(ib::chooseInfinibandGid({first, gidEntry(1, "fe80::2", IBV_GID_TYPE_IB)}, "port").gid_index, 0);
-  EXPECT_EQ(ib::chooseInfinibandGid({first, gidEntry(1, "fec0::2", IBV_GID_TYPE_IB)}, "port").gid_index, 1);
+TEST(Gid, OnInfinibandIsTheFirstUnderAnySubnetPrefix) {
+  const ib::GidTable table = {gidEntry(0, "fec0::1", IBV_GID_TYPE_IB), gidEntry(1, "fec0::2", IBV_GID_TYPE_IB)};
+  EXPECT_EQ(ib::chooseInfinibandGid(table, "port").gid_index, 0);
 }
 
 class Discovery : public OnRig {
@@ -75,7 +74,7 @@ TEST_F(Discovery, LogsEveryActivePort) {
   const auto network = openNetwork();
   EXPECT_STREQ(network->name(), "IB");
   EXPECT_EQ(network->nicCount(), 2);
-  EXPECT_FALSE(network->reachesGpuMemory(true) || network->reachesGpuMemory(false));
+  EXPECT_FALSE(network->reachesGpuMemory(0, true) || network->reachesGpuMemory(0, false));
   expectLine(log.text(),
              R"(NCCL INFO NET/IB : Using \[0\][a-z]+1+:1/RoCE \[1\][a-z]+1+:1/RoCE \[RO\]; OOB lo:127.0.0.1<0>$)");
 
@@ -102,6 +101,7 @@ TEST_F(Discovery, FollowsTheGrammarOfHcaLists) {
   EXPECT_EQ(portsUsedWith("mlx5"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB [2]mlx5_1:1/RoCE [3]mlx5_10:1/RoCE");
   EXPECT_EQ(portsUsedWith("mlx5_1"), "[0]mlx5_1:1/RoCE [1]mlx5_10:1/RoCE");
   EXPECT_EQ(portsUsedWith("=mlx5_1,mlx5_0:2"), "[0]mlx5_0:2/IB [1]mlx5_1:1/RoCE");
+  EXPECT_EQ(portsUsedWith("=mlx5_1::0:0,mlx5_0:2:1"), "[0]mlx5_0:2/IB [1]mlx5_1:1/RoCE");
   EXPECT_EQ(portsUsedWith("^mlx5_1"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB");
   EXPECT_EQ(portsUsedWith("^=mlx5_1,mlx5_0:1"), "[0]mlx5_0:2/IB [1]mlx5_10:1/RoCE");
 }
@@ -126,13 +126,33 @@ TEST_F(Discovery, ListsThePortsWhenTheHcaListMatchesNone) {
   }
 }
 
-TEST_F(Discovery, ListsTheGidsWhenTheIndexIsEmpty) {
+TEST_F(Discovery, ListsTheGidsAndFindsOneWhenNoPortHasTheIndex) {
   set("NCCL_IB_HCA", hcaName(1));
   set("NCCL_IB_GID_INDEX", "9");
-  expectThrow(ncclInvalidUsage,
-              concat("NCCL_IB_GID_INDEX=9 is an empty entry of ", hcaName(1),
-                     R"(:1 .*\[1\] ::ffff:10.77.0.2 \(RoCE v2\).*unset)"),
-              [] { openNetwork(); });
+  const InternalLog log("WARN");
+  EXPECT_EQ(openNetwork()->nicCount(), 1);
+  expectLine(log.text(), concat("NCCL_IB_GID_INDEX=9 is an empty entry of ", hcaName(1),
+                                R"(:1 .*\[1\] ::ffff:10.77.0.2 \(RoCE v2\).*it is ignored)"));
+}
+
+TEST_F(Discovery, LeavesOutOnlyThePortThatHasNoAddress) {
+  NEEDS_THE_DOUBLE();
+  useMixedHcas();
+  editScene([](Scene& now) { now.hcas[1].ports[0].gids.pop_back(); });
+  for (const char* index : {"1", "-1"}) {
+    set("NCCL_IB_GID_INDEX", index);
+    EXPECT_EQ(portsUsedWith("mlx5"), "[0]mlx5_0:1/IB [1]mlx5_0:2/IB [2]mlx5_10:1/RoCE");
+  }
+  EXPECT_EQ(portsUsedWith("=mlx5_1,mlx5_10"), "[0]mlx5_1:1/RoCE [1]mlx5_10:1/RoCE");
+}
+
+TEST_F(Discovery, OpensEachHcaOnceInAProcess) {
+  NEEDS_THE_DOUBLE();
+  std::vector<std::unique_ptr<Network>> networks(50);
+  for (auto& network : networks) network = openNetwork();
+  EXPECT_EQ(scene().openDevices, 2);
+  networks.clear();
+  EXPECT_EQ(scene().openDevices, 0);
 }
 
 TEST_F(Discovery, SaysSoWhenEveryPortIsDown) {
@@ -154,28 +174,43 @@ TEST_F(Discovery, LeavesAnIdlePortOutAndWarnsIfItWasAskedFor) {
   expectLine(log.text(), "WARN NET/IB : mlx5_0:2 is waiting for a subnet manager, so it is left out");
 }
 
-TEST_F(Discovery, RefusesValuesThatAQueuePairCannotHold) {
+TEST_F(Discovery, ReplacesValuesThatAQueuePairCannotHoldAndKeepsTheNetwork) {
   struct Case {
     const char* name;
     const char* value;
-    const char* remedy;
+    const char* correction;
   };
-  for (const Case& bad : std::initializer_list<Case>{{"NCCL_IB_TC", "256", "0 to 255"},
-                                                     {"NCCL_IB_SL", "16", "0 to 15"},
-                                                     {"NCCL_IB_TIMEOUT", "32", "0 to 31"},
-                                                     {"NCCL_IB_RETRY_CNT", "-1", "0 to 7"},
-                                                     {"NCCL_IB_QPS_PER_CONNECTION", "0", "1 to 128"},
-                                                     {"NCCL_IB_GID_INDEX", "256", "-1 to 255"},
-                                                     {"NCCL_IB_ROCE_VERSION_NUM", "3", "1 to 2"},
-                                                     {"NCCL_IB_PCI_RELAXED_ORDERING", "3", "0 to 2"},
-                                                     {"NCCL_IB_PKEY", "32769", "not the key itself"},
-                                                     {"NCCL_IB_ADDR_FAMILY", "IPv4", "AF_INET or AF_INET6"},
-                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0", "10.1.0.0/16"},
-                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0/33", "10.1.0.0/16"}}) {
+  for (const Case& bad : std::initializer_list<Case>{{"NCCL_IB_TC", "256", "0 to 255, so 0 is"},
+                                                     {"NCCL_IB_SL", "16", "0 to 15, so 0 is"},
+                                                     {"NCCL_IB_TIMEOUT", "-2", "0 to 31, so 20 is"},
+                                                     {"NCCL_IB_RETRY_CNT", "13", "0 to 7, so 7 is"},
+                                                     {"NCCL_IB_QPS_PER_CONNECTION", "0", "1 to 128, so 1 is"},
+                                                     {"NCCL_IB_GID_INDEX", "256", "0 to 255, so -1 is"},
+                                                     {"NCCL_IB_ROCE_VERSION_NUM", "3", "1 to 2, so 2 is"},
+                                                     {"NCCL_IB_PCI_RELAXED_ORDERING", "3", "0 to 2, so 2 is"},
+                                                     {"NCCL_IB_PKEY", "32769", "not the key itself.*ignored"},
+                                                     {"NCCL_IB_ADDR_FAMILY", "IPv4", "so AF_INET is"},
+                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0", "10.1.0.0/16.*ignored"},
+                                                     {"NCCL_IB_ADDR_RANGE", "10.1.0.0/33", "10.1.0.0/16.*ignored"}}) {
     const Variable variable(bad.name, bad.value);
-    expectThrow(ncclInvalidUsage, concat(bad.name, '=', bad.value, " .*", bad.remedy), [] { openNetwork(); });
+    const InternalLog log("WARN");
+    EXPECT_EQ(openNetwork()->nicCount(), 2);
+    expectLine(log.text(), concat("WARN .*", bad.name, '=', bad.value, " .*", bad.correction));
   }
-  expectThrow(ncclInvalidUsage, "trafficClass=300 .*0 to 255", [] { openNetwork(300); });
+  const InternalLog log("WARN");
+  EXPECT_EQ(openNetwork(300)->nicCount(), 2);
+  expectLine(log.text(), "trafficClass=300 .*0 to 255");
+}
+
+TEST_F(Discovery, ReadsMinusOneAsUnsetAndALongTimeoutAsEndless) {
+  set("NCCL_IB_TC", "-1");
+  set("NCCL_IB_SL", "-1");
+  set("NCCL_IB_TIMEOUT", "50");
+  const ib::Options options = ib::Options::from(Settings::fromEnvironment(), 3);
+  EXPECT_EQ(options.trafficClass, 3);
+  EXPECT_EQ(options.serviceLevel, 3);
+  EXPECT_EQ(options.timeout, 0);
+  EXPECT_TRUE(options.corrections.empty());
 }
 
 }  // namespace

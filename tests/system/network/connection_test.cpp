@@ -340,11 +340,21 @@ TEST(Interfaces, AreChosenForDataWithOneAddressEach) {
       {"eth1", "198.51.100.1"}, {"eth0", "[fe80::1]"}, {"eth0", "[2001:db8::1]"}};
   const Address root = Address::parse("198.51.100.9:1", AF_UNSPEC);
   EXPECT_EQ(chosen(machine, {}), "eth0 192.0.2.1, eth1 198.51.100.1, bootstrap eth0");
-  EXPECT_EQ(chosen(machine, {"^eth"}), "lo 127.0.0.1, docker0 203.0.113.1, bootstrap lo");
+  EXPECT_EQ(chosen(machine, {"^eth"}), "docker0 203.0.113.1, bootstrap docker0");
+  EXPECT_EQ(chosen(machine, {"^eth,docker"}), "lo 127.0.0.1, bootstrap lo");
   EXPECT_EQ(chosen(machine, {"", AF_INET6}), "eth0 2001:db8::1, bootstrap eth0");
   EXPECT_EQ(chosen(machine, {"", AF_UNSPEC, root}), "eth1 198.51.100.1, bootstrap eth1");
   EXPECT_EQ(chosen(machine, {"eth0", AF_UNSPEC, root}), "eth0 192.0.2.1, bootstrap eth1");
   expectThrow(ncclInvalidUsage, "eth2 matches no interface", [&] { chosen(machine, {"eth2", AF_UNSPEC, root}); });
+}
+
+TEST(Interfaces, WithOnlyALinkLocalAddressAreALastResort) {
+  std::vector<std::pair<std::string, std::string>> machine = {
+      {"lo", "127.0.0.1"}, {"ib0", "[fe80::1]"}, {"usb0", "169.254.0.2"}, {"eth0", "192.0.2.1"}};
+  EXPECT_EQ(chosen(machine, {}), "eth0 192.0.2.1, bootstrap eth0");
+  EXPECT_EQ(chosen(machine, {"^docker"}), "eth0 192.0.2.1, bootstrap eth0");
+  machine.pop_back();
+  EXPECT_EQ(chosen(machine, {}), "ib0 fe80::1, bootstrap ib0");
 }
 
 TEST(Interfaces, AreAtMostSixteen) {

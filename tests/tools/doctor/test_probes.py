@@ -76,16 +76,16 @@ class SeveralNodes(DoctorTest):
         self.assert_finds(report, "pass", "transport", "TCP, for lack of RDMA")
         self.assert_finds(report, "pass", "bandwidth", "4 ranks reach .* line rate is unknown")
 
-    def test_a_wrong_gid_index_on_one_node_puts_all_on_tcp(self):
+    def test_a_wrong_hca_list_on_one_node_puts_all_on_tcp(self):
         self.install_verbs()
         ports = [self.tree.add_port(name) for name in PORTS]
         # A counter that the probes make grow.
         (ports[0] / "hw_counters/packet_seq_err").unlink()
         (ports[0] / "hw_counters/packet_seq_err").symlink_to("/sys/class/net/lo/statistics/tx_packets")
-        each = nodes("a") + nodes("b", NCCL_IB_GID_INDEX="3", NCCL_IB_HCA="=double1")
+        each = nodes("a") + nodes("b", NCCL_IB_HCA="mlx4_0")
         report = self.doctors(["--steps", "3,4"], each)
-        self.assert_finds(report, "fail", "rdma-gid", "NCCL_IB_GID_INDEX=3 is an empty entry", ["b"])
-        self.assert_finds(report, "fail", "transport", "over TCP, although there are RDMA ports.*GID_INDEX=3")
+        self.assert_finds(report, "fail", "rdma-ports", "NCCL_IB_HCA=mlx4_0 matches no RDMA port", ["b"])
+        self.assert_finds(report, "fail", "transport", "over TCP, although there are RDMA ports.*NCCL_IB_HCA=mlx4_0")
         self.assert_finds(report, "fail", "tcp-speed", r"% of the line rate of 50 GB/s\. That is TCP's speed")
         if (ports[0] / "hw_counters/packet_seq_err").exists():
             last = report["findings"][-1]  # Each node reads the counter at its own moment, so there may be two.

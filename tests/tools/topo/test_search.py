@@ -76,7 +76,44 @@ class Search(TopoTest):
         for gpu in range(4):
             slow = slow.replace(f'"0000:{gpu:02x}:00.0" {LINK}', f'"0000:{gpu:02x}:00.0" link_speed="5 GT/s"')
         self.assertEqual([crosses(slow, value) for value in "012"], [False, True, True])
-        self.assertEqual([crosses(fast, value) for value in "012"], [False, True, False])
+        self.assertEqual([crosses(fast, value) for value in "012"], [False, True, True])
+        # With two GPUs on each switch, a ring can leave by the NIC that it entered by, and keep GPUDirect RDMA.
+        paired = fast
+        for gpu in (1, 3):
+            paired = paired.replace(f'</pci><pci busid="0000:{gpu:02x}:00.0" {LINK}>', "")
+        self.assertFalse(crosses(paired, "2"))
+
+    def test_every_end_of_a_ring_has_gpudirect_where_that_is_possible(self):
+        for gpus, nics in ((2, 2), (8, 8), (8, 7)):
+            report = self.search(machine(gpus, switched=18, nics=[400] * nics), nodes=2)
+            self.assertAlmostEqual(report["ring_bandwidth"], 48 * nics)
+            for ring, (entry, leave) in zip(report["rings"], report["ring_nics"], strict=True):
+                self.assertTrue(report["gdr"][ring[0]][entry] and report["gdr"][ring[-1]][leave])
+
+    def test_nics_that_are_near_no_gpu_are_used_only_if_they_double_the_bandwidth(self):
+        def used(near, far, **variables):
+            ports = [f'<pci busid="0003:{n:02x}:00.0" {LINK}><nic><net speed="200000"/></nic></pci>' for n in range(far)]
+            text = machine(4, switched=18, nics=near).replace("</cpu>", "".join(ports) + "</cpu>")
+            report = self.search(text, nodes=2, **variables)
+            return {nic for pair in report["ring_nics"] + report["tree_nics"] for nic in pair}
+
+        for crossing in "012":
+            self.assertEqual(used([200] * 4, 2, NCCL_CROSS_NIC=crossing), {0, 1, 2, 3})
+        self.assertGreaterEqual(used([25], 2), {1, 2})
+
+    def test_a_nic_behind_a_grace_cpu_has_gpudirect_unless_that_is_turned_off(self):
+        text = (
+            f'<system version="1"><cpu numaid="0" arch="arm64"><pci busid="0000:01:00.0" {LINK}><gpu sm="100">'
+            f'<c2c bw="44712" count="5"/></gpu></pci><pci busid="0000:02:00.0" {LINK}><nic><net/></nic></pci></cpu></system>'
+        )
+        for variables, direct in (({}, True), ({"NCCL_NET_GDR_C2C": "0"}, False), ({"NCCL_NET_GDR_LEVEL": "PXB"}, False)):
+            report = self.search(text, nodes=2, **variables)
+            self.assertEqual((report["nic_paths"], report["gdr"]), ([["P2C"]], [[direct]]))
+
+    def test_an_rdma_port_of_unstated_speed_is_as_fast_as_its_pcie_link(self):
+        for net, bandwidth in (('name="mlx5_0"', 48), ('gdr="1" speed="-1"', 48), ('name="eth0"', 1.25)):
+            text = machine(1, nics=[200]).replace('speed="200000"', net)
+            self.assertAlmostEqual(self.search(text)["nics"][0]["bandwidth"], bandwidth)
 
     def test_the_bounds_on_channels_hold_and_the_minimum_wins(self):
         for variables, count in (

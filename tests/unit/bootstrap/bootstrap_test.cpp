@@ -2,12 +2,15 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <future>
+#include <thread>
 
 #include "base/error.h"
 #include "bootstrap/interface.h"
 #include "bootstrap/rendezvous.h"
+#include "bootstrap/root.h"
 
 namespace tutti {
 namespace {
@@ -49,6 +52,21 @@ TEST(InterfaceChoice, ObeysNamesFamilyAndTheSubnetOfCommId) {
   const std::string error = errorOf([&] { chooseInterface(all, {"eth2"}); });
   EXPECT_SAYS(error, "NCCL_SOCKET_IFNAME=eth2 matches no interface");
   EXPECT_SAYS(error, "lo 127.0.0.1, eth0 192.0.2.7, eth1 198.51.100.7");
+}
+
+TEST(InterfaceChoice, PublishesEveryAddressThatMayLeadElsewhereUnlessInterfacesAreNamed) {
+  const std::vector<Interface> all = {
+      made("lo", "127.0.0.1"),   made("docker0", "203.0.113.2"), made("usb0", "169.254.0.2"), made("eth0", "192.0.2.7"),
+      made("eth0", "192.0.2.8"), made("eth1", "2001:db8::1"),    made("ib0", "198.51.100.7")};
+  const auto published = [&](const char* names) {
+    std::string text;
+    for (const Address& address : addressesToPublish(all, {names})) text += address.host() + " ";
+    return text;
+  };
+  EXPECT_EQ(published(""), "198.51.100.7 192.0.2.7 ");
+  EXPECT_EQ(published("^docker,ib"), "192.0.2.7 ");
+  EXPECT_EQ(published("eth,ib"), "192.0.2.7 ");
+  EXPECT_EQ(published("lo"), "127.0.0.1 ");
 }
 
 TEST(CommId, MalformedValuesSayWhatToWrite) {
@@ -116,6 +134,45 @@ TEST_F(Rendezvous, DifferentRankCountsFailOnAll) { expectAllFail({{3, 0}, {4, 1}
 TEST_F(Rendezvous, RanksThatNeverComeAreNamed) {
   setenv("TUTTI_INIT_TIMEOUT", "1", 1);
   expectAllFail({{4, 0}, {4, 2}}, "TUTTI_INIT_TIMEOUT=1 s. Of 4 ranks, ranks 1, 3 did not join.");
+}
+
+constexpr int kLateRank = CheckIn::kPersistentRanks;
+
+Message awaitMessage(Mailbox& mailbox) {
+  Message message{};
+  EXPECT_FALSE(mailbox.receive({}, message, {{}, std::chrono::steady_clock::now() + std::chrono::seconds(30)}));
+  return message;
+}
+
+TEST_F(Rendezvous, ARankWithoutAConnectionChecksInAgainUntilItIsAnswered) {
+  const Settings settings = Settings::fromEnvironment();
+  ncclUniqueId id = makeUniqueId(settings);
+  dismissRoot(id, settings, {});
+  // This mailbox takes the root's place. An id has the root's token and address after its first eight bytes.
+  Mailbox root(numeric("127.0.0.1").withAnyPort(), 7);
+  std::memcpy(id.internal + 8, &root.contact().token, 8);
+  std::memcpy(id.internal + 16, &root.contact().address, sizeof(Address));
+  auto rank = std::async(std::launch::async, [&] { joinRendezvous(id, kLateRank + 1, kLateRank, "", settings, {}); });
+  const Bytes lost = awaitMessage(root).body;
+  EXPECT_EQ(awaitMessage(root).body, lost);
+  for (const RootAnswer& answer : {RootAnswer{}, RootAnswer{.error = RemoteError{ncclInvalidUsage, "Heard."}}})
+    root.post(wire::decode<CheckIn>(lost).member.contact, {-1, tags::kAnswer, wire::encode(answer)});
+  EXPECT_EQ(errorOf([&] { rank.get(); }), "Heard.");
+}
+
+TEST_F(Rendezvous, TheRootGivesAReceiptForEachCopyOfACheckInAndCountsItOnce) {
+  setenv("TUTTI_INIT_TIMEOUT", "2", 1);
+  auto rootMailbox = std::make_unique<Mailbox>(numeric("127.0.0.1").withAnyPort(), 7);
+  const Contact contact = rootMailbox->contact();
+  const std::jthread root(runBootstrapRoot, std::move(rootMailbox), TimeLimits(Settings::fromEnvironment()));
+  Mailbox rank(numeric("127.0.0.1").withAnyPort(), 8);
+  const CheckIn checkIn{.ranks = kLateRank + 1, .rank = kLateRank, .member = Member::here(rank, "")};
+  for (int copy = 0; copy < 2; ++copy) {
+    rank.post(contact, {kLateRank, tags::kCheckIn, wire::encode(checkIn)}, ConnectionMode::oneShot);
+    EXPECT_EQ(awaitMessage(rank).body, wire::encode(RootAnswer{}));
+  }
+  const std::string text = wire::decode<RootAnswer>(awaitMessage(rank).body).error.value_or(RemoteError{}).text;
+  EXPECT_SAYS(text, "ranks 0-511 did not join");
 }
 
 class Mailboxes : public testing::Test {

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "topo/discovery.h"
 #include "topo/sysfs.h"
@@ -30,6 +31,29 @@ TEST(NodeDiscovery, HostRanksAndRanksOnOneGpuGetOneChannelInRankOrder) {
     EXPECT_EQ(topology.tree.channels, topology.ring.channels);
     EXPECT_TRUE(topology.ranks[0].peers[2].direct);
   }
+}
+
+TEST(NodeDiscovery, ANodeHasAllTheNicsOfItsRanksAndEachRankOnlyItsOwn) {
+  TopologyRequest request{.ranks = std::vector(3, kHostRank), .multiNode = true};
+  request.setNics({{{"b"}}, {{"a", "b"}}, {{"c"}}});
+  const NodeTopology topology = discoverTopology(request);
+  EXPECT_EQ(topology.nics, (std::vector<std::string>{"a", "b", "c"}));
+  EXPECT_EQ(topology.ranks[0].nearestNics, Ints{1});
+  EXPECT_EQ(topology.ranks[1].nearestNics, (Ints{0, 1}));
+  EXPECT_EQ(topology.ranks[2].nearestNics, Ints{2});
+}
+
+TEST(NodeDiscovery, RingsUseEveryNicWhenEachGpuHasOpenedOnlyOne) {
+  TopologyRequest request{.ranks = {0x7771000, 0x7772000, 0x7773000}, .multiNode = true};
+  request.setNics({{{"a"}}, {{"b"}}, {{"c"}}});
+  const NodeTopology topology = discoverTopology(request);
+  std::set<int> used;
+  for (const Channel& channel : topology.ring.channels) {
+    EXPECT_EQ(channel.entry, channel.order.front());
+    EXPECT_EQ(channel.exit, channel.order.back());
+    used.insert(channel.entry);
+  }
+  EXPECT_EQ(used.size(), 3);
 }
 
 TEST(NodeDiscovery, ADumpOfOneGpuChangesNothingElse) {

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
+#include "base/process.h"
 #include "base/settings/findings.h"
 #include "base/settings/names.h"
 #include "base/settings/sources.h"
@@ -47,8 +48,9 @@ std::string limitText(rlim_t bytes) { return bytes == RLIM_INFINITY ? "unlimited
 
 void examineLimits(NodeFacts& facts) {
   constexpr size_t kEnoughBytes = size_t{1} << 30;
-  constexpr rlim_t kEnoughFiles = 1024;
+  constexpr rlim_t kEnoughFiles = 4096;
   const rlim_t locked = softLimit(RLIMIT_MEMLOCK);
+  raiseDescriptorLimit();  // As the library does.
   const rlim_t files = softLimit(RLIMIT_NOFILE);
   struct statvfs shm {};
   const size_t shared = statvfs("/dev/shm", &shm) == 0 ? shm.f_bavail * shm.f_frsize : 0;

@@ -89,7 +89,7 @@ void checkGids(NodeFacts& facts, std::vector<ib::Nic>& nics, const ib::Options& 
     const bool isV2 = nic.gid.gid_type == IBV_GID_TYPE_ROCE_V2;
     const std::string roce = fmt::format("RoCE v{} over IPv{}", isV2 ? 2 : 1, ib::isIpv4(nic.gid.gid) ? 4 : 6);
     kinds.insert(nic.isRoce() ? roce : "InfiniBand");
-    const bool isLinkLocal = ib::textOf(nic.gid.gid).starts_with("fe80:");
+    const bool isLinkLocal = ib::isLinkLocal(nic.gid.gid);
     if (!nic.isRoce() || (isV2 && !isLinkLocal)) continue;
     facts.add(Grade::warn, "rdma-gid",
               fmt::format("{} uses GID {}, {}, which is {} and crosses no router.", nic.name(), nic.gid.gid_index,
@@ -149,6 +149,8 @@ void examineRdma(NodeFacts& facts) {
                      "Install libibverbs1 and ibverbs-providers, and give a container /dev/infiniband.");
   }
   if (facts.rdmaRates.empty()) facts.rdmaRates.resize(nics.size());
+  for (const std::string& correction : options.corrections)
+    facts.add(Grade::warn, "rdma-ports", correction, kSettingRemedy);
   checkStates(facts, ports, !wanted.empty());
   checkRates(facts, ports, nics);
   checkMtu(facts, nics);

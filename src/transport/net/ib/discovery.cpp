@@ -1,6 +1,7 @@
 #include "transport/net/ib/discovery.h"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 
 #include "base/process.h"
@@ -54,7 +55,7 @@ void addPorts(PortScan& scan, ibv_device* device) {
   if (device->transport_type != IBV_TRANSPORT_IB) {
     throw Error(ncclSystemError, fmt::format("{} is neither InfiniBand nor RoCE.", device->name));
   }
-  const auto hca = std::make_shared<Hca>(device);
+  const auto hca = Hca::open(device);
   for (int port = 1, count = hca->portCount(); port <= count; ++port) {
     scan.ports.push_back({hca, static_cast<uint8_t>(port), hca->queryPort(port)});
   }
@@ -77,6 +78,35 @@ std::optional<PortScan> scanPorts() {
     }
   }
   return scan;
+}
+
+struct ConfiguredPorts {
+  std::vector<Nic> usable;
+  std::vector<std::pair<Nic, Error>> refused;
+};
+
+ConfiguredPorts configureEach(const std::vector<Nic>& nics, const Options& options) {
+  ConfiguredPorts ports;
+  for (Nic nic : nics) {
+    try {
+      configure(nic, options);
+      ports.usable.push_back(nic);
+    } catch (const Error& error) {
+      ports.refused.emplace_back(nic, error);
+    }
+  }
+  return ports;
+}
+
+// A RoCE port whose interface has no IP address is seldom meant for the job, if other ports are set up.
+void leaveOutUnaddressed(std::vector<Nic>& nics, const PortList& list) {
+  const auto isUnaddressed = [](const Nic& nic) { return nic.isRoce() && isLinkLocal(nic.gid.gid); };
+  if (std::ranges::all_of(nics, isUnaddressed)) return;
+  std::erase_if(nics, [&](const Nic& nic) {
+    if (!isUnaddressed(nic) || list.spellsOut(nic.hca->name())) return false;
+    logIb("{} has only a link-local address, so it is left out.", nic.name());
+    return true;
+  });
 }
 
 }  // namespace
@@ -114,13 +144,42 @@ std::vector<Nic> findNics(const std::string& hcaList) {
 
 void configure(Nic& nic, const Options& options) {
   const std::string port = fmt::format("{} on {}", nic.name(), shortHostName());
-  const GidTable table = nic.hca->queryGids(nic.port);
-  nic.gid = nic.isRoce() ? chooseRoceGid(table, options.gid, port) : chooseInfinibandGid(table, port);
   if (options.pkeyIndex >= nic.attributes.pkey_tbl_len) {
     throw Error(ncclInvalidUsage, fmt::format("NCCL_IB_PKEY={} is beyond the table of {}, whose last entry is {}. Give "
                                               "the index of the partition key, not the key itself.",
                                               options.pkeyIndex, port, nic.attributes.pkey_tbl_len - 1));
   }
+  const GidTable table = nic.hca->queryGids(nic.port);
+  nic.gid = nic.isRoce() ? chooseRoceGid(table, options.gid, port) : chooseInfinibandGid(table, port);
+}
+
+std::vector<Nic> configureAll(const std::vector<Nic>& nics, Options& options, const std::string& hcaList) {
+  ConfiguredPorts ports = configureEach(nics, options);
+  while (ports.usable.empty()) {
+    const auto [nic, error] = ports.refused.front();
+    if (options.pkeyIndex != 0 && options.pkeyIndex >= nic.attributes.pkey_tbl_len) {
+      options.pkeyIndex = 0;
+    } else if (std::exchange(options.gid.index, -1) < 0) {
+      throw Error(error);
+    }
+    options.corrections.push_back(fmt::format("{} No port suits the value, so it is ignored.", error.what()));
+    ports = configureEach(nics, options);
+  }
+  const PortList list(hcaList);
+  for (const auto& [nic, error] : ports.refused) {
+    const std::string text = fmt::format("{} is left out. {}", nic.name(), error.what());
+    list.spellsOut(nic.hca->name()) ? logWarning("NET/IB : " + text) : logIb("{}", text);
+  }
+  if (options.gid.index < 0) leaveOutUnaddressed(ports.usable, list);
+  return ports.usable;
+}
+
+Nic refreshed(Nic nic, const Options& options) {
+  nic.attributes = nic.hca->queryPort(nic.port);
+  const std::optional<ibv_gid_entry> now = nic.hca->queryGid(nic.port, static_cast<int>(nic.gid.gid_index));
+  if (!now || now->gid_type != nic.gid.gid_type || std::memcmp(&now->gid, &nic.gid.gid, sizeof(ibv_gid)) != 0)
+    configure(nic, options);
+  return nic;
 }
 
 }  // namespace tutti::ib

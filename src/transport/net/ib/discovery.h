@@ -20,8 +20,10 @@ struct PortList {
 
   explicit PortList(std::string_view text) : excludes(consume(text, '^')), exact(consume(text, '=')) {
     for (const std::string_view entry : split(text, ',')) {
-      const std::vector<std::string_view> fields = split(entry, ':');
-      if (!fields.empty()) entries.push_back({fields[0], fields.size() > 1 ? fields[1] : ""});
+      // The port may be empty, and followed by further fields that only NCCL reads.
+      const size_t colon = entry.find(':');
+      const std::string_view rest = colon == std::string_view::npos ? "" : entry.substr(colon + 1);
+      if (colon != 0) entries.push_back({trim(entry.substr(0, colon)), trim(rest.substr(0, rest.find(':')))});
     }
   }
 
@@ -46,5 +48,12 @@ std::vector<Nic> findNics(const std::string& hcaList);
 
 // Chooses the GID of `nic`. Throws if the options ask for a GID or a partition key that the port does not have.
 void configure(Nic& nic, const Options& options);
+
+// Configures the ports, and returns those that can be used. A GID index or partition key that no port has is taken out
+// of `options`, with a correction. It throws only if no port is left even then.
+std::vector<Nic> configureAll(const std::vector<Nic>& nics, Options& options, const std::string& hcaList);
+
+// Returns the port as it is now, since its LID or its addresses may have changed since init.
+Nic refreshed(Nic nic, const Options& options);
 
 }  // namespace tutti::ib

@@ -20,17 +20,20 @@ Endpoint::Endpoint(const Nic& nic, const Options& options, std::string peerName,
       slots_(std::move(slots)),
       control_(getpagesize()),
       controlRegion_(nic.hca->registerMemory({control_.data(), control_.size()}, IBV_ACCESS_LOCAL_WRITE)),
-      // Each slot can have a completion for every piece, one for its clear-to-send, and one for a flush.
-      completions_(verbs().createCq(nic.hca->context(), (piecesPerMessage() + 2) * kSlots, nullptr, nullptr, 0)) {
+      // Each slot can have a completion for every piece (two if it fails), one for its clear-to-send, and one for a
+      // flush.
+      completions_(
+          verbs().createCq(nic.hca->context(), (2 * piecesPerMessage() + 2) * kSlots, &fatalEvent_, nullptr, 0)) {
   if (const int failure = errno; !completions_) throw verbsError("make a completion queue on " + nic.name(), failure);
-  for (int index = 0; index < options.queuePairs; ++index) pairs_.emplace_back(nic, options, completions_.get());
+  for (int index = 0; index < options.queuePairs; ++index) pairs_.emplace_back(nic_, options, completions_.get());
   if (!loopback) return;
-  QueuePair& pair = loopback_.emplace(nic, options, completions_.get());
-  pair.connect(PortAddress::of(nic), pair.number(), "this same port");
+  QueuePair& pair = loopback_.emplace(nic_, options, completions_.get());
+  pair.connect(PortAddress::of(nic), pair.number(), "this same port", {});
 }
 
 std::string Endpoint::handle() const {
-  EndpointHandle own{.address = PortAddress::of(nic_), .piecesPerMessage = piecesPerMessage()};
+  EndpointHandle own{
+      .address = PortAddress::of(nic_), .piecesPerMessage = piecesPerMessage(), .ece = pairs_[0].offeredEce()};
   for (const QueuePair& pair : pairs_) own.queuePairs.push_back(pair.number());
   return wire::encode(own);
 }
@@ -45,7 +48,8 @@ void Endpoint::connect(const std::string& peerHandle, const std::stop_token& sto
   peer_ = peer.address;
   for (size_t index = 0; index < pairs_.size(); ++index) {
     if (stop.stop_requested()) throw abortedError();
-    pairs_[index].connect(peer_, peer.queuePairs[index], peerName_);
+    pairs_[index].acceptEce(peer.ece);
+    pairs_[index].connect(peer_, peer.queuePairs[index], peerName_, stop);
   }
 }
 
@@ -60,8 +64,24 @@ ibv_sge Endpoint::inControlBuffer(size_t offset, uint32_t bytes) const {
 void Endpoint::postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
   request.sg_list = &local;
   request.num_sge = local.length > 0 ? 1 : 0;  // Some HCAs take a length of zero for 2 GiB.
+  request.send_flags = IBV_SEND_SIGNALED;
+  postChain(pair, request);
+}
+
+void Endpoint::postWrite(const QueuePair& pair, ibv_send_wr request, ibv_sge local) {
+  if (!options_.routesAdaptively.value_or(!nic_.isRoce()) || local.length <= options_.adaptiveThreshold)
+    return postSend(pair, request, local);
+  ibv_send_wr plain{
+      .wr_id = request.wr_id, .next = &request, .sg_list = &local, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
+  plain.wr.rdma = request.wr.rdma;
+  request.send_flags = IBV_SEND_SIGNALED;
+  postChain(pair, plain);
+}
+
+// Only the last request of a chain is signalled.
+void Endpoint::postChain(const QueuePair& pair, ibv_send_wr& first) {
   ibv_send_wr* refused = nullptr;
-  if (const int failure = ibv_post_send(pair.get(), &request, &refused)) return failByRefusal(pair, failure);
+  if (const int failure = ibv_post_send(pair.get(), &first, &refused)) return failByRefusal(pair, failure);
   ++unacknowledged_;
 }
 
@@ -94,7 +114,16 @@ void Endpoint::collect() {
     loopbackFailed_ = true;
     fail(ncclSystemError, "its completion queue cannot be read. See the kernel's log.");
   }
+  checkFatalEvents();
   if (unacknowledged_ > 0) checkDeadline();
+}
+
+// After such an event the outstanding requests may never complete.
+void Endpoint::checkFatalEvents() {
+  const char* event = fatalEvent_ != nullptr ? fatalEvent_.load() : nic_.hca->fatalEvent();
+  if (event == nullptr) return;
+  loopbackFailed_ = true;
+  fail(ncclSystemError, fmt::format("the HCA reports a fatal event ({}). See the kernel's log.", event));
 }
 
 void Endpoint::fail(ncclResult_t code, const std::string& what) {

@@ -17,9 +17,10 @@ struct EndpointHandle {
   PortAddress address;
   std::vector<uint32_t> queuePairs;  // Their numbers.
   int piecesPerMessage;
+  Ece ece;
 
   friend auto wireFields(EndpointHandle& self) {
-    return std::tie(self.address, self.queuePairs, self.piecesPerMessage);
+    return std::tie(self.address, self.queuePairs, self.piecesPerMessage, self.ece);
   }
 };
 
@@ -27,7 +28,7 @@ struct EndpointHandle {
 // first.
 class Endpoint : public Connection {
  public:
-  // `nic` and `options` must outlive it. With `loopback` it also has a queue pair that is connected to itself, for
+  // `options` must outlive it. With `loopback` it also has a queue pair that is connected to itself, for
   // flushes.
   Endpoint(const Nic& nic, const Options& options, std::string peerName, std::shared_ptr<ibv_mr> slots, bool loopback);
 
@@ -53,6 +54,9 @@ class Endpoint : public Connection {
   ibv_sge inControlBuffer(size_t offset, uint32_t bytes) const;
 
   void postSend(const QueuePair& pair, ibv_send_wr request, ibv_sge local);
+  // Posts a write with immediate. Switches do not route those adaptively, so a long one goes as a plain write that has
+  // no completion, followed by an empty write with the immediate.
+  void postWrite(const QueuePair& pair, ibv_send_wr request, ibv_sge local);
   void postReceive(const QueuePair& pair, ibv_sge local = {});
 
   // Drains the completion queue. Successes go to onCompletion(), and a failure is stored.
@@ -68,16 +72,19 @@ class Endpoint : public Connection {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void postChain(const QueuePair& pair, ibv_send_wr& first);
+  void checkFatalEvents();
   void failByRefusal(const QueuePair& pair, int number);
   void noteFailureOf(uint32_t pairNumber) { loopbackFailed_ |= loopback_ && loopback_->number() == pairNumber; }
   void failByStatus(const ibv_wc& completion);
   void checkDeadline();
   std::string explainNoAnswer() const;
 
-  const Nic& nic_;
+  const Nic nic_;
   const Options& options_;
   std::string peerName_;
   PortAddress peer_{};
+  FatalEvent fatalEvent_ = nullptr;
 
   // The queue pairs are declared last, so that they are destroyed before the memory and the completion queue that they
   // use.

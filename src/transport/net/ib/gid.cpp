@@ -15,8 +15,6 @@ constexpr ibv_gid kIpv4Block{.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
 constexpr int kIpv4BlockBits = 96;
 constexpr ibv_gid kLinkLocalBlock{.raw = {0xfe, 0x80}};
 
-bool isLinkLocal(const ibv_gid& gid) { return Subnet{kLinkLocalBlock, 64}.holds(gid); }
-
 int roceVersionOf(const ibv_gid_entry& entry) { return entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1; }
 
 std::string describe(const GidTable& table) {
@@ -41,6 +39,8 @@ bool suits(const ibv_gid_entry& entry, const GidOptions& options) {
 }  // namespace
 
 bool isIpv4(const ibv_gid& gid) { return Subnet{kIpv4Block, kIpv4BlockBits}.holds(gid); }
+
+bool isLinkLocal(const ibv_gid& gid) { return Subnet{kLinkLocalBlock, 64}.holds(gid); }
 
 std::string textOf(const ibv_gid& gid) {
   std::array<char, INET6_ADDRSTRLEN> text{};
@@ -95,8 +95,8 @@ ibv_gid_entry chooseRoceGid(const GidTable& table, const GidOptions& options, co
   return *first;
 }
 
+// The other entries serve only InfiniBand routers, and may hold a GUID that nobody has been given.
 ibv_gid_entry chooseInfinibandGid(const GidTable& table, const std::string& port) {
-  if (const ibv_gid_entry* second = entryAt(table, 1); second != nullptr && !isLinkLocal(second->gid)) return *second;
   if (const ibv_gid_entry* first = entryAt(table, 0)) return *first;
   throw Error(ncclSystemError, fmt::format("GID 0 of {} is empty. Check that a subnet manager is running.", port));
 }

@@ -14,6 +14,7 @@ namespace tutti::ib {
 using GidTable = std::vector<ibv_gid_entry>;
 
 bool isIpv4(const ibv_gid& gid);
+bool isLinkLocal(const ibv_gid& gid);
 std::string textOf(const ibv_gid& gid);
 
 // A block of addresses. IPv4 ones are mapped into IPv6, as they are in a GID.

@@ -40,14 +40,24 @@ GpuDirect::GpuDirect(const Device& device, const std::optional<Gpu>& gpu, const 
   // Support depends on the GPU, its driver, the kernel and the HCA together, so the only sure test is to register some
   // memory.
   const char* means = nullptr;
-  try {
-    const Memory trial = device.allocate(kTrialBytes);
-    for (const Nic& nic : nics) means = registerGpuMemory(*nic.hca, {trial.get(), kTrialBytes}).means;
-  } catch (const Error& error) {
-    logIb("GPUDirect RDMA is off, so data is staged in host memory. {}", error.what());
+  std::map<std::string, std::string> refusals;  // By HCA.
+  const Memory trial = device.allocate(kTrialBytes);
+  for (const Nic& nic : nics) {
+    try {
+      means = registerGpuMemory(*nic.hca, {trial.get(), kTrialBytes}).means;
+      able_.insert(nic.hca.get());
+    } catch (const Error& error) {
+      refusals[nic.hca->name()] = error.what();
+    }
+  }
+  if (able_.empty()) {
+    logIb("GPUDirect RDMA is off, so data is staged in host memory. {}", refusals.begin()->second);
     return;
   }
-  receives_ = true;
+  for (const auto& [name, why] : refusals) {
+    const std::string text = fmt::format("NET/IB : Links that use {} are staged in host memory. {}", name, why);
+    if (isFirstMention(text)) logWarning(text);
+  }
   const std::optional<int64_t> reads = settings.integer("NCCL_NET_GDR_READ");
   sends_ = wantsGpuDirectSends(settings, gpu->generation);
   logIb("GPUDirect RDMA is on, by {}, with {} flush after a receive.", means, flushes_ ? "a" : "no");

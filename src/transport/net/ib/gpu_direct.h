@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "device/device.h"
@@ -27,7 +28,7 @@ class GpuDirect {
             const Options& options);
 
   // Whether the slots for sending, or those for receiving, should be in GPU memory.
-  bool reaches(bool sends) const { return sends ? sends_ : receives_; }
+  bool reaches(const Hca& hca, bool sends) const { return able_.contains(&hca) && (!sends || sends_); }
 
   // Whether a receive into GPU memory must be followed by a read before it counts as complete.
   bool flushes() const { return flushes_; }
@@ -45,7 +46,7 @@ class GpuDirect {
 
   unsigned access_;
   DmaBufExporter exportDmaBuf_;  // Empty with NCCL_DMABUF_ENABLE=0.
-  bool receives_ = false;
+  std::set<const Hca*> able_;    // Those that take GPU memory.
   bool sends_ = false;
   bool flushes_;
 };

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "base/fork.h"
+
 namespace tutti::ib {
 
 const char* stateOf(const ibv_port_attr& port) {
@@ -11,6 +13,19 @@ const char* stateOf(const ibv_port_attr& port) {
     case IBV_PORT_ARMED: return "waiting for a subnet manager";
     default: return "down";
   }
+}
+
+std::shared_ptr<Hca> Hca::open(ibv_device* device) {
+  struct OpenHcas {
+    std::mutex mutex;
+    std::map<std::string, std::weak_ptr<Hca>> byName;
+  };
+  auto& all = perProcess<OpenHcas>();
+  const std::scoped_lock lock(all.mutex);
+  std::weak_ptr<Hca>& entry = all.byName[device->name];
+  std::shared_ptr<Hca> hca = entry.lock();
+  if (!hca || hca->fatalEvent() != nullptr) entry = hca = std::make_shared<Hca>(device);
+  return hca;
 }
 
 Hca::Hca(ibv_device* device) : name_(device->name), context_(verbs().openDevice(device)) {
@@ -35,12 +50,16 @@ ibv_port_attr Hca::queryPort(int port) const {
   return attributes;
 }
 
+// An empty entry fails, and so does one whose interface is in another network namespace.
+std::optional<ibv_gid_entry> Hca::queryGid(int port, int index) const {
+  ibv_gid_entry entry{};
+  return verbs().queryGid(context(), port, index, &entry, 0, sizeof entry) == 0 ? std::optional(entry) : std::nullopt;
+}
+
 GidTable Hca::queryGids(int port) const {
   GidTable table;
   for (int index = 0, length = queryPort(port).gid_tbl_len; index < length; ++index) {
-    // An empty entry fails, and so does one whose interface is in another network namespace.
-    ibv_gid_entry entry{};
-    if (verbs().queryGid(context(), port, index, &entry, 0, sizeof entry) == 0) table.push_back(entry);
+    if (const std::optional<ibv_gid_entry> entry = queryGid(port, index)) table.push_back(*entry);
   }
   return table;
 }
@@ -75,9 +94,20 @@ std::shared_ptr<ibv_mr> Hca::shareRegistration(std::span<std::byte> memory,
   return region;
 }
 
-std::vector<ibv_async_event> Hca::takeEvents() const {
+std::vector<ibv_async_event> Hca::takeEvents() {
   std::vector<ibv_async_event> events;
   for (ibv_async_event event{}; verbs().getAsyncEvent(context(), &event) == 0;) {
+    // A queue cannot be destroyed until its event is acknowledged, so until then its context is safe to use.
+    void* concerned = nullptr;
+    switch (event.event_type) {
+      case IBV_EVENT_DEVICE_FATAL: concerned = &fatalEvent_; break;
+      case IBV_EVENT_CQ_ERR: concerned = event.element.cq->cq_context; break;
+      case IBV_EVENT_QP_FATAL:
+      case IBV_EVENT_QP_REQ_ERR:
+      case IBV_EVENT_QP_ACCESS_ERR: concerned = event.element.qp->qp_context; break;
+      default: break;
+    }
+    if (concerned != nullptr) *static_cast<FatalEvent*>(concerned) = verbs().eventText(event.event_type);
     verbs().ackAsyncEvent(&event);
     events.push_back(event);
   }

@@ -103,7 +103,7 @@ class Sender final : public Endpoint {
       ibv_send_wr request{.wr_id = message, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
       request.imm_data = htonl(static_cast<uint32_t>(message));
       request.wr.rdma = {cts.address + (bytes > 0 ? start : 0), cts.key};
-      postSend(pairFor(message, piece), request, inSlots(data.subspan(start, bytes)));
+      postWrite(pairFor(message, piece), request, inSlots(data.subspan(start, bytes)));
     }
   }
 

@@ -19,17 +19,17 @@ class IbNetwork final : public Network {
   bool isRdma() const override { return true; }
   std::string nicName(int nic) const override { return nics_.at(nic).name(); }
   int nicCount() const override { return static_cast<int>(nics_.size()); }
-  bool reachesGpuMemory(bool sends) const override { return gpuDirect_.reaches(sends); }
+  bool reachesGpuMemory(int nic, bool sends) const override { return gpuDirect_.reaches(*nics_.at(nic).hca, sends); }
 
   std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
-    const Nic& nic = nics_.at(request.nic);
+    const Nic nic = refreshed(nics_.at(request.nic), options_);
     return openConnection(nic, options_, request,
                           gpuDirect_.registerSlots(*nic.hca, request.slots, request.slotsAreOnGpu),
                           gpuDirect_.flushes());
   }
 
-  // Events are only logged. A port that goes down may come back before the retries run out, and if it does not, a
-  // failed completion reports the error.
+  // A fatal event fails its connections when they are next polled. A port that goes down may come back before the
+  // retries run out, and if it does not, a failed completion reports the error.
   void checkEvents() override {
     for (const Nic& nic : nics_) {
       for (const ibv_async_event& event : nic.hca->takeEvents()) report(*nic.hca, event);
@@ -89,7 +89,10 @@ std::unique_ptr<Network> openNetwork(const Device& device, const std::optional<G
     return nullptr;
   }
   Options options = Options::from(settings, trafficClass);
-  for (Nic& nic : nics) configure(nic, options);
+  nics = configureAll(nics, options, settings.text("NCCL_IB_HCA"));
+  for (const std::string& correction : options.corrections) {
+    if (isFirstMention(correction)) logWarning("NET/IB : " + correction);
+  }
   logNics(nics, options, settings);
   GpuDirect gpuDirect(device, gpu, nics, settings, options);
   return std::make_unique<IbNetwork>(std::move(nics), std::move(options), std::move(gpuDirect));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/retry.h"
 #include "transport/link.h"
 
 namespace tutti::ib {
@@ -36,11 +37,13 @@ PortAddress PortAddress::of(const Nic& nic) {
 std::string PortAddress::text() const { return isRoce ? "GID " + textOf(gid) : fmt::format("LID {}", lid); }
 
 QueuePair::QueuePair(const Nic& nic, const Options& options, ibv_cq* completions) : nic_(nic), options_(options) {
-  ibv_qp_init_attr shape{.send_cq = completions,
-                         .recv_cq = completions,
-                         .cap = {.max_send_wr = kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
-                         .qp_type = IBV_QPT_RC,
-                         .sq_sig_all = 1};
+  // An adaptively routed message is two requests.
+  ibv_qp_init_attr shape{
+      .qp_context = completions->cq_context,
+      .send_cq = completions,
+      .recv_cq = completions,
+      .cap = {.max_send_wr = 2 * kSlots, .max_recv_wr = kSlots, .max_send_sge = 1, .max_recv_sge = 1},
+      .qp_type = IBV_QPT_RC};
   pair_.reset(verbs().createQp(nic.hca->domain(), &shape));
   if (const int failure = errno; !pair_) throw verbsError("make a queue pair on " + nic.name(), failure);
 
@@ -55,7 +58,23 @@ QueuePair::QueuePair(const Nic& nic, const Options& options, ibv_cq* completions
   }
 }
 
-void QueuePair::connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName) {
+Ece QueuePair::offeredEce() const {
+  ibv_ece ece{};
+  return options_.usesEce && verbs().queryEce(get(), &ece) == 0 ? Ece{ece.vendor_id, ece.options} : Ece{};
+}
+
+void QueuePair::acceptEce(const Ece& peer) {
+  // mlx5 answers the query even where it has no ECE, with no options. It then refuses to set any.
+  const Ece own = offeredEce();
+  if (peer.options == 0 || own.options == 0 || peer.vendor != own.vendor) return;
+  ibv_ece ece{.vendor_id = peer.vendor, .options = peer.options};
+  if (const int failure = verbs().setEce(get(), &ece); failure != 0 && failure != EOPNOTSUPP)
+    throw systemError(fmt::format("set the ECE options of {} (NCCL_IB_ECE_ENABLE=0 does without)", nic_.name()),
+                      failure);
+}
+
+void QueuePair::connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName,
+                        const std::stop_token& stop) {
   requireCompatible(nic_, peer, peerName);
   ibv_qp_attr receiving{.qp_state = IBV_QPS_RTR,
                         .path_mtu = std::min(nic_.attributes.active_mtu, static_cast<ibv_mtu>(peer.mtu)),
@@ -73,8 +92,13 @@ void QueuePair::connect(const PortAddress& peer, uint32_t peerNumber, const std:
   const int sendingFields =
       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
 
-  // On RoCE the kernel looks up the peer's MAC address in the first step, so that is where a missing route shows.
-  int failure = verbs().modifyQp(get(), &receiving, receivingFields);
+  // On RoCE the kernel looks up the peer's MAC address in the first step, so that is where a missing route shows. The
+  // lookup also times out when thousands of ranks connect at once.
+  int failure = 0;
+  Retry retry(Retry::Clock::now() + options_.connectTime);
+  do {
+    failure = verbs().modifyQp(get(), &receiving, receivingFields);
+  } while (failure == ETIMEDOUT && retry.pause(stop));
   if (failure == 0) failure = verbs().modifyQp(get(), &sending, sendingFields);
   if (failure == 0) return;
   const std::string action =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <stop_token>
 #include <tuple>
 
 #include "transport/net/ib/hca.h"
@@ -26,7 +27,17 @@ struct PortAddress {
   }
 };
 
-// Holds up to kSlots requests in each direction. `nic` and `options` outlive it.
+// The vendor's options that a queue pair offers by enhanced connection establishment (ECE), such as congestion control
+// or selective repeat. Each end asks for the other's, and gets those of them that it has too.
+struct Ece {
+  uint32_t vendor = 0;
+  uint32_t options = 0;  // Zero if there is no offer.
+
+  friend auto wireFields(Ece& self) { return std::tie(self.vendor, self.options); }
+};
+
+// Holds the requests of up to kSlots messages in each direction. `nic` and `options` outlive it. Its context is that of
+// the completion queue.
 class QueuePair {
  public:
   QueuePair(const Nic& nic, const Options& options, ibv_cq* completions);
@@ -34,8 +45,12 @@ class QueuePair {
   ibv_qp* get() const { return pair_.get(); }
   uint32_t number() const { return pair_->qp_num; }
 
+  Ece offeredEce() const;
+  // Call it before connect().
+  void acceptEce(const Ece& peer);
+
   // Takes the queue pair through ready-to-receive to ready-to-send. `peerName` is for error messages.
-  void connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName);
+  void connect(const PortAddress& peer, uint32_t peerNumber, const std::string& peerName, const std::stop_token& stop);
 
  private:
   ibv_ah_attr routeTo(const PortAddress& peer) const;

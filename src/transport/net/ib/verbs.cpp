@@ -34,6 +34,8 @@ struct LoadedVerbs : Verbs {
     require(destroyCq, "ibv_destroy_cq");
     require(createQp, "ibv_create_qp");
     require(modifyQp, "ibv_modify_qp");
+    require(queryEce, "ibv_query_ece");
+    require(setEce, "ibv_set_ece");
     require(destroyQp, "ibv_destroy_qp");
     require(statusText, "ibv_wc_status_str");
     require(eventText, "ibv_event_type_str");

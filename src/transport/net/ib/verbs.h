@@ -32,6 +32,8 @@ struct Verbs {
   decltype(&ibv_destroy_cq) destroyCq;
   decltype(&ibv_create_qp) createQp;
   decltype(&ibv_modify_qp) modifyQp;
+  decltype(&ibv_query_ece) queryEce;
+  decltype(&ibv_set_ece) setEce;
   decltype(&ibv_destroy_qp) destroyQp;
   decltype(&ibv_wc_status_str) statusText;
   decltype(&ibv_event_type_str) eventText;

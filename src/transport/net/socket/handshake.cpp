@@ -5,12 +5,13 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <deque>
 #include <span>
 
 #include "base/log.h"
 #include "base/process.h"
+#include "base/retry.h"
 #include "bootstrap/keepalive.h"
+#include "bootstrap/reachability.h"
 
 namespace tutti {
 namespace {
@@ -28,24 +29,6 @@ constexpr const char* kRemedy =
 struct SocketHandshake {
   uint64_t token;
   uint64_t socket;
-};
-
-// An accepted socket whose handshake has not yet arrived in full.
-struct UnauthenticatedSocket {
-  FileDescriptor socket;
-  SocketHandshake handshake{};
-  size_t received = 0;
-
-  // Reads no further than the handshake, since data follows it. Closes the socket if the other end has.
-  void readHandshake() {
-    const ssize_t got =
-        recv(socket.get(), reinterpret_cast<char*>(&handshake) + received, sizeof handshake - received, 0);
-    if (got > 0) {
-      received += got;
-    } else if (got == 0 || errno != EAGAIN) {
-      socket = FileDescriptor();
-    }
-  }
 };
 
 // Accepted sockets inherit TCP_NODELAY.
@@ -81,22 +64,12 @@ int connectAndHandshake(int socket, const Address& to, const SocketHandshake& ha
 
 Error unreachable(const Address& address, const SocketRoute& route, int number) {
   const bool refused = number == ECONNREFUSED || number == ECONNRESET;
-  const Error failure = systemError(fmt::format("connect to {} at {} from {}:{} on {}", route.peerName, address.text(),
+  const Error failure = socketError(fmt::format("connect to {} at {} from {}:{} on {}", route.peerName, address.text(),
                                                 route.local.name, route.local.address.host(), shortHostName()),
                                     number);
   return {refused ? ncclRemoteError : ncclSystemError,
           fmt::format("{} {}{}", failure.what(),
                       refused ? "That rank has gone, or the address leads elsewhere from here. " : "", kRemedy)};
-}
-
-void acceptOne(int listener, std::deque<UnauthenticatedSocket>& clients) {
-  FileDescriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (!socket) {
-    if (errno == EMFILE || errno == ENFILE) throw systemError("accept a socket");
-    return;  // No connection is pending, or it has already been reset.
-  }
-  if (clients.size() == kMaxUnauthenticated) clients.pop_front();
-  clients.push_back({std::move(socket)});
 }
 
 }  // namespace
@@ -108,55 +81,98 @@ std::vector<FileDescriptor> connectSockets(const SocketHandle& handle, const Soc
   const Clock::time_point deadline = Clock::now() + route.timeout;
   std::vector<FileDescriptor> sockets;
   for (uint32_t index = 0; index < handle.sockets; ++index) {
-    const int socket = sockets.emplace_back(openTcpSocket(address)).get();
-    if (const int number = connectAndHandshake(socket, address, {handle.token, index}, deadline, stop)) {
-      throw unreachable(address, route, number);
+    FileDescriptor& socket = sockets.emplace_back();
+    for (Retry retry(deadline);;) {
+      socket = openTcpSocket(address);
+      const int number = connectAndHandshake(socket.get(), address, {handle.token, index}, deadline, stop);
+      if (number == 0) break;
+      if (!isTransient({number, std::generic_category()}) || !retry.pause(stop))
+        throw unreachable(address, route, number);
     }
   }
   return sockets;
 }
 
-SocketListener::SocketListener(const Address& local, uint32_t sockets) : socket_(openTcpSocket(local)) {
+// An accepted socket whose handshake has not yet arrived in full.
+struct SocketListener::Client {
+  FileDescriptor socket;
+  SocketHandshake handshake{};
+  size_t received = 0;
+
+  // Reads no further than the handshake, since data follows it. Closes the socket if the other end has.
+  void readHandshake() {
+    const ssize_t got =
+        recv(socket.get(), reinterpret_cast<char*>(&handshake) + received, sizeof handshake - received, 0);
+    if (got > 0) {
+      received += got;
+    } else if (got == 0 || errno != EAGAIN) {
+      socket = FileDescriptor();
+    }
+  }
+};
+
+SocketListener::SocketListener(const Address& local) : socket_(openTcpSocket(local)) {
   sockaddr_storage storage{};
   auto* bound = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof storage;
   if (bind(socket_.get(), local.data(), local.size()) != 0 || listen(socket_.get(), SOMAXCONN) != 0 ||
       getsockname(socket_.get(), bound, &size) != 0) {
     const int number = errno;
-    throw systemError("listen on " + local.host(), number);
+    throw socketError("listen on " + local.host(), number);
   }
-  handle_ = {Address(bound), randomToken(), sockets};
+  address_ = Address(bound);
 }
 
 // A forked child may hold the descriptor too. shutdown() stops the listening for both, which close() alone would not.
 SocketListener::~SocketListener() { shutdown(socket_.get(), SHUT_RDWR); }
 
-std::vector<FileDescriptor> SocketListener::accept(const SocketRoute& route, const std::stop_token& stop) const {
+SocketHandle SocketListener::expect(uint32_t sockets) {
+  const SocketHandle handle{address_, randomToken(), sockets};
+  expected_[handle.token].resize(sockets);
+  promised_ += sockets;
+  return handle;
+}
+
+std::vector<FileDescriptor> SocketListener::accept(const SocketHandle& handle, const SocketRoute& route,
+                                                   const std::stop_token& stop) {
   const Clock::time_point deadline = Clock::now() + route.timeout;
-  std::vector<FileDescriptor> sockets(handle_.sockets);
-  std::deque<UnauthenticatedSocket> clients;
-  while (!std::ranges::all_of(sockets, &FileDescriptor::operator bool)) {
+  while (!std::ranges::all_of(expected_.at(handle.token), &FileDescriptor::operator bool)) {
     std::vector<pollfd> readable = {{socket_.get(), POLLIN}};
-    for (const UnauthenticatedSocket& client : clients) readable.push_back({client.socket.get(), POLLIN});
+    for (const Client& client : clients_) readable.push_back({client.socket.get(), POLLIN});
     if (!awaitAny(readable, deadline, stop)) {
-      throw Error(ncclSystemError, fmt::format("The connection of {} did not arrive at {}:{} on {} within {} s. {}",
-                                               route.peerName, route.local.name, handle_.address.text(),
-                                               shortHostName(), route.timeout.count(), kRemedy));
+      throw Error(ncclSystemError,
+                  fmt::format("The connection of {} did not arrive at {}:{} on {} within {} s. {}", route.peerName,
+                              route.local.name, address_.text(), shortHostName(), route.timeout.count(), kRemedy));
     }
-    acceptOne(socket_.get(), clients);
-    for (UnauthenticatedSocket& client : clients) {
-      client.readHandshake();
-      if (client.received < sizeof(SocketHandshake)) continue;
-      if (client.handshake.token == handle_.token && client.handshake.socket < sockets.size()) {
-        sockets[client.handshake.socket] = std::move(client.socket);
-      } else {
-        logInfo(Subsystem::net, "NET/Socket : Dropped a connection at {} with the wrong token", handle_.address.text());
-        client.socket = FileDescriptor();
-      }
-    }
-    std::erase_if(clients, [](const UnauthenticatedSocket& client) { return !client.socket; });
+    acceptOne();
+    readHandshakes();
   }
-  return sockets;
+  return std::move(expected_.extract(handle.token).mapped());
+}
+
+void SocketListener::acceptOne() {
+  FileDescriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) {
+    if (errno == EMFILE || errno == ENFILE) throw systemError("accept a socket");
+    return;  // No connection is pending, or it has already been reset.
+  }
+  if (clients_.size() == kMaxUnauthenticated) clients_.erase(clients_.begin());
+  clients_.push_back({std::move(socket)});
+}
+
+void SocketListener::readHandshakes() {
+  for (Client& client : clients_) {
+    client.readHandshake();
+    if (client.received < sizeof(SocketHandshake)) continue;
+    const auto connection = expected_.find(client.handshake.token);
+    if (connection != expected_.end() && client.handshake.socket < connection->second.size()) {
+      connection->second[client.handshake.socket] = std::move(client.socket);
+    } else {
+      logInfo(Subsystem::net, "NET/Socket : Dropped a connection at {} with the wrong token", address_.text());
+      client.socket = FileDescriptor();
+    }
+  }
+  std::erase_if(clients_, [](const Client& client) { return !client.socket; });
 }
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/wire.h"
+#include "bootstrap/reachability.h"
 #include "transport/net/network.h"
 #include "transport/net/socket/handshake.h"
 #include "transport/net/socket/stream_thread.h"
@@ -12,15 +13,15 @@ namespace tutti {
 namespace {
 
 constexpr int64_t kMaxThreads = 16;
-constexpr int64_t kMaxSockets = 64;
-// When a connection is made the peer is known to be running, so only packet loss or a wrong route can make it slow.
-constexpr int64_t kMaxConnectSeconds = 30;
+constexpr int64_t kMaxSockets = SocketListener::kMaxSockets;
 
 class SocketConnection final : public Connection {
  public:
-  SocketConnection(bool sends, SocketRoute route, uint32_t sockets, std::deque<StreamThread>& threads)
-      : route_(std::move(route)), threads_(threads) {
-    if (!sends) listener_.emplace(route_.local.address, sockets);
+  // A sender has no `listener`.
+  SocketConnection(std::shared_ptr<SocketListener> listener, SocketRoute route, uint32_t sockets,
+                   std::deque<StreamThread>& threads)
+      : route_(std::move(route)), threads_(threads), listener_(std::move(listener)) {
+    if (listener_) handle_ = listener_->expect(sockets);
   }
 
   ~SocketConnection() override {
@@ -28,14 +29,14 @@ class SocketConnection final : public Connection {
     for (size_t index = 0; index < streams_.size(); ++index) threadOf(index).forget(streams_[index]);
   }
 
-  std::string handle() const override { return listener_ ? toBytes(listener_->handle()) : std::string(); }
+  std::string handle() const override { return listener_ ? toBytes(handle_) : std::string(); }
 
   void connect(const std::string& peerHandle, const std::stop_token& stop) override {
     if (!listener_) start(connectSockets(fromBytes<SocketHandle>(peerHandle), route_, stop), true);
   }
 
   void finish(const std::stop_token& stop) override {
-    if (listener_) start(listener_->accept(route_, stop), false);
+    if (listener_) start(listener_->accept(handle_, route_, stop), false);
     listener_.reset();
   }
 
@@ -74,7 +75,8 @@ class SocketConnection final : public Connection {
 
   SocketRoute route_;
   std::deque<StreamThread>& threads_;
-  std::optional<SocketListener> listener_;  // Only the receiver has one, until finish().
+  std::shared_ptr<SocketListener> listener_;  // Until finish().
+  SocketHandle handle_{};
   std::deque<SocketStream> streams_;
   uint64_t posted_ = 0;
   uint64_t completed_ = 0;
@@ -93,9 +95,8 @@ int64_t limited(const char* name, int64_t value, int64_t least, int64_t most) {
 
 class SocketNetwork final : public Network {
  public:
-  explicit SocketNetwork(const Settings& settings)
-      : interfaces_(chooseInterfaces(listInterfaces(), InterfaceOptions::from(settings))),
-        timeout_(std::clamp<int64_t>(*settings.integer("TUTTI_INIT_TIMEOUT"), 1, kMaxConnectSeconds)) {
+  SocketNetwork(const Settings& settings, std::vector<Interface> interfaces)
+      : interfaces_(std::move(interfaces)), listeners_(interfaces_.size()), timeout_(connectTime(settings)) {
     std::string list;
     for (size_t nic = 0; nic < interfaces_.size(); ++nic) {
       list += fmt::format(" [{}]{}:{}", nic, interfaces_[nic].name, interfaces_[nic].address.text());
@@ -117,12 +118,21 @@ class SocketNetwork final : public Network {
   int nicCount() const override { return static_cast<int>(interfaces_.size()); }
 
   std::unique_ptr<Connection> open(const ConnectionRequest& request) override {
-    return std::make_unique<SocketConnection>(
-        request.sends, SocketRoute{interfaces_.at(request.nic), request.peerName, timeout_}, sockets_, threads_);
+    return std::make_unique<SocketConnection>(request.sends ? nullptr : listenerOn(request.nic),
+                                              SocketRoute{interfaces_.at(request.nic), request.peerName, timeout_},
+                                              sockets_, threads_);
   }
 
  private:
+  std::shared_ptr<SocketListener> listenerOn(int nic) {
+    std::shared_ptr<SocketListener> listener = listeners_.at(nic).lock();
+    if (!listener || !listener->hasRoomFor(sockets_))
+      listeners_[nic] = listener = std::make_shared<SocketListener>(interfaces_[nic].address);
+    return listener;
+  }
+
   std::vector<Interface> interfaces_;
+  std::vector<std::weak_ptr<SocketListener>> listeners_;  // The latest on each interface, while a connection needs it.
   std::chrono::seconds timeout_;
   uint32_t sockets_ = 1;
   std::deque<StreamThread> threads_;
@@ -131,7 +141,11 @@ class SocketNetwork final : public Network {
 }  // namespace
 
 std::unique_ptr<Network> openSocketNetwork(const Settings& settings) {
-  return std::make_unique<SocketNetwork>(settings);
+  return openSocketNetwork(settings, chooseInterfaces(listInterfaces(), InterfaceOptions::from(settings)));
+}
+
+std::unique_ptr<Network> openSocketNetwork(const Settings& settings, std::vector<Interface> interfaces) {
+  return std::make_unique<SocketNetwork>(settings, std::move(interfaces));
 }
 
 }  // namespace tutti

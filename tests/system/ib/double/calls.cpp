@@ -25,23 +25,30 @@ const Port& portOf(const Fabric::Access& fabric, ibv_context* context, unsigned 
   return fabric->scene.hcas.at(static_cast<Context*>(context)->hca).ports.at(port - 1);
 }
 
-int postSend(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** refused) {
-  const Fabric::Access fabric;
-  auto& pair = *static_cast<QueuePair*>(handle);
-  *refused = request;
-  const bool modelled = request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_RDMA_READ ||
-                        request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-  if (!modelled || request->next != nullptr || request->num_sge > 1 || pair.state < IBV_QPS_RTS) return EINVAL;
-  if (pair.sends.size() == pair.attributes.cap.max_send_wr) return ENOMEM;
-  const ibv_sge local = request->num_sge == 1 ? *request->sg_list : ibv_sge{};
-  pair.sends.push_back({*request, local});
-  if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+int addSend(const Fabric::Access& fabric, QueuePair& pair, const ibv_send_wr& request) {
+  const bool modelled = request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_RDMA_READ ||
+                        request.opcode == IBV_WR_RDMA_WRITE || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (!modelled || request.num_sge > 1 || pair.state < IBV_QPS_RTS) return EINVAL;
+  if (pair.sends.size() + pair.unsignalled == pair.attributes.cap.max_send_wr) return ENOMEM;
+  const ibv_sge local = request.num_sge == 1 ? *request.sg_list : ibv_sge{};
+  pair.sends.push_back({request, local});
+  if (request.opcode == IBV_WR_RDMA_WRITE && fabric->scene.plainWriteSizes.size() < kSizesKept)
+    fabric->scene.plainWriteSizes.push_back(local.length);
+  if (request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
     ++fabric->scene.writesPosted;
     std::vector<uint32_t>& sizes = fabric->scene.writeSizes[pair.qp_num];
     if (sizes.size() < kSizesKept) sizes.push_back(local.length);
   }
   if (pair.state == IBV_QPS_ERR) fabric->breakPair(pair);
   fabric->wake();
+  return 0;
+}
+
+int postSend(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
+  const Fabric::Access fabric;
+  for (*refused = first; *refused != nullptr; *refused = (*refused)->next) {
+    if (const int failure = addSend(fabric, *static_cast<QueuePair*>(handle), **refused)) return failure;
+  }
   return 0;
 }
 
@@ -73,6 +80,7 @@ ibv_mr* addRegion(ibv_pd* domain, void* address, size_t bytes, unsigned access, 
   const bool onGpu = gpu != kHost || (address >= pretend.data() && address < pretend.data() + pretend.size());
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
+  if (onGpu && !scene.hcas.at(static_cast<Context*>(domain->context)->hca).takesGpuMemory) return refuse(EINVAL);
   if (byDmaBuf && !scene.hasDmaBuf) return refuse(EOPNOTSUPP);
   if (!byDmaBuf && onGpu && !scene.hasPeermem) return refuse(EFAULT);
   if (!onGpu && scene.limitsLockedMemory && bytes > limit.rlim_cur) return refuse(ENOMEM);
@@ -126,12 +134,16 @@ ibv_context* ibv_open_device(ibv_device* device) {
   context->ops.post_send = postSend;
   context->ops.post_recv = postReceive;
   context->ops.poll_cq = pollCompletions;
-  Fabric::Access()->contexts.insert(context);
+  const Fabric::Access fabric;
+  fabric->contexts.insert(context);
+  ++fabric->scene.openDevices;
   return context;
 }
 
 int ibv_close_device(ibv_context* context) {
-  Fabric::Access()->contexts.erase(static_cast<Context*>(context));
+  const Fabric::Access fabric;
+  fabric->contexts.erase(static_cast<Context*>(context));
+  --fabric->scene.openDevices;
   close(context->async_fd);
   delete static_cast<Context*>(context);
   return 0;
@@ -204,8 +216,8 @@ int ibv_dereg_mr(ibv_mr* region) {
   return 0;
 }
 
-ibv_cq* ibv_create_cq(ibv_context* context, int entries, void*, ibv_comp_channel*, int) {
-  return new CompletionQueue{{.context = context, .cqe = entries}};
+ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* owner, ibv_comp_channel*, int) {
+  return new CompletionQueue{{.context = context, .cq_context = owner, .cqe = entries}};
 }
 
 int ibv_destroy_cq(ibv_cq* queue) {
@@ -214,10 +226,11 @@ int ibv_destroy_cq(ibv_cq* queue) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* shape) {
-  if (shape->qp_type != IBV_QPT_RC || shape->sq_sig_all == 0) return refuse(EOPNOTSUPP);
+  if (shape->qp_type != IBV_QPT_RC || shape->sq_sig_all != 0) return refuse(EOPNOTSUPP);
   const Fabric::Access fabric;
   const uint32_t number = fabric->nextNumber++;
   return fabric->pairs[number] = new QueuePair{{.context = domain->context,
+                                                .qp_context = shape->qp_context,
                                                 .pd = domain,
                                                 .send_cq = shape->send_cq,
                                                 .recv_cq = shape->recv_cq,
@@ -235,7 +248,8 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* given, int fields) {
     kept.qp_access_flags = given->qp_access_flags;
   } else if (given->qp_state == IBV_QPS_RTR) {
     const bool isRoce = portOf(fabric, handle->context, kept.port_num).lid == 0;
-    if (isRoce && !anyPortAnswers(fabric->scene, given->ah_attr)) return ETIMEDOUT;
+    if (isRoce && (fabric->scene.lookupsToFail-- > 0 || !anyPortAnswers(fabric->scene, given->ah_attr)))
+      return ETIMEDOUT;
     kept.ah_attr = given->ah_attr;
     kept.path_mtu = given->path_mtu;
     kept.dest_qp_num = given->dest_qp_num;
@@ -246,6 +260,21 @@ int ibv_modify_qp(ibv_qp* handle, ibv_qp_attr* given, int fields) {
     kept.rnr_retry = given->rnr_retry;
   }
   handle->state = kept.qp_state = given->qp_state;
+  return 0;
+}
+
+int ibv_query_ece(ibv_qp* pair, ibv_ece* ece) {
+  *ece = Fabric::Access()->scene.hcas.at(static_cast<QueuePair*>(pair)->hca()).ece;
+  return ece->vendor_id == 0 ? EOPNOTSUPP : 0;
+}
+
+// The options take effect in the step to ready-to-receive, so later is too late.
+int ibv_set_ece(ibv_qp* pair, ibv_ece* ece) {
+  const Fabric::Access fabric;
+  const ibv_ece own = fabric->scene.hcas.at(static_cast<QueuePair*>(pair)->hca()).ece;
+  if (own.options == 0) return EOPNOTSUPP;
+  if (ece->vendor_id != own.vendor_id || ece->comp_mask != 0 || pair->state != IBV_QPS_INIT) return EINVAL;
+  fabric->scene.eceOptions[pair->qp_num] = ece->options &= own.options;
   return 0;
 }
 
@@ -267,5 +296,5 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
 }
 
 const char* ibv_event_type_str(ibv_event_type type) {
-  return type == IBV_EVENT_PORT_ERR ? "port error" : "port active";
+  return type == IBV_EVENT_PORT_ERR ? "port error" : "another event";
 }

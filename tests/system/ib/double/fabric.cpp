@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "dma.h"
 
@@ -27,7 +28,12 @@ void completeOldestSend(QueuePair& pair, ibv_wc_status status) {
   const ibv_wc_opcode opcode = request.opcode == IBV_WR_SEND        ? IBV_WC_SEND
                                : request.opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ
                                                                     : IBV_WC_RDMA_WRITE;
-  complete(pair.send_cq, {.wr_id = request.wr_id, .status = status, .opcode = opcode, .qp_num = pair.qp_num});
+  if (status == IBV_WC_SUCCESS && (request.send_flags & IBV_SEND_SIGNALED) == 0) {
+    ++pair.unsignalled;
+  } else {
+    complete(pair.send_cq, {.wr_id = request.wr_id, .status = status, .opcode = opcode, .qp_num = pair.qp_num});
+    pair.unsignalled = 0;
+  }
   pair.sends.pop_front();
 }
 
@@ -102,9 +108,10 @@ ibv_wc_status Fabric::deliver(QueuePair& pair, const SendRequest& send) {
   if (local == nullptr) return IBV_WC_LOC_PROT_ERR;
   if (reads) return deliverRead(*peer, send, *local);
 
-  if (peer->receives.empty()) return IBV_WC_RNR_RETRY_EXC_ERR;
-  const ReceiveRequest receive = peer->receives.front();
-  const bool writes = send.request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  const bool isPlain = send.request.opcode == IBV_WR_RDMA_WRITE;
+  if (!isPlain && peer->receives.empty()) return IBV_WC_RNR_RETRY_EXC_ERR;
+  const ReceiveRequest receive = isPlain ? ReceiveRequest{} : peer->receives.front();
+  const bool writes = send.request.opcode != IBV_WR_SEND;
   const ibv_sge target = writes ? remoteRange(send) : receive.local;
   const Region* remote = findRegion(*peer, target, writes ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_LOCAL_WRITE);
   if (remote == nullptr || target.length < bytes) return IBV_WC_REM_ACCESS_ERR;
@@ -118,6 +125,7 @@ ibv_wc_status Fabric::deliver(QueuePair& pair, const SendRequest& send) {
   } else {
     copy(pointerTo(target), data.data(), bytes, remote->gpu, true);
   }
+  if (isPlain) return IBV_WC_SUCCESS;
   scene.sendsDelivered += writes ? 0 : 1;
   peer->receives.pop_front();
   complete(peer->recv_cq, {.wr_id = receive.id,
@@ -193,6 +201,12 @@ void editVerbsScene(const std::function<void(Scene&)>& edit) {
       const bool active = ports[port].state == IBV_PORT_ACTIVE;
       context->events.push_back({{.port_num = port + 1}, active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
     }
+  }
+  for (const auto& [number, type] : std::exchange(fabric->scene.eventsToRaise, {})) {
+    QueuePair* pair = fabric->pairs.at(number);
+    ibv_async_event event{{.qp = pair}, type};
+    if (type == IBV_EVENT_CQ_ERR) event.element.cq = pair->send_cq;
+    static_cast<Context*>(pair->context)->events.push_back(event);
   }
   fabric->wake();
 }

@@ -50,6 +50,7 @@ struct QueuePair : ibv_qp {
   std::deque<SendRequest> sends;
   size_t delivered;  // How many of the sends only lack their acknowledgement.
   std::deque<ReceiveRequest> receives;
+  size_t unsignalled;  // Finished sends that keep their places in the queue until a later one has a completion.
 };
 
 class Fabric {

@@ -38,6 +38,8 @@ struct Port {
 struct Hca {
   std::string name;
   std::vector<Port> ports;
+  bool takesGpuMemory = true;
+  ibv_ece ece{};  // With no options it has no ECE. With no vendor, it refuses even the query.
 };
 
 struct Scene {
@@ -51,13 +53,19 @@ struct Scene {
   // A write to GPU memory completes at once, but lands only when GPU memory is next read through that HCA.
   // At the start of a process this is set if NCCL_NET_FORCE_FLUSH=1 is.
   bool holdsGpuWrites = false;
+  int lookupsToFail = 0;  // So many steps to ready-to-receive on RoCE time out first.
+  // Raised once, on the HCA of that queue pair and, if the type concerns a queue, for that pair's.
+  std::vector<std::pair<uint32_t, ibv_event_type>> eventsToRaise;
   std::span<std::byte> pretendGpu;  // Host memory to treat as GPU memory.
 
   // What has been asked of the double.
   std::map<const void*, int> registrations;  // By address, those in force.
   std::map<const void*, unsigned> access;    // By address, the flags of the latest.
   int sendsDelivered = 0;
-  int writesPosted = 0;
+  int openDevices = 0;
+  int writesPosted = 0;  // With immediate.
+  std::vector<uint32_t> plainWriteSizes;
+  std::map<uint32_t, uint32_t> eceOptions;  // By queue pair, those in force.
   int reads = 0;
   size_t bytesFromGpu = 0;
   size_t bytesToGpu = 0;

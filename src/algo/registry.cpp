@@ -13,6 +13,8 @@ ScheduleFunction ringSchedule, treeSchedule, oneShotSchedule, twoShotSchedule, p
 
 namespace {
 
+// The namespace keeps the names of the collectives apart from functions of the same names in a unity build.
+namespace table {
 using enum Collective;
 
 // clang-format off
@@ -34,6 +36,8 @@ constexpr Algorithm kAlgorithms[] = {
      .protocols = {Protocol::simple}, .leastRanks = 1, .mostRanks = 1},
 };
 // clang-format on
+}  // namespace table
+using table::kAlgorithms;
 
 }  // namespace
 

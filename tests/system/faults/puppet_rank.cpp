@@ -123,7 +123,7 @@ class Puppet {
     Rank& rank = slot().rank;
     rank.size = next(words);
     rank.index = next(words);
-    rank.workspace = &Workspace::of(current_);
+    rank.workspace = &Workspace::of(current_ % kMaxRanks);
     rank.workspace->makeCurrent();
     ncclUniqueId id;
     for (char& byte : id.internal) byte = static_cast<char>(next(words));

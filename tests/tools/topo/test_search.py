@@ -92,7 +92,9 @@ class Search(TopoTest):
 
     def test_nics_that_are_near_no_gpu_are_used_only_if_they_double_the_bandwidth(self):
         def used(near, far, **variables):
-            ports = [f'<pci busid="0003:{n:02x}:00.0" {LINK}><nic><net speed="200000"/></nic></pci>' for n in range(far)]
+            ports = [
+                f'<pci busid="0003:{n:02x}:00.0" {LINK}><nic><net speed="200000"/></nic></pci>' for n in range(far)
+            ]
             text = machine(4, switched=18, nics=near).replace("</cpu>", "".join(ports) + "</cpu>")
             report = self.search(text, nodes=2, **variables)
             return {nic for pair in report["ring_nics"] + report["tree_nics"] for nic in pair}
@@ -106,7 +108,11 @@ class Search(TopoTest):
             f'<system version="1"><cpu numaid="0" arch="arm64"><pci busid="0000:01:00.0" {LINK}><gpu sm="100">'
             f'<c2c bw="44712" count="5"/></gpu></pci><pci busid="0000:02:00.0" {LINK}><nic><net/></nic></pci></cpu></system>'
         )
-        for variables, direct in (({}, True), ({"NCCL_NET_GDR_C2C": "0"}, False), ({"NCCL_NET_GDR_LEVEL": "PXB"}, False)):
+        for variables, direct in (
+            ({}, True),
+            ({"NCCL_NET_GDR_C2C": "0"}, False),
+            ({"NCCL_NET_GDR_LEVEL": "PXB"}, False),
+        ):
             report = self.search(text, nodes=2, **variables)
             self.assertEqual((report["nic_paths"], report["gdr"]), ([["P2C"]], [[direct]]))
 

@@ -144,7 +144,7 @@ class Search {
       }
     }
     // Crossing NICs is a lesser evil than losing GPUDirect RDMA.
-    std::ranges::stable_partition(all, [](const PackingRules& rules) { return rules.farthestNic <= kNear; });
+    std::stable_partition(all.begin(), all.end(), [](const PackingRules& rules) { return rules.farthestNic <= kNear; });
     return all;
   }
 

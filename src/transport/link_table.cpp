@@ -51,7 +51,7 @@ void LinkTable::request(const LinkGroup& group, int peer, bool sends, ChannelSet
 
 void LinkTable::offer() {
   // A bonded NIC deals queue pairs to its ports in turn. Made alternately, all the sending ones would share a port.
-  std::ranges::stable_partition(requests_, [](const Request& each) { return each.key.sends; });
+  std::stable_partition(requests_.begin(), requests_.end(), [](const Request& each) { return each.key.sends; });
   for (const auto& [group, key, channels] : std::exchange(requests_, {})) {
     if (links_.contains(key)) continue;
     const PeerLink& link = *links_.emplace(key, makeLink(group, key, channels)).first->second;

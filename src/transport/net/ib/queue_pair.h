@@ -22,8 +22,8 @@ struct PortAddress {
   bool needsGlobalRoute;
 
   friend auto wireFields(PortAddress& self) {
-    const std::span gid(reinterpret_cast<char*>(self.gid.raw), sizeof self.gid.raw);
-    return std::tuple_cat(std::tuple(gid), std::tie(self.lid, self.mtu, self.isRoce, self.needsGlobalRoute));
+    const std::span raw(reinterpret_cast<char*>(self.gid.raw), sizeof self.gid.raw);
+    return std::tuple_cat(std::tuple(raw), std::tie(self.lid, self.mtu, self.isRoce, self.needsGlobalRoute));
   }
 };
 

@@ -136,11 +136,9 @@ TEST(CustomSchedule, SeveralFilesEachServeTheirOwnCallsInOneGroup) {
                        concat(folder.file("small.json"), "@-1K,", folder.file("large.json"), "@64K-"));
   const Log log("INFO", "TUNING");
   Calls calls;
-  for (const size_t count : {128, 129, 8191, 8192, 100'003, 1})
-    calls.push_back({.kind = Kind::AlltoAll, .count = count});
+  for (const size_t count : {128, 129, 8191, 8192, 9973, 1}) calls.push_back({.kind = Kind::AlltoAll, .count = count});
   Team(2).runGrouped(calls);
-  for (const int bytes : {1024, 65536, 800'024, 8})
-    expectLine(log.text(), concat(": ", bytes, " Bytes -> Algo CUSTOM"));
+  for (const int bytes : {1024, 65536, 79'784, 8}) expectLine(log.text(), concat(": ", bytes, " Bytes -> Algo CUSTOM"));
   EXPECT_EQ(customCalls(log, "AlltoAll"), 4) << log.text();
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "base/log.h"
@@ -74,7 +75,7 @@ class ControlPlane::Gather {
   Bytes run(const Bytes& mine) {
     try {
       Bytes encoded = sendUp(mine);
-      for (const int child : children_) plane_.sendIfAlive(id_.among[child], tag_ + 1, encoded, {limit_.stop});
+      sendDown(encoded);
       return encoded;
     } catch (const Error&) {
       if (!limit_.stop.stop_requested() || !limit_.explainStop) throw;
@@ -114,6 +115,20 @@ class ControlPlane::Gather {
                                                  {limit_.stop, deadlineAfter(levels)}))
       return failWith(parent, "reach", error);
     return receive(parent, tag_ + 1, deadlineAfter(levels + level), position_ == 1);
+  }
+
+  // It does not wait for a child that was not heard from, since a connection to one that is cut off takes minutes to
+  // fail.
+  void sendDown(const Bytes& encoded) {
+    for (const int child : children_) {
+      const int rank = id_.among[child];
+      if (silent_.contains(rank)) {
+        plane_.post(rank, tag_ + 1, encoded);
+      } else {
+        plane_.sendIfAlive(rank, tag_ + 1, encoded,
+                           {limit_.stop, std::max(deadline_, steady_clock::now()) + kLongWait});
+      }
+    }
   }
 
   // Returns the peer's encoded Gathered, or an encoded failure if that does not arrive.
@@ -157,6 +172,7 @@ class ControlPlane::Gather {
 
   // In an init no rank is busy with other things, so there the tree passes a failure on soon enough.
   Bytes failWith(int peer, const char* action, std::error_code error) {
+    silent_.insert(peer);
     const Error failure = plane_.failure(action, peer, error);
     if (id_.occasion == Occasion::init || error == std::errc::timed_out) return Gathered::encodeFailure(failure);
     // A peer that has gone may have left because of an earlier failure, which is the better one to report.
@@ -173,6 +189,7 @@ class ControlPlane::Gather {
   const steady_clock::time_point start_ = steady_clock::now();
   const steady_clock::time_point deadline_;
   int looksSinceDeparture_ = 0;
+  std::set<int> silent_;
 };
 
 Error RemoteError::toError() const {

@@ -84,6 +84,20 @@ class LateAnswers(Machines):
         expect_success(job.ranks)
 
 
+class NoAnswer(Machines):
+    def test_a_shrink_times_out_although_a_connection_is_still_being_made(self):
+        job = self.ranks_on("abcde", NCCL_SOCKET_IFNAME="eth0").init()
+        for puppet in job.ranks:
+            puppet.set(TUTTI_TIMEOUT=2)
+        run(job.ranks, "split 0")
+        self.machines["e"].plug(False)
+        # Without rank 1, rank 4 is a child in the tree of a rank that it has never talked to.
+        survivors = [job[0], job[2], job[3]]
+        tell(survivors, "shrink 1")
+        for puppet in survivors:
+            self.assertRegex(puppet.reply().text, "rank 4 on e .*cut off")
+
+
 class Limits(FaultTest):
     def test_an_alltoall_needs_far_fewer_ports_than_it_has_links(self):
         need_namespaces(self)

@@ -15,7 +15,7 @@
 namespace tutti {
 namespace {
 
-// The interfaces that reach only this machine.
+// Selects all interfaces but those that reach only this machine.
 constexpr const char* kAllButLocal = "^docker,lo,virbr";
 
 // Keeps the system's order, except that link-local addresses and IPv6's loopback go last, since few peers can reach

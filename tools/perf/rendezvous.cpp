@@ -82,12 +82,14 @@ tcp::acceptor listen(asio::io_context& io, const Launch& launch) {
   fail(Exit::unsupported, "cannot listen on {}. {}", whyNot, kRootAddressAdvice);
 }
 
-// Replaces the address and the key by those that rank 0 hands out through the launcher. It listens on `port` of
-// `hosts`, and another rank takes the first of those that it can reach.
-void shareRootAddress(Launch& launch, const std::vector<Address>& hosts, int port, int timeoutSeconds) {
+// Replaces the address and the key by those that rank 0 hands out through the launcher. It listens on `port`, and
+// gives at most `mostHosts` of its addresses. Each rank takes the first of those that it can reach.
+void shareRootAddress(Launch& launch, int port, size_t mostHosts, int timeoutSeconds) {
   std::string keyAndAddresses;
   if (launch.rank == 0) {
     keyAndAddresses = fmt::format("{:016x}{:016x}@", randomToken(), randomToken());
+    std::vector<Address> hosts = ownAddresses();
+    hosts.resize(std::min(hosts.size(), mostHosts));
     for (const Address& host : hosts) keyAndAddresses += RootAddress{host.host(), port}.text() + ",";
   }
   keyAndAddresses = shareThroughLauncher(launch, keyAndAddresses, timeoutSeconds);
@@ -239,7 +241,7 @@ void agreeOnAddress(Launch& launch, int timeoutSeconds) {
   // Rank 0 listens only to get a free port, and closes it before publishing the address. Otherwise a quick rank could
   // connect to this listener and not to the one that rendezvous() opens later.
   const int port = launch.rank == 0 ? listen(io, launch).local_endpoint().port() : 0;
-  shareRootAddress(launch, {ownAddresses()[0]}, port, timeoutSeconds);
+  shareRootAddress(launch, port, 1, timeoutSeconds);
   launch.exchange = Launch::Exchange::knownAddress;
 }
 
@@ -248,7 +250,7 @@ void rendezvous(asio::io_context& io, Launch launch, const std::string& sweep, i
   std::optional<tcp::acceptor> acceptor;
   if (launch.rank == 0) acceptor = listen(io, launch);
   if (launch.exchange != Launch::Exchange::knownAddress)
-    shareRootAddress(launch, ownAddresses(), acceptor ? acceptor->local_endpoint().port() : 0, timeoutSeconds);
+    shareRootAddress(launch, acceptor ? acceptor->local_endpoint().port() : 0, SIZE_MAX, timeoutSeconds);
 
   const Hello mine{
       .rank = launch.rank, .size = launch.size, .host = shortHostName(), .sweep = sweep, .key = launch.key};

@@ -77,7 +77,7 @@ tutti_layer(exec
   SOURCES bound_lane.cpp program.cpp host/host_executor.cpp host/host_fifo.cpp
           host/lane_runner.cpp host/reducer.cpp host/zero_copy.cpp
   CUDA_SOURCES cuda/cuda_executor.cpp cuda/gpu_trace.cpp cuda/launch_order.cpp cuda/loading.cpp cuda/proxy_thread.cpp
-               cuda/general/kernels.cu cuda/general/range_kernels.cu
+               cuda/work_lists.cpp cuda/copy_kernel.cu cuda/general/kernels.cu cuda/general/range_kernels.cu
                cuda/all_pairs/launch.cu cuda/all_pairs/ll_kernels.cu cuda/all_pairs/simple_one_block.cu
                cuda/all_pairs/simple_two_blocks.cu)
 if(TUTTI_WITH_CUDA)
@@ -89,8 +89,8 @@ set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-f
 
 tutti_layer(plan
   USES tutti_exec tutti_topo
-  SOURCES agreement.cpp cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp peer_table.cpp planner.cpp
-          routing.cpp schedule_file.cpp slicing.cpp transport_trials.cpp tuning.cpp)
+  SOURCES agreement.cpp cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp group_plan.cpp peer_table.cpp
+          planner.cpp routing.cpp schedule_file.cpp slicing.cpp transport_trials.cpp tuning.cpp)
 target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(sim
@@ -105,7 +105,8 @@ tutti_layer(comm
   USES tutti_health tutti_plan
   SOURCES async_job.cpp communicator.cpp config.cpp engine.cpp handles.cpp init.cpp red_op_table.cpp
           registration_cache.cpp user_memory.cpp
-          enqueue/group.cpp enqueue/submission.cpp enqueue/transfers.cpp enqueue/work_builder.cpp)
+          enqueue/group.cpp enqueue/plan_cache.cpp enqueue/submission.cpp enqueue/transfers.cpp
+          enqueue/work_builder.cpp)
 
 add_library(tutti_api OBJECT api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/queries.cpp
                              api/resources.cpp)

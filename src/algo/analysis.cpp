@@ -39,8 +39,8 @@ struct Flow {
 
 // One rank's counts, added up over the variants.
 struct RankLoad {
-  double bufferAccesses = 0;
-  double slotAccesses = 0;
+  Accesses buffers;
+  Accesses slots;
   double steps = 0;
   double extraChunks = 0;
   Flow chunksInNode;
@@ -58,7 +58,8 @@ struct RankLoad {
       const double chunks = share * step.chunks.count;
       extraChunks += chunks - share;
       step.forEachOperand([&](const Place& place, bool sends) {
-        (place.isFifo() ? slotAccesses : bufferAccesses) += chunks;
+        Accesses& accesses = place.isFifo() ? slots : buffers;
+        (sends ? accesses.stores : accesses.loads) += chunks;
         if (!place.isPeer()) return;
         const bool crosses = placement.nodeOf(place.index) != placement.nodeOf(rank);
         (crosses ? chunksBetweenNodes : chunksInNode).add(sends, chunks);
@@ -70,7 +71,7 @@ struct RankLoad {
     peersInNode = std::max(peersInNode, static_cast<int>(receivers.size()));
   }
 
-  auto busyness() const { return std::pair(bufferAccesses + slotAccesses, slotAccesses); }
+  auto busyness() const { return std::pair(buffers.total() + slots.total(), slots.total()); }
 };
 
 size_t operandsOf(const Schedule& schedule) {
@@ -161,8 +162,8 @@ class Analyser {
 
   Analysis finish() {
     const RankLoad& busiest = *std::ranges::max_element(loads_, {}, &RankLoad::busyness);
-    result_.bufferAccesses = busiest.bufferAccesses;
-    result_.slotAccesses = busiest.slotAccesses;
+    result_.buffers = busiest.buffers;
+    result_.slots = busiest.slots;
     result_.steps = busiest.steps;
     result_.extraChunks = busiest.extraChunks;
     std::vector<Flow> nodes(placement_.nodes());

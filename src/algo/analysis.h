@@ -27,14 +27,22 @@ struct Hops {
   double total() const { return inNodes + betweenNodes; }
 };
 
+// Chunks that a rank reads and writes in one kind of memory.
+struct Accesses {
+  double loads = 0;
+  double stores = 0;
+
+  double total() const { return loads + stores; }
+};
+
 // Counts are in chunks, whatever the call's size, and are averaged over the channels.
 struct Analysis {
   ScheduleForm form;
   Hops hops;
 
   // These are of the rank that has most to do.
-  double bufferAccesses = 0;  // Chunks read or written in the caller's buffers and in scratch,
-  double slotAccesses = 0;    // and in FIFOs.
+  Accesses buffers;  // The caller's, and scratch.
+  Accesses slots;
   double steps = 0;           // Of its longest lane.
   double extraChunks = 0;     // Those that its steps handle beyond one each.
 

@@ -50,6 +50,8 @@ struct CollectiveInfo {
 
   // If so, a schedule's chunks are the blocks. If not, a schedule cuts the one block into as many as it likes.
   bool chunksAreBlocks() const { return input.extent == Extent::blockPerRank || output.extent == Extent::blockPerRank; }
+  // Of the larger buffer.
+  int blocks(int ranks) const { return chunksAreBlocks() ? ranks : 1; }
   // AlltoAll is the one whose buffers may not overlap.
   bool hasInPlaceForm() const { return input.extent == Extent::oneBlock || output.extent == Extent::oneBlock; }
 };

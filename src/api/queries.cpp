@@ -88,7 +88,7 @@ ncclResult_t tuttiCommGetPlan(ncclComm_t comm, const char* collective, size_t co
                               tuttiPlan_t* plan) {
   return entry([&] {
     const Communicator::Use use(findInitialised(comm));
-    const Plan chosen = use.engine().planner.plan(findCollective(collective), checkedBytes(count, type, 1));
+    const Plan chosen = use.engine().planner.plan({findCollective(collective), checkedBytes(count, type, 1)});
     *notNull(plan, "plan") = {chosen.algorithm->row.family, nameOf(chosen.protocol), chosen.estimate.channels};
   });
 }
@@ -100,9 +100,9 @@ ncclResult_t tuttiCommGetCandidates(ncclComm_t comm, const char* collective, siz
     const Planner& planner = use.engine().planner;
     const Collective named = findCollective(collective);
     const size_t bytes = checkedBytes(count, type, 1);
-    const Plan winner = planner.plan(named, bytes);
+    const Plan winner = planner.plan({named, bytes});
     const int room = std::exchange(*notNull(number, "number"), 0);
-    for (const Planner::Candidate& candidate : planner.candidates(named, bytes)) {
+    for (const Planner::Candidate& candidate : planner.candidates({named, bytes})) {
       const Plan& plan = candidate.plan;
       if (!candidate.mayBeMeasured() || ++*number > room) continue;
       notNull(candidates, "candidates")[*number - 1] = {plan.algorithm->row.name, nameOf(plan.protocol),

@@ -8,14 +8,14 @@ using namespace tutti;
 
 namespace {
 
-void* addRegistration(ncclComm_t comm, RegistrationKind kind, void* buffer, size_t size) {
+void* addRegistration(ncclComm_t comm, RegistrationKind kind, void* buffer, size_t size, bool isSymmetric = false) {
   const CommunicatorPtr communicator = findCommunicator(comm);
   communicator->requireInitialised();
   if (size == 0) return nullptr;
   notNull(buffer, "buffer");
   const std::string fault = communicator->checksPointers() ? communicator->device()->findFault(buffer, size) : "";
   if (!fault.empty()) throw Error(ncclInvalidArgument, fmt::format("buffer {} {}.", buffer, fault));
-  return Communicator::Use(communicator).engine().registrations.add(kind, buffer, size);
+  return Communicator::Use(communicator).engine().registrations.add(kind, buffer, size, isSymmetric);
 }
 
 void removeRegistration(ncclComm_t comm, RegistrationKind kind, void* handle) {
@@ -61,7 +61,7 @@ ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size,
       throw Error(ncclInvalidArgument,
                   fmt::format("flags is {}, but must be NCCL_WIN_DEFAULT or NCCL_WIN_COLL_SYMMETRIC.", flags));
     }
-    *window = static_cast<ncclWindow_t>(addRegistration(comm, RegistrationKind::window, buffer, size));
+    *window = static_cast<ncclWindow_t>(addRegistration(comm, RegistrationKind::window, buffer, size, flags == NCCL_WIN_COLL_SYMMETRIC));
   });
 }
 TUTTI_EXPORT(ncclCommWindowRegister);

@@ -84,6 +84,8 @@ Config Config::with(const ncclConfig_t* given, const Settings& settings) const {
   config.maxCtas = limitOr(settings.integer("NCCL_MAX_CTAS"), limitOr(fields.maxCTAs, maxCtas));
   config.minCtas =
       std::min(limitOr(settings.integer("NCCL_MIN_CTAS"), limitOr(fields.minCTAs, minCtas)), config.maxCtas);
+  config.channelsPerNetPeer =
+      limitOr(settings.integer("NCCL_NCHANNELS_PER_NET_PEER"), limitOr(fields.nChannelsPerNetPeer, channelsPerNetPeer));
   if (fields.netName != nullptr) config.network.name = fields.netName;
   if (fields.trafficClass != NCCL_CONFIG_UNDEF_INT) config.network.trafficClass = fields.trafficClass;
   if (fields.commName != nullptr) config.name = fields.commName;
@@ -92,7 +94,12 @@ Config Config::with(const ncclConfig_t* given, const Settings& settings) const {
 
 ChannelBounds Config::channelBounds(const Settings& settings) const {
   const int least = std::max(minCtas, limitOr(settings.integer("NCCL_MIN_NCHANNELS"), 1));
-  return {least, std::max(least, std::min(maxCtas, limitOr(settings.integer("NCCL_MAX_NCHANNELS"), kMaxChannels)))};
+  const int most = std::min(maxCtas, limitOr(settings.integer("NCCL_MAX_NCHANNELS"), kMaxChannels));
+  return {.least = least,
+          .most = std::max(least, most),
+          .leastForTransfers = std::min(limitOr(settings.integer("NCCL_MIN_P2P_NCHANNELS"), 1), maxCtas),
+          .mostForTransfers = limitOr(settings.integer("NCCL_MAX_P2P_NCHANNELS"), kMaxChannels),
+          .perNetworkPeer = channelsPerNetPeer};
 }
 
 }  // namespace tutti

@@ -15,6 +15,7 @@ struct Config {
   bool blocking = true;
   int minCtas = 1;
   int maxCtas = 64;
+  int channelsPerNetPeer = 0;  // Unset.
   std::string name;
   NetworkOptions network;
 

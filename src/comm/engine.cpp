@@ -39,13 +39,12 @@ LinkTable::Setup linkSetup(const Engine::Setup& setup, const Planner& planner) {
           .route = std::bind_front(&Routing::route, &planner.routing(), rank),
           .nodeNics = planner.topology().topologyOf(rank).nics,
           .placement = planner.topology().placement(rank),
-          .channels = planner.routing().channels(),
           .stop = setup.interrupt};
 }
 
 std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner& planner, Trace* trace, Proxy* proxy) {
   const Routing& routing = planner.routing();
-  if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.channels(), {"proxy"}).rings);
+  if (trace != nullptr && proxy != nullptr) proxy->recordOn(trace->addTracks(routing.mostBlocks(), {"proxy"}).rings);
   const std::vector<PeerInfo>& peers = planner.topology().peerTable().peers;
   std::vector<bool> sharesProcess;
   sharesProcess.reserve(peers.size());
@@ -58,7 +57,7 @@ std::unique_ptr<Executor> makeExecutor(const Engine::Setup& setup, const Planner
       .ranks = setup.plane.size(),
       .rank = setup.plane.rank(),
       .sharesProcess = std::move(sharesProcess),
-      .channels = routing.channels(),
+      .blocks = routing.mostBlocks(),
       .placement = planner.topology().placement(setup.plane.rank()),
       .trace = trace,
       .proxy = proxy,
@@ -81,7 +80,7 @@ Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
       topology(std::move(cluster.topology)),
       planner(topology, setup.settings, loadTuning(setup)),
       links(linkSetup(setup, planner), std::move(cluster.network)),
-      registrations(setup.device, setup.plane, topology, setup.interrupt),
+      registrations(setup.device, setup.plane, topology, setup.settings, setup.interrupt),
       executor(makeExecutor(setup, planner, trace.get(), links.proxy())),
       builder(setup.device, planner, *executor, registrations, rank, trace.get()) {
   const std::string tuningPath = setup.settings.text("TUTTI_TUNING_FILE");

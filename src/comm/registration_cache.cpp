@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/shared_grace.h"
 #include "base/wire.h"
+#include "comm/user_memory.h"
 
 namespace tutti {
 namespace {
@@ -44,8 +45,14 @@ struct RegistrationCache::Notice {
 };
 
 RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map,
-                                     std::stop_token interrupt)
-    : device_(device), plane_(plane), map_(map), interrupt_(std::move(interrupt)), arena_(device) {
+                                     const Settings& settings, std::stop_token interrupt)
+    : device_(device),
+      plane_(plane),
+      map_(map),
+      interrupt_(std::move(interrupt)),
+      grantsLeases_(settings.enabled("NCCL_GRAPH_REGISTER")),
+      arena_(device) {
+  door_->cache = this;
   if (!map.allowsZeroCopy()) return;
   const std::vector<uint64_t> words(plane.size(), kMapped);
   std::byte* const memory = arena_.take(words.size() * sizeof(uint64_t));
@@ -55,6 +62,19 @@ RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, 
     if (message.sender >= 0 && message.sender < plane_.size())
       tasks_.add([this, message] { hear(message.sender, message.body); });
   });
+}
+
+RegistrationCache::~RegistrationCache() {
+  closing_.request_stop();
+  const std::scoped_lock lock(door_->mutex);
+  door_->cache = nullptr;
+}
+
+bool RegistrationCache::isInSymmetricWindow(const void* buffer, size_t bytes) {
+  if (!hasSymmetricWindows_) return false;
+  const Range range(static_cast<const std::byte*>(buffer), bytes);
+  const std::scoped_lock lock(looking_);
+  return std::ranges::any_of(symmetricWindows_, [&](const auto& window) { return holds(window.second, range); });
 }
 
 PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
@@ -73,13 +93,17 @@ PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
   return nullptr;
 }
 
-void* RegistrationCache::add(RegistrationKind kind, const void* buffer, size_t bytes) {
+void* RegistrationCache::add(RegistrationKind kind, const void* buffer, size_t bytes, bool isSymmetric) {
   // A handle is a number that is never reused, so a stale one or that of another communicator is recognised.
   static std::atomic<uintptr_t> lastHandle = 0;
   void* const handle = reinterpret_cast<void*>(lastHandle += 16);
   exportRange(handle, buffer, bytes);
   const std::scoped_lock lock(looking_);
   handles_[handle] = kind;
+  if (isSymmetric && map_.allowsZeroCopy() && !map_.expectsZeroCopy()) {
+    symmetricWindows_[handle] = {static_cast<const std::byte*>(buffer), bytes};
+    hasSymmetricWindows_ = true;
+  }
   return handle;
 }
 
@@ -89,6 +113,7 @@ void RegistrationCache::remove(RegistrationKind kind, const void* handle, Execut
     const auto found = handles_.find(handle);
     if (found == handles_.end() || found->second != kind) throw notRegisteredError(kind, handle);
     handles_.erase(found);
+    symmetricWindows_.erase(handle);
   }
   withdrawRange(handle, executor);
 }
@@ -117,13 +142,7 @@ RegistrationCache::Export& RegistrationCache::openExport(const Allocation& alloc
   if (const auto near = exports_.lower_bound({place.first, 0});
       !mayOverlap && near != exports_.end() && near->first.first == place.first)
     throw Error(ncclInvalidUsage, "Memory at that address was freed while it was registered.");
-  Export made{.allocation = allocation, .number = ++lastNumber_, .words = std::vector(plane_.size(), kMapped)};
-  for (int peer = 0; peer < plane_.size(); ++peer) {
-    if (!mustImport(peer, allocation)) continue;
-    made.importers.push_back(peer);
-    made.words[peer] = 0;
-  }
-  if (!made.importers.empty()) made.exported = device_.exportMemory(allocation);
+  Export made = makeExport(allocation);
   std::byte*& offsets = offsets_[place];
   if (offsets == nullptr) offsets = arena_.take(plane_.size() * sizeof(uint64_t));
   made.offsets = offsets;
@@ -132,13 +151,77 @@ RegistrationCache::Export& RegistrationCache::openExport(const Allocation& alloc
     if (mayOverlap) longestOverlapping_ = std::max(longestOverlapping_, place.second);
     return exports_.emplace(place, std::move(made)).first->second;
   }();
-  publish(kept);
-  tellImporters(kept, {.kind = Notice::offer,
-                       .number = kept.number,
-                       .base = reinterpret_cast<uint64_t>(place.first),
-                       .bytes = place.second,
-                       .ipcHandle = kept.exported.handle});
+  offer(kept);
   return kept;
+}
+
+RegistrationCache::Export RegistrationCache::makeExport(const Allocation& allocation) {
+  Export made{.allocation = allocation, .number = ++lastNumber_, .words = std::vector(plane_.size(), kMapped)};
+  for (int peer = 0; peer < plane_.size(); ++peer) {
+    if (!mustImport(peer, allocation)) continue;
+    made.importers.push_back(peer);
+    made.words[peer] = 0;
+  }
+  if (!made.importers.empty()) made.exported = device_.exportMemory(allocation);
+  return made;
+}
+
+void RegistrationCache::offer(const Export& exported) {
+  publish(exported);
+  tellImporters(exported, {.kind = Notice::offer,
+                           .number = exported.number,
+                           .base = reinterpret_cast<uint64_t>(exported.allocation.memory.data()),
+                           .bytes = exported.allocation.memory.size(),
+                           .ipcHandle = exported.exported.handle});
+}
+
+RegistrationCache::Lease RegistrationCache::lease(std::span<const std::byte> buffer) {
+  if (!grantsLeases_) return {};
+  try {
+    const Allocation allocation = device_.findAllocation(buffer);
+    if (allocation.id == 0 || !(allocation.usesLegacyIpc || isUserMemory(buffer.data())))
+      throw Error(ncclInvalidUsage, "Its owner could map it anew, so a graph does not register it unasked.");
+    if (!holds(allocation.memory, buffer)) throw Error(ncclInvalidUsage, "It runs past the end of its allocation.");
+    Lease lease;
+    const std::scoped_lock change(changing_);
+    lease.offsets = reinterpret_cast<PeerOffsets>(openLease(allocation, lease.holder).offsets);
+    return lease;
+  } catch (const Error& error) {
+    logInfo(Subsystem::reg, "The {} bytes at {} will go through the links' slots. {}", buffer.size(),
+            static_cast<const void*>(buffer.data()), error.what());
+    return {};
+  }
+}
+
+RegistrationCache::Export& RegistrationCache::openLease(const Allocation& allocation, std::shared_ptr<void>& holder) {
+  for (auto& [number, known] : leased_) {
+    if (known.allocation.id != allocation.id || !holds(known.allocation.memory, allocation.memory)) continue;
+    holder = known.leaseHolder.lock();
+    if (holder) return known;
+  }
+  Export made = makeExport(allocation);
+  if (spareOffsets_.empty()) spareOffsets_.push_back(arena_.take(plane_.size() * sizeof(uint64_t)));
+  made.offsets = spareOffsets_.back();
+  spareOffsets_.pop_back();
+  made.leaseHolder = holder = {made.offsets, [door = door_, number = made.number](void* /*offsets*/) {
+    const std::scoped_lock lock(door->mutex);
+    if (RegistrationCache* const cache = door->cache) cache->tasks_.add([cache, number] { cache->endLease(number); });
+  }};
+  Export& kept = leased_.emplace(made.number, std::move(made)).first->second;
+  offer(kept);
+  return kept;
+}
+
+// The last replay has ended, so no kernel has the offsets, and every peer has finished with the buffer or been told that
+// it was withdrawn.
+void RegistrationCache::endLease(uint64_t number) {
+  const std::scoped_lock change(changing_);
+  const auto ended = leased_.extract(number);
+  if (!ended) return;
+  const Export& exported = ended.mapped();
+  if (!interrupt_.stop_requested()) tellImporters(exported, {.kind = Notice::remove, .number = number});
+  device_.writeWords(exported.offsets, std::vector<uint64_t>(plane_.size()));
+  spareOffsets_.push_back(exported.offsets);
 }
 
 void RegistrationCache::withdrawRange(const void* handle, Executor& executor) {
@@ -239,15 +322,17 @@ uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& 
 
 void RegistrationCache::onAnswer(int peer, const Notice& answer) {
   const std::scoped_lock change(changing_);
-  const auto found = exports_.find({reinterpret_cast<const std::byte*>(answer.base), answer.bytes});
-  if (found == exports_.end() || found->second.number != answer.number) return;
-  if (++found->second.answers == found->second.importers.size()) found->second.exported = {};
+  const auto leased = leased_.find(answer.number);
+  const auto registered = exports_.find({reinterpret_cast<const std::byte*>(answer.base), answer.bytes});
+  if (leased == leased_.end() && (registered == exports_.end() || registered->second.number != answer.number)) return;
+  Export& exported = leased != leased_.end() ? leased->second : registered->second;
+  if (++exported.answers == exported.importers.size()) exported.exported = {};
   if (answer.mappedAt == 0) {
     return logInfo(Subsystem::reg, "The memory at {} will go through the links' slots. Rank {} cannot map it.",
                    reinterpret_cast<const void*>(answer.base), peer);
   }
-  found->second.words[peer] = kMapped + answer.mappedAt - answer.base;
-  publish(found->second);
+  exported.words[peer] = kMapped + answer.mappedAt - answer.base;
+  publish(exported);
 }
 
 }  // namespace tutti

@@ -8,8 +8,13 @@
 //
 // Between the GPUs of one process, too, only registered memory is used for zero copy. Peer access does not cover every
 // kind of memory, and what the driver says of an address holds only until that is freed, which we would not learn of.
+//
+// The buffers of a captured call are exported unasked, under a *lease* that its graph holds. A graph's addresses are valid
+// whenever it is replayed, but the memory may be freed while it lives. So such an export serves only graphs, is known by
+// its allocation's id, and is made only of memory that cannot be mapped anew at the same address.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -31,13 +36,20 @@ Error notRegisteredError(RegistrationKind kind, const void* handle);
 // Any thread may use it.
 class RegistrationCache {
  public:
-  RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map, std::stop_token interrupt);
+  // Both are null if the buffer cannot be exported. Dropping the last holder calls nothing of CUDA, and waits for nobody.
+  struct Lease {
+    PeerOffsets offsets = nullptr;
+    std::shared_ptr<void> holder;
+  };
+
+  RegistrationCache(const Device& device, ControlPlane& plane, const ClusterTopology& map, const Settings& settings,
+                    std::stop_token interrupt);
   RegistrationCache(const RegistrationCache&) = delete;
-  ~RegistrationCache() { closing_.request_stop(); }
+  ~RegistrationCache();
 
   // Returns the user's handle, which is unique in the process. A registration is only a hint: if the peers cannot map
   // the buffer, the log says why and the handle is valid all the same.
-  void* add(RegistrationKind kind, const void* buffer, size_t bytes);
+  void* add(RegistrationKind kind, const void* buffer, size_t bytes, bool isSymmetric);
   // Throws unless add() gave `handle` for `kind`. Waits for `executor` if a call may still be using the export, and
   // briefly for the peers to unmap memory that must not be freed before they have.
   void remove(RegistrationKind kind, const void* handle, Executor& executor);
@@ -45,6 +57,10 @@ class RegistrationCache {
   // Returns the peer offsets of a buffer, or null if it is not exported. A buffer of no bytes is one that the call does
   // not use, so it never prevents zero copy.
   PeerOffsets offsetsOf(const void* buffer, size_t bytes);
+  // It goes by what the user declared, whether or not the peers could map the window, so that all ranks answer alike.
+  bool isInSymmetricWindow(const void* buffer, size_t bytes);
+
+  Lease lease(std::span<const std::byte> buffer);
 
  private:
   using Range = std::span<const std::byte>;
@@ -59,6 +75,7 @@ class RegistrationCache {
     std::vector<uint64_t> words;  // The host's copy of the peer offsets, filled in as the answers arrive.
     std::map<const void*, Range> registrations;  // By handle.
     bool wasUsed = false;
+    std::weak_ptr<void> leaseHolder;
   };
 
   // An export's address and size. Exports overlap where buffers share some pieces of a cuMem range.
@@ -66,10 +83,20 @@ class RegistrationCache {
 
   struct Notice;
 
+  // Leases may outlive the cache, so they reach it through this.
+  struct Door {
+    std::mutex mutex;
+    RegistrationCache* cache = nullptr;
+  };
+
   void exportRange(const void* handle, const void* buffer, size_t bytes);
   void withdrawRange(const void* handle, Executor& executor);
   bool mustImport(int peer, const Allocation& allocation) const;
   Export& openExport(const Allocation& allocation);
+  Export makeExport(const Allocation& allocation);
+  void offer(const Export& exported);
+  Export& openLease(const Allocation& allocation, std::shared_ptr<void>& holder);
+  void endLease(uint64_t number);
   void awaitUnmapping(const Export& exported);
   void publish(const Export& exported) const;
   void tellImporters(const Export& exported, const Notice& notice);
@@ -82,6 +109,8 @@ class RegistrationCache {
   ControlPlane& plane_;
   const ClusterTopology& map_;
   std::stop_token interrupt_;  // Requested once a call may have been given up.
+  bool grantsLeases_;
+  std::shared_ptr<Door> door_ = std::make_shared<Door>();
   std::stop_source closing_;
   PeerOffsets sameAddress_ = nullptr;
 
@@ -94,6 +123,8 @@ class RegistrationCache {
   // A captured graph keeps the address of its peer offsets. So their memory is never freed, and is reused only for an
   // allocation with the same address and size.
   std::map<Place, std::byte*> offsets_;
+  std::map<uint64_t, Export> leased_;     // By number.
+  std::vector<std::byte*> spareOffsets_;  // Of leases that have ended, and which therefore no graph has.
 
   // Guards the members of this block. It is taken after changing_ and held only briefly, so that a data call never
   // waits behind the driver.
@@ -101,6 +132,8 @@ class RegistrationCache {
   std::map<Place, Export> exports_;
   size_t longestOverlapping_ = 0;  // The bytes of the longest export that others may overlap.
   std::map<const void*, RegistrationKind> handles_;
+  std::map<const void*, Range> symmetricWindows_;  // By handle. They are kept only where they can change a plan.
+  std::atomic<bool> hasSymmetricWindows_ = false;
 
   // The peers' exports, by owner and number. Only the thread of tasks_ touches this.
   std::map<std::pair<int, uint64_t>, Memory> imports_;

@@ -26,17 +26,22 @@ struct Range {
   bool overlaps(const Range& other) const { return start < other.start + other.bytes && other.start < start + bytes; }
 };
 
+// The bytes from `address` to the end of the buffer from ncclMemAlloc that it lies in, or 0 if there is none.
+size_t bytesAfter(uintptr_t address) {
+  auto& allocations = processWide<Allocations>();
+  const std::scoped_lock lock(allocations.mutex);
+  auto found = allocations.byAddress.upper_bound(address);
+  if (found == allocations.byAddress.begin()) return 0;
+  --found;
+  return std::max(found->first + found->second.bytes, address) - address;
+}
+
 // Describes how `range` runs past the end of a buffer from ncclMemAlloc, or returns an empty string. Unlike the
 // device's check, this knows the exact size, and works on the host too.
 std::string findOverrun(const Range& range) {
-  auto& allocations = processWide<Allocations>();
-  const std::scoped_lock lock(allocations.mutex);
-  auto found = allocations.byAddress.upper_bound(range.start);
-  if (found == allocations.byAddress.begin()) return {};
-  --found;
-  const uintptr_t end = found->first + found->second.bytes;
-  if (range.start >= end || range.bytes <= end - range.start) return {};
-  return fmt::format("holds {} bytes, but the call needs {}", end - range.start, range.bytes);
+  const size_t held = bytesAfter(range.start);
+  if (held == 0 || range.bytes <= held) return {};
+  return fmt::format("holds {} bytes, but the call needs {}", held, range.bytes);
 }
 
 std::optional<Range> checkBuffer(const Communicator& communicator, const Call& call, const char* name,
@@ -71,6 +76,8 @@ void freeUserMemory(void* buffer) {
     throw Error(ncclInvalidArgument,
                 fmt::format("buffer {} did not come from ncclMemAlloc, or was already freed.", buffer));
 }
+
+bool isUserMemory(const void* buffer) { return bytesAfter(reinterpret_cast<uintptr_t>(buffer)) != 0; }
 
 void checkBuffers(const Communicator& communicator, const Call& call) {
   const CollectiveInfo& about = info(call.collective);

@@ -192,9 +192,10 @@ class CudaDevice final : public Device {
       throw Error(ncclInvalidUsage,
                   fmt::format("It is not from cudaMalloc, cuMemCreate or ncclMemAlloc on GPU {}.", ordinal_));
     }
+    const auto id = attributeOf<uint64_t>(first, CU_POINTER_ATTRIBUTE_BUFFER_ID);
     if (!hasVmm_ || attributeOf<uint64_t>(first, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) != 0)
-      return {.memory = allocationAround(first), .usesLegacyIpc = true};
-    return {.memory = vmm::piecesAround(buffer, ordinal_)};
+      return {.memory = allocationAround(first), .usesLegacyIpc = true, .id = id};
+    return {.memory = vmm::piecesAround(buffer, ordinal_), .id = id};
   }
 
   ExportedMemory exportMemory(const Allocation& allocation) const override {

@@ -29,6 +29,7 @@ struct Allocation {
   // It is from cudaMalloc. Other processes must then unmap it before it is freed, and may fail to map it from another
   // PID namespace.
   bool usesLegacyIpc = false;
+  uint64_t id = 0;  // On a GPU, no other allocation of the process has had it, even at the same address.
   Memory owner;  // On the host, this keeps it alive, so that its addresses are not reused.
 };
 

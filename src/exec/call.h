@@ -21,6 +21,9 @@ struct Call {
   ncclRedOp_t op;
   // Set for a collective when it is issued, and inherited by the transfers that it may be made of.
   uint64_t context = 0;
+  // Zero for a collective that runs as it would alone and on unregistered buffers. Otherwise a digest of how it runs,
+  // which depends on its group and on windows, and on which the ranks must agree too.
+  uint32_t layout = 0;
 
   bool isEmpty() const { return blockBytes == 0; }
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
@@ -32,7 +35,7 @@ struct Call {
     return scramble(scramble(blockBytes) + rest);
   }
   // What the call tags of its slots are made from.
-  uint64_t signature() const { return arguments() + context; }
+  uint64_t signature() const { return arguments() + context + layout; }
 };
 
 }  // namespace tutti

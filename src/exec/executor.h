@@ -42,6 +42,8 @@ class StreamOrdering {
   // The works will follow what is now on the streams. `firstIsTaken` says that another communicator is
   // about to launch on the first of them, so that queueing behind it could deadlock.
   virtual void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) = 0;
+  // In a capture: keeps `resource` until the graph and its executables are destroyed. Dropping it may not call CUDA.
+  virtual void keepWithGraph(std::shared_ptr<void> resource) = 0;
   // What comes next on the streams will follow the works.
   virtual void leave(std::span<const cudaStream_t> streams) = 0;
 
@@ -79,7 +81,7 @@ struct ExecutorSetup {
   int ranks;
   int rank;
   std::vector<bool> sharesProcess;  // By rank.
-  int channels;
+  int blocks;  // The most that a launch has.
   Placement placement;
   Trace* trace;          // Null unless the run is traced. It outlives the executor and the proxy.
   Proxy* proxy;          // Null unless some link crosses a network.

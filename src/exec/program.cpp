@@ -72,7 +72,7 @@ StepProgram::StepProgram(const Setup& setup, Backend backend, Arena& arena)
   for (const Schedule& variant : setup.variants) {
     for (uint8_t lane = 0; lane < blank_.lanes; ++lane) {
       const BoundLane& bound = lanes_.emplace_back(variant.lanes[lane], form, setup.cells);
-      if (!bound.steps.empty()) blank_.busyLanes = std::max<uint8_t>(blank_.busyLanes, lane + 1);
+      if (!bound.steps.empty()) blank_.busyLanes |= 1U << lane;
       steps += bound.steps.size();
       if (backend == Backend::host) continue;
       const std::vector<bool>& barriers = barriers_.emplace_back(findBarriers(bound, setup.cells));
@@ -120,7 +120,7 @@ void StepProgram::requestLinks(LinkTable& links) const {
 
 LinkEnd StepProgram::endOf(const LinkTable& links, size_t number, const LanePort& port) const {
   if (port.fifo.isPeer()) {
-    const auto channel = static_cast<int>(blank_.firstChannel + number / blank_.lanes);
+    const auto channel = static_cast<int>(channels_.first() + number / blank_.lanes);
     return links.end({group_.id, port.fifo.index, port.sends}, channel, blank_.protocol);
   }
   const HandOver& handOver = handOvers_.at(handOverKey(number, port));

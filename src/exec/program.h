@@ -27,7 +27,7 @@ class Program {
   Program(const Program&) = delete;
   virtual ~Program() = default;
 
-  // Its own fields of a work: the address, the protocol, the first channel and the lanes.
+  // Its own fields of a work: the address, the protocol and the lanes.
   const Work& blankWork() const { return blank_; }
   bool isStored() const { return isStored_; }
 
@@ -42,8 +42,7 @@ class Program {
   Program(const LinkGroup& group, Protocol protocol, ChannelSet channels)
       : group_(group),
         channels_(channels),
-        blank_{
-            .firstChannel = static_cast<uint8_t>(channels.first()), .lanes = 1, .busyLanes = 1, .protocol = protocol} {}
+        blank_{.lanes = 1, .protocol = protocol} {}
 
   virtual void write(const LinkTable& links, const Device& device) = 0;
   std::byte* memory() const { return static_cast<std::byte*>(blank_.program); }

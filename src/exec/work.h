@@ -77,13 +77,6 @@ inline constexpr int kMaxAllPairsRanksOnGpus = 256;
 using PeerOffsets = const uint64_t*;
 inline constexpr uint64_t kMapped = 1;
 
-// How a work may overlap the one before it.
-enum class Sequence : uint8_t {
-  newCall,    // It may wait for all earlier works to finish.
-  nextRound,  // The same, but among transfers that should not wait for each other if that can be avoided.
-  sameRound,  // It must be able to run at the same time: they are the two halves of an exchange.
-};
-
 enum class CallKind : uint8_t {
   transfer,  // A Send or a Recv.
   rooted,
@@ -109,17 +102,21 @@ struct Work {
   PeerOffsets inputOffsets;
   PeerOffsets outputOffsets;
   uint32_t sliceBytes;
-  uint8_t firstChannel;
+  uint8_t firstChannel;  // Among those of the program.
   uint8_t channels;
+  // The thread blocks that run it. If they are fewer than the channels, each takes several in turn. A collective's block
+  // is the one that has its channel's number, but the two ends of a transfer may choose theirs differently.
+  uint8_t firstBlock;
+  uint8_t blocks;
   uint8_t lanes;
-  uint8_t busyLanes;  // The lanes after these have no steps on any channel.
+  uint8_t busyLanes;  // A bit for each lane that has steps on some channel.
   Protocol protocol;
   bool inputIsOneChunk;
   bool outputIsOneChunk;
   // Each step handles one chunk, under its own number, with no scratch, barrier or fp32 sum. That is all that Ring and
   // Tree need, and a GPU has a leaner kernel for it.
   bool isPlain;
-  Sequence sequence;
+  bool joinsPrevious;  // It is a transfer that should not wait for the work before it to finish.
   Shots shots;            // None unless the schedule is lowered as all-pairs.
   ZeroCopyMode zeroCopy;  // Unless it is none, the work opens with a BufferExchange. It is the same on all ranks.
   CallKind kind;
@@ -127,8 +124,9 @@ struct Work {
   // `channel` counts from firstChannel.
   template <class Lane>
   TUTTI_HOST_DEVICE const Lane& laneProgram(int channel, int lane) const {
-    return static_cast<const Lane*>(program)[channel * lanes + lane];
+    return static_cast<const Lane*>(program)[(firstChannel + channel) * lanes + lane];
   }
+  int blockOf(int channel) const { return firstBlock + channel % blocks; }
   // Whether a rank's output has chunks that other ranks compute. If not, all that it needs is in their inputs.
   TUTTI_HOST_DEVICE bool gathersResults() const { return !inputIsOneChunk && !outputIsOneChunk && !roles.isAllToAll(); }
   // A Broadcast's root takes nothing from its peers. In place, a peer that withdrew could otherwise spoil its input.

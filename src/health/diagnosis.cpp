@@ -49,6 +49,19 @@ std::string describeTransferMismatch(const ControlPlane& plane, const std::map<i
                      size(receive->second));
 }
 
+// The calls have the same arguments.
+std::string describeLayoutMismatch(const ControlPlane& plane, const std::map<int, RecordedCall>& calls) {
+  RankGroups groups;
+  for (const auto& [rank, call] : calls) groups[std::to_string(call.layout)].push_back(rank);
+  if (groups.size() == 1) return {};
+  const auto sorted = smallestFirst(groups);
+  const RecordedCall& call = calls.begin()->second;
+  return fmt::format(
+      "Collective {} ({}) was grouped differently by {} than by {}, or only some had its buffers in symmetric windows. "
+      "All ranks must put the same collectives between ncclGroupStart and ncclGroupEnd, and use such windows alike.",
+      call.number, info(call.collective).name, nameWithPlaces(plane, sorted[0].second), nameRanks(sorted[1].second));
+}
+
 constexpr std::array kFields = {"kind", "datatype", "count", "op", "root"};
 
 std::string describeField(const RecordedCall& call, size_t field) {
@@ -198,7 +211,7 @@ std::string describeMismatch(const ControlPlane& plane, const std::map<int, Reco
                        fmt::join(clauses, "; "), sorted.size() > kMaxGroups ? "; and so on" : "",
                        anyIsEmpty ? kEmptyCallsCount : "");
   }
-  return {};
+  return describeLayoutMismatch(plane, calls);
 }
 
 std::string describeStall(const ControlPlane& plane, const RankStatuses& statuses) {

@@ -49,6 +49,7 @@ RecordedCall FlightRecorder::entryFor(const Call& call, bool isCaptured) const {
                      .batch = lastBatch_,
                      .root = call.root,
                      .op = call.op,
+                     .layout = call.layout,
                      .type = static_cast<uint16_t>(call.type),
                      .collective = call.collective,
                      .isCaptured = isCaptured};
@@ -65,7 +66,7 @@ void FlightRecorder::append(std::span<RecordedCall> calls) {
   for (RecordedCall& call : calls) {
     RecordedCall& last = latest_[call.track()];
     call.number = last.number + 1;
-    call.digest = scramble(last.digest + call.arguments());
+    call.digest = scramble(last.digest + call.arguments() + call.layout);
     last = call;
     if (ring_.size() < capacity_) ring_.emplace_back();
     ring_[next_] = call;

@@ -34,6 +34,7 @@ struct RecordedCall {
   uint32_t batch;
   int32_t root;  // For Send and Recv, the peer.
   uint32_t op;
+  uint32_t layout;  // See Call.
   uint16_t type;
   Collective collective;
   bool isCaptured;
@@ -61,7 +62,7 @@ struct RecordedCall {
   }
 
   friend auto wireFields(RecordedCall& self) {
-    return std::tie(self.number, self.digest, self.blockBytes, self.batch, self.root, self.op, self.type,
+    return std::tie(self.number, self.digest, self.blockBytes, self.batch, self.root, self.op, self.layout, self.type,
                     self.collective, self.isCaptured);
   }
 };

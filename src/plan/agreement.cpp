@@ -38,6 +38,8 @@ std::string effectOf(std::string_view name, const std::string& spelling, const P
   if (name == "NCCL_ALGO" || name == "NCCL_PROTO" || name == "TUTTI_DETERMINISTIC") return planner.describeOptions();
   if (name == "NCCL_P2P_DIRECT_DISABLE") return topology.allowsZeroCopy() ? "allowed" : "";
   if (name == "NCCL_BUFFSIZE") return std::to_string(format.slotBytes);
+  if (name == "NCCL_P2P_NET_CHUNKSIZE")
+    return topology.usesNetwork() ? fmt::format("{} {}", format.slotBytes, planner.routing().networkSliceBytes()) : "";
   if (name == "TUTTI_LL_FLAG_BITS") return std::to_string(format.llFlagMask);
   if (name == "TUTTI_TREE_NODES") return describeTrees(planner.routing().graphs());
   if (name == "NCCL_NTHREADS")

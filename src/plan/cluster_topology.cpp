@@ -77,6 +77,10 @@ bool ClusterTopology::usesMappedLinks() const {
   return joinsAnyPairInANodeBy({Transport::p2pDirect, Transport::p2pIpc, Transport::shm});
 }
 
+bool ClusterTopology::sharesPcieLink() const {
+  return backend() == Backend::cuda && topologies_[0]->trivial && joinsAnyPairInANodeBy({Transport::shm});
+}
+
 // A topology can be mistaken, and LL128 over PCIe corrupts data silently. So on real GPUs it needs NVML's own word.
 bool ClusterTopology::isNvlinkConfirmed(int a, int b) const {
   const PeerInfo& first = peerTable_.peers[a];

@@ -41,6 +41,8 @@ class ClusterTopology {
   bool networkIsRdma() const { return networkIsRdma_; }
   // Whether some two ranks are joined by P2P or shared memory.
   bool usesMappedLinks() const;
+  // Whether all ranks are on one GPU, and yet some are joined by host memory, and so through that GPU's PCIe link.
+  bool sharesPcieLink() const;
 
   // Each names two ranks that lack something, as a clause, or is empty if none do.
   // Within a GPU and over NVLink a 128-byte store arrives whole. A network announces its lines by a counter.

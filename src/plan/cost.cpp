@@ -12,8 +12,10 @@ namespace {
 constexpr ExecutorCost kGpuExecutor{.launch = 3.8,
                                     .hop = {1, 1.05, 2.65},
                                     .channelsRunAtOnce = true,
-                                    .channelSpeed = 44,
-                                    .slotWeight = {1.37, 0.73, 0.47},
+                                    .channelSpeed = 52,
+                                    .loadWeight = 0.25,
+                                    .slotWeight = {2.8, 1.5, 1},
+                                    .memoryWeight = {1.37, 0.73, 0.47},
                                     .bytesPerChannel = {2048, 4096, 8192},
                                     .perStep = 1,
                                     .perChunk = 0.1,
@@ -22,9 +24,12 @@ constexpr ExecutorCost kGpuExecutor{.launch = 3.8,
 constexpr ExecutorCost kGpuAllPairsExecutor{.launch = 0.76,
                                             .hop = {1.41, 0, 6.3},
                                             .channelsRunAtOnce = true,
-                                            .channelSpeed = 44,
-                                            .slotWeight = {2.46, 0, 1.77},
+                                            .channelSpeed = 48,
+                                            .loadWeight = 0.25,
+                                            .slotWeight = {5, 0, 1},
+                                            .memoryWeight = {2.46, 0, 1},
                                             .bytesPerChannel = {1024, 0, 4096},
+                                            .perSlice = {1, 0, 3},
                                             .zeroCopyHop = 2.86,
                                             .perPeer = 0.42};
 constexpr ExecutorCost kHostExecutor{.launch = 0.2,
@@ -36,12 +41,12 @@ constexpr ExecutorCost kHostExecutor{.launch = 0.2,
                                      .zeroCopyHop = 0.4,
                                      .perStep = 0.05,
                                      .perChunk = 0.02};
-// All-pairs LL has a leaner kernel for calls of one slice. A longer call's slots cost this many times as much.
-constexpr double kLongAllPairsLl = 1.5;
+// A group often has a Send for each peer, and a block then runs all of one Send's channels in turn. So their stretches
+// are longer by a factor of the peers, up to this.
+constexpr int kMostStretchFactor = 4;
 constexpr double kGpuMemorySpeed = 2900;
 constexpr double kHopOverTcp = 12;
 constexpr double kMessageOverTcp = 5;
-constexpr double kLoopbackTcpSpeed = 2;
 
 // Assumed, and never measured.
 constexpr PerProtocol kWireOfNvlink = {0.15, 0.8, 0.8};
@@ -55,12 +60,13 @@ constexpr PerProtocol kPayload = {0.5, 120.0 / 128, 1};
 bool hasRanges(const Analysis& analysis) { return analysis.form.widestMessage > 1; }
 
 double chunkBytesOf(const CostQuery& query, int chunks) {
-  return static_cast<double>(query.blockBytes) / (info(query.collective).chunksAreBlocks() ? 1 : chunks);
+  return static_cast<double>(query.call.blockBytes) / (info(query.call.collective).chunksAreBlocks() ? 1 : chunks);
 }
 
 }  // namespace
 
-CostModel::CostModel(const ClusterTopology& topology, const Routing& routing) : topology_(topology), routing_(routing) {
+CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
+    : topology_(topology), routing_(routing), slowestPath_(routing.slowestPath()) {
   topo::PathType worst = topo::PathType::loc;
   double nicLatency = 0;
   size_t mostLocalRanks = 1;
@@ -70,9 +76,7 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing) : 
     nicLatency = std::max(nicLatency, rings.latencyInter);
     mostLocalRanks = std::max(mostLocalRanks, node->ranks.size());
     if (!node->trivial) {
-      const double each =
-          topology.topologies().size() > 1 ? std::min(rings.speedIntra, rings.speedInter) : rings.speedIntra;
-      wireSpeed_ = std::min(wireSpeed_, each * static_cast<double>(rings.channels.size()));
+      wireSpeed_ = std::min(wireSpeed_, rings.bandwidth(topology.topologies().size() > 1));
       wires_ = std::max(wires_, static_cast<int>(rings.channels.size()));
     } else if (topology.usesNetwork()) {
       wireSpeed_ = std::min(wireSpeed_, topology.networkIsRdma() ? rings.bandwidth() : kLoopbackTcpSpeed);
@@ -81,8 +85,12 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing) : 
     const size_t sharers = node->trivial ? node->ranks.size() : 1;
     if (topology.isOnGpus()) memorySpeed_ = std::min(memorySpeed_, kGpuMemorySpeed / static_cast<double>(sharers));
   }
-  if (!topology.findPairWithoutFastPath().empty())
+  if (topology.sharesPcieLink()) {
+    worst = topo::PathType::phb;
+    wireSpeed_ = std::min(wireSpeed_, kPcieSpeed / topology.ranks());
+  } else if (!topology.findPairWithoutFastPath().empty()) {
     pathSharers_ = std::max(static_cast<double>(mostLocalRanks) / 2, 1.0);
+  }
   if (worst != topo::PathType::loc) wireInNode_ = worst <= topo::PathType::nvb ? kWireOfNvlink : kWireOfPcie;
   hopBetweenNodes_ = nicLatency + (topology.networkIsRdma() ? kHopOverRdma : kHopOverTcp);
   perNetworkMessage_ = topology.networkIsRdma() ? kMessageOverRdma : kMessageOverTcp;
@@ -93,16 +101,24 @@ const ExecutorCost& CostModel::executorFor(Lowering lowering) const {
   return lowering == Lowering::allPairs ? kGpuAllPairsExecutor : kGpuExecutor;
 }
 
+int CostModel::mostChannels(const CostQuery& query) const {
+  if (query.lowering == Lowering::transfers)
+    return query.call.isTransfer() ? pathOf(query).channels : routing_.channelsPerRound();
+  return query.call.isTransfer() ? routing_.blocksForTransfers() : routing_.channels();
+}
+
 int CostModel::channelsFor(const CostQuery& query, int chunks) const {
-  const double wanted =
-      chunkBytesOf(query, chunks) / executorFor(query.lowering).bytesPerChannel[static_cast<int>(query.protocol)];
-  const int most = query.lowering == Lowering::transfers ? routing_.channelsPerPeer() : routing_.channels();
-  return static_cast<int>(std::clamp<double>(std::ceil(wanted), 1, most));
+  double stretch = executorFor(query.lowering).bytesPerChannel[static_cast<int>(query.protocol)];
+  if (query.call.isTransfer()) stretch *= std::clamp(topology_.ranks() - 1, 1, kMostStretchFactor);
+  return static_cast<int>(std::clamp<double>(std::ceil(chunkBytesOf(query, chunks) / stretch), 1, mostChannels(query)));
 }
 
 bool CostModel::isZeroCopy(const CostQuery& query, const Analysis& analysis) const {
+  const PlanRequest& call = query.call;
+  const bool pulls = call.isInWindows && topology_.allowsZeroCopy() &&
+                     mayPull(call.collective, call.blockBytes * info(call.collective).blocks(topology_.ranks()));
   return query.lowering == Lowering::allPairs && mayUseZeroCopy(analysis.allPairs.shots, query.protocol) &&
-         topology_.expectsZeroCopy();
+         (topology_.expectsZeroCopy() || pulls);
 }
 
 // A lowering does the work of the steps in another way.
@@ -110,78 +126,90 @@ Analysis CostModel::asItRuns(const CostQuery& query, Analysis analysis) const {
   if (query.lowering == Lowering::none) return analysis;
   analysis.steps = 0;
   if (query.lowering == Lowering::transfers) {
-    // Each set of channels takes its transfers in turn. A transfer reads and writes a buffer and a slot.
+    if (query.call.isTransfer()) analysis.hops = pathOf(query).crossesNetwork ? Hops{.betweenNodes = 1} : Hops{.inNodes = 1};
+    // Each queue takes its transfers in turn. A transfer reads and writes a buffer and a slot.
     const bool isConcurrent = executorFor(query.lowering).channelsRunAtOnce;
-    const double turns = isConcurrent ? std::ceil(analysis.messages / routing_.roundsAtOnce()) : analysis.messages;
-    analysis.bufferAccesses = 2 * std::max(turns, 1.0);
-    analysis.slotAccesses = 2 * turns;
+    const double turns = isConcurrent ? std::ceil(analysis.messages / routing_.queues()) : analysis.messages;
+    analysis.buffers = {std::max(turns, 1.0), std::max(turns, 1.0)};
+    analysis.slots = {turns, turns};
     if (isConcurrent) analysis.hops = {analysis.hops.inNodes * turns, analysis.hops.betweenNodes * turns};
   } else if (isZeroCopy(query, analysis)) {
-    // A rank reads and writes its own chunk of its peers' buffers, between the exchange and its release.
+    // Between the exchange and its release, a rank reads its own chunk of the sources' buffers. Under push it writes that
+    // of the destinations' too. Under pull it writes only its own, and fetches the other results a hop later.
     const AllPairsRoles& roles = analysis.allPairs.roles;
-    analysis.bufferAccesses =
-        roles.isAllToAll() ? 2 * roles.gathers.count : roles.sources.count + roles.destinations.count;
-    analysis.slotAccesses = 0;
-    analysis.hops = {.inNodes = 2};
+    const bool pushes = topology_.expectsZeroCopy() && !roles.isAllToAll();
+    const double fetched = pushes ? 0 : std::max(roles.gathers.count - 1, 0);
+    analysis.buffers = {roles.sources.count + fetched, pushes ? roles.destinations.count : 1 + fetched};
+    analysis.slots = {};
+    analysis.hops = {.inNodes = fetched > 0 && !info(query.call.collective).chunksAreBlocks() ? 3.0 : 2.0};
   } else {
     // A lone slot is written and then read, so both count.
-    analysis.slotAccesses = std::max(analysis.slotAccesses, 2.0);
+    if (analysis.slots.total() < 2) analysis.slots = {1, 1};
   }
   return analysis;
 }
 
-double CostModel::latencyOf(const CostQuery& query, const Analysis& analysis, double channelBytes) const {
+double CostModel::latencyOfPass(const CostQuery& query, const Analysis& analysis) const {
   const auto protocol = static_cast<int>(query.protocol);
   const ExecutorCost& executor = executorFor(query.lowering);
   const double hopInNode =
       (isZeroCopy(query, analysis) ? executor.zeroCopyHop : executor.hop[protocol]) + wireInNode_[protocol];
   const Hops& hops = analysis.hops;
-  const double onePass = hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes_ +
-                         std::max(analysis.steps - hops.total(), 0.0) * executor.perStep +
-                         (hasRanges(analysis) ? analysis.steps * executor.perStepWithRanges[protocol] : 0) +
-                         analysis.extraChunks * executor.perChunk +
-                         std::max(analysis.networkMessages - hops.total(), 0.0) * perNetworkMessage_;
-  // A pass of whole slots hides the latency of the next. The shorter passes of a schedule with ranges do not.
-  const LinkFormat format = routing_.linkGroup(link_groups::kFirstAlgorithm).format;
-  const auto passesOf = [&](const ScheduleForm& form) {
-    const size_t slice = std::max<size_t>(sliceCapacity(format, query.protocol, form), 1);
-    return std::ceil(channelBytes / static_cast<double>(kSlicesPerStep * slice));
-  };
-  const double peers = query.lowering == Lowering::allPairs ? topology_.ranks() - 1 : 0;
-  return executor.launch + peers * executor.perPeer + onePass * (1 + passesOf(analysis.form) - passesOf({}));
+  return hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes_ +
+         std::max(analysis.steps - hops.total(), 0.0) * executor.perStep +
+         (hasRanges(analysis) ? analysis.steps * executor.perStepWithRanges[protocol] : 0) +
+         analysis.extraChunks * executor.perChunk +
+         std::max(analysis.networkMessages - hops.total(), 0.0) * perNetworkMessage_;
 }
 
-double CostModel::wireSpeedOf(const CostQuery& query, const Analysis& analysis, int channels) const {
-  double speed = wireSpeed_ * kPayload[static_cast<int>(query.protocol)];
-  // A channel has one of the rank's wires, but the peers of a lowered schedule are spread over them all.
-  if (query.lowering == Lowering::none) speed *= std::min(static_cast<double>(channels) / wires_, 1.0);
-  // The search found the speed for a rank that has one neighbour on each side.
-  return analysis.peersInNode > 2 ? speed / pathSharers_ : speed;
-}
-
-double CostModel::slotWeightOf(const CostQuery& query, double channelBytes) const {
+// What one channel takes for each byte of a chunk.
+double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const {
+  const auto protocol = static_cast<int>(query.protocol);
   const ExecutorCost& executor = executorFor(query.lowering);
-  const double weight = executor.slotWeight[static_cast<int>(query.protocol)];
-  if (&executor != &kGpuAllPairsExecutor || query.protocol != Protocol::ll) return weight;
-  const size_t slice = routing_.linkGroup(link_groups::kAllPairs).format.payloadBytes(Protocol::ll);
-  return channelBytes > static_cast<double>(slice) ? weight * kLongAllPairsLl : weight;
+  const auto weigh = [&](const Accesses& accesses) { return accesses.stores + accesses.loads * executor.loadWeight; };
+  const double moving = (weigh(analysis.buffers) + weigh(analysis.slots) * executor.slotWeight[protocol]) /
+                        (hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed);
+  if (isZeroCopy(query, analysis)) return moving;
+
+  const int group = query.lowering == Lowering::allPairs ? link_groups::kAllPairs : link_groups::kFirstAlgorithm;
+  const auto slicesPerByte = [&](const ScheduleForm& form) {
+    return 1 / std::max<double>(static_cast<double>(sliceCapacity(routing_.linkGroup(group).format, query.protocol, form)), 1);
+  };
+  const double perSlice = executor.perSlice[protocol] == 0 ? 0 : executor.perSlice[protocol] + wireInNode_[protocol];
+  // A pass of whole slots hides the latency of the next. The shorter passes of a schedule with ranges do not.
+  const double extraPasses = (slicesPerByte(analysis.form) - slicesPerByte({})) / kSlicesPerStep;
+  return moving + 1000 * (perSlice * slicesPerByte({}) + extraPasses * latencyOfPass(query, analysis));
+}
+
+double CostModel::wireSpeedOf(const CostQuery& query, const Analysis& analysis) const {
+  const double payload = kPayload[static_cast<int>(query.protocol)];
+  if (query.call.isTransfer() && !topology_.sharesPcieLink()) return pathOf(query).speed * payload;
+  // The search found the speed for a rank that has one neighbour on each side.
+  return wireSpeed_ * payload / (analysis.peersInNode > 2 ? pathSharers_ : 1);
 }
 
 Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule) const {
   const Analysis analysis = asItRuns(query, ofSchedule);
   const ExecutorCost& executor = executorFor(query.lowering);
-  const double chunkBytes = chunkBytesOf(query, analysis.form.chunks);
-  const int channels = channelsFor(query, analysis.form.chunks);
+  const double kilobytes = chunkBytesOf(query, analysis.form.chunks) / 1000;
+  const double inChannel = kilobytes * channelNanosPerByte(query, analysis);
+  const double slotsInMemory = analysis.slots.total() * executor.memoryWeight[static_cast<int>(query.protocol)];
+  const double inMemory = kilobytes * (analysis.buffers.total() + slotsInMemory) / memorySpeed_;
+  const double onWires = kilobytes * analysis.wireChunks / wireSpeedOf(query, analysis);
+  const double peers = query.lowering == Lowering::allPairs ? topology_.ranks() - 1 : 0;
 
-  const double accesses = analysis.bufferAccesses + analysis.slotAccesses * slotWeightOf(query, chunkBytes / channels);
-  const double channelSpeed = hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed;
-  const double accessTime =
-      accesses / std::min(channelSpeed * (executor.channelsRunAtOnce ? channels : 1), memorySpeed_);
-  const double wireTime = analysis.wireChunks / wireSpeedOf(query, analysis, channels);
+  // A channel has one of the rank's wires, but the peers of a lowered schedule are spread over them all.
+  const double onOneWire = query.lowering == Lowering::none ? onWires * wires_ : onWires;
+  Estimate estimate{.channels = channelsFor(query, analysis.form.chunks),
+                    .latencyMicros = executor.launch + peers * executor.perPeer + latencyOfPass(query, analysis),
+                    .launchMicros = executor.launch,
+                    .oneChannelMicros = std::max(inChannel, onOneWire),
+                    .sharedMicros = std::max(inMemory, onWires)};
   // An executor with only one thread also has to feed the wire with it.
-  const double nanos =
-      chunkBytes * (executor.channelsRunAtOnce ? std::max(accessTime, wireTime) : accessTime + wireTime);
-  return {channels, latencyOf(query, analysis, chunkBytes / channels), nanos / 1000};
+  estimate.transferMicros = executor.channelsRunAtOnce
+                                ? std::max(estimate.oneChannelMicros / mostChannels(query), estimate.sharedMicros)
+                                : inChannel + onWires;
+  return estimate;
 }
 
 }  // namespace tutti

@@ -1,7 +1,8 @@
 // A model of how long a call takes: a launch, a latency for each hop, and bytes over the tightest of three speeds: that
 // of the channels' executors, of the memory that they work in, and of the wires.
 //
-// It knows no algorithm. What a call does comes from the analysis of its schedule.
+// It knows no algorithm. What a call does comes from the analysis of its schedule. A schedule's time is a straight line
+// in the call's size, so two of them cross only once, and one that has lost does not win again at a larger size.
 #pragma once
 
 #include <array>
@@ -9,7 +10,7 @@
 #include <limits>
 
 #include "algo/analysis.h"
-#include "plan/routing.h"
+#include "plan/plan_request.h"
 
 namespace tutti {
 
@@ -20,9 +21,12 @@ struct ExecutorCost {
   double launch;
   PerProtocol hop;  // Between ranks that share a memory.
   bool channelsRunAtOnce;
-  double channelSpeed;          // Of reading or writing a user's buffer.
-  PerProtocol slotWeight;       // What a byte of data costs in a slot, if it costs 1 in a buffer.
+  double channelSpeed;          // Of writing a user's buffer.
+  double loadWeight = 1;        // What it costs a channel to load a byte, if to store one costs 1.
+  PerProtocol slotWeight;       // What a byte of data costs it in a slot, if it costs 1 in a buffer.
+  PerProtocol memoryWeight{};   // The same for a GPU's memory, whose cache may hold the slots.
   PerProtocol bytesPerChannel;  // A chunk gets one more channel for each of these.
+  PerProtocol perSlice{};       // What a channel stops for after each slice.
   double zeroCopyHop = 0;       // In place of `hop`: the buffer exchange, or its release.
   double perPeer = 0;           // Of an all-pairs schedule.
   double perStep = 0;           // For a step that no hop accounts for.
@@ -36,14 +40,18 @@ struct Estimate {
   int channels = 1;
   double latencyMicros = 0;
   double transferMicros = 0;
+  // For calls that run side by side: the launch's part of the latency, the time to move the bytes on one channel, and
+  // that on the memory and the wires, which all channels share.
+  double launchMicros = 0;
+  double oneChannelMicros = 0;
+  double sharedMicros = 0;
 
   double micros() const { return latencyMicros + transferMicros; }
 };
 
 // One way to run one call.
 struct CostQuery {
-  Collective collective;
-  size_t blockBytes;  // The call's count in bytes.
+  const PlanRequest& call;
   Lowering lowering;
   Protocol protocol;
 };
@@ -51,6 +59,12 @@ struct CostQuery {
 // Zero copy is safe in place only where each byte is read and written by one rank, its owner.
 constexpr bool mayUseZeroCopy(Shots shots, Protocol protocol) {
   return shots == Shots::two && protocol == Protocol::simple;
+}
+
+// Whether a call that may use it can do so by pull. A rank then keeps its result in its own output, which in a Reduce only
+// the root has. And for a small call, asking whether the peers have registered their buffers costs more than it saves.
+constexpr bool mayPull(Collective collective, size_t totalBytes) {
+  return totalBytes >= 16 * kKiB && collective != Collective::reduce;
 }
 
 class CostModel {
@@ -63,19 +77,22 @@ class CostModel {
 
  private:
   const ExecutorCost& executorFor(Lowering lowering) const;
+  PeerPath pathOf(const CostQuery& query) const { return query.call.path.value_or(slowestPath_); }
+  int mostChannels(const CostQuery& query) const;
   Analysis asItRuns(const CostQuery& query, Analysis analysis) const;
   bool isZeroCopy(const CostQuery& query, const Analysis& analysis) const;
-  double latencyOf(const CostQuery& query, const Analysis& analysis, double channelBytes) const;
-  double slotWeightOf(const CostQuery& query, double channelBytes) const;
-  double wireSpeedOf(const CostQuery& query, const Analysis& analysis, int channels) const;
+  double latencyOfPass(const CostQuery& query, const Analysis& analysis) const;
+  double channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
+  double wireSpeedOf(const CostQuery& query, const Analysis& analysis) const;
 
   const ClusterTopology& topology_;
   const Routing& routing_;
+  PeerPath slowestPath_;
   // The job goes at the pace of its slowest node.
   double memorySpeed_ = std::numeric_limits<double>::infinity();  // One rank's share.
-  double wireSpeed_ =
-      std::numeric_limits<double>::infinity();  // Of a rank's links, or a node's NICs, in one direction,
-  int wires_ = 1;                               // once this many channels are in use.
+  // Of a rank's links, or a node's NICs, in one direction. It takes `wires_` channels to use them all.
+  double wireSpeed_ = std::numeric_limits<double>::infinity();
+  int wires_ = 1;
   double pathSharers_ = 1;    // How many flows meet on a slow path within a node, if all ranks talk across it.
   PerProtocol wireInNode_{};  // What a hop takes longer than in shared memory.
   double hopBetweenNodes_ = 0;

@@ -22,7 +22,9 @@ static auto wireFields(PeerInfo& self) {
                   self.shmDisabled);
 }
 
-static auto wireFields(ChannelBounds& self) { return std::tie(self.least, self.most); }
+static auto wireFields(ChannelBounds& self) {
+  return std::tie(self.least, self.most, self.leastForTransfers, self.mostForTransfers, self.perNetworkPeer);
+}
 
 namespace {
 
@@ -37,6 +39,15 @@ struct EncodedPeerInfo {
 
   friend auto wireFields(EncodedPeerInfo& self) { return std::tie(self.shared, self.own); }
 };
+
+ChannelBounds lowerOf(const ChannelBounds& a, const ChannelBounds& b) {
+  const auto [fewer, more] = std::minmax(a.perNetworkPeer, b.perNetworkPeer);
+  return {.least = std::min(a.least, b.least),
+          .most = std::min(a.most, b.most),
+          .leastForTransfers = std::min(a.leastForTransfers, b.leastForTransfers),
+          .mostForTransfers = std::min(a.mostForTransfers, b.mostForTransfers),
+          .perNetworkPeer = fewer > 0 ? fewer : more};
+}
 
 EncodedPeerInfo peerInfoOf(const ControlPlane& plane, int rank) {
   return wire::decode<EncodedPeerInfo>(plane.peerInfo(rank));
@@ -89,7 +100,7 @@ Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Se
   return wire::encode(EncodedPeerInfo{.shared = wire::encode(shared), .own = wire::encode(own)});
 }
 
-PeerTable::PeerTable(const ControlPlane& plane) : channelBounds{kMaxChannels, kMaxChannels} {
+PeerTable::PeerTable(const ControlPlane& plane) {
   const Bytes shared = peerInfoOf(plane, 0).shared;
   std::map<std::string, size_t> nodeOfHost;
   for (int rank = 0; rank < plane.size(); ++rank) {
@@ -99,7 +110,7 @@ PeerTable::PeerTable(const ControlPlane& plane) : channelBounds{kMaxChannels, kM
     wire::require(peer.device.backend == Backend::host || peer.device.backend == Backend::cuda,
                   "it names an unknown back end");
     peers.push_back(std::move(peer));
-    channelBounds = {std::min(channelBounds.least, bounds.least), std::min(channelBounds.most, bounds.most)};
+    channelBounds = rank == 0 ? bounds : lowerOf(channelBounds, bounds);
     const size_t node = nodeOfHost.try_emplace(peers.back().hostId, nodes.size()).first->second;
     nodes.resize(nodeOfHost.size());
     nodes[node].push_back(rank);

@@ -14,6 +14,10 @@ namespace tutti {
 struct ChannelBounds {
   int least = 1;
   int most = 64;
+  // For transfers: limits on their blocks, and the channels to a peer over the network, or 0 to go by the NIC.
+  int leastForTransfers = 1;
+  int mostForTransfers = 64;
+  int perNetworkPeer = 0;
 
   int applyTo(int usual) const { return std::max(std::min(usual, most), least); }
 };

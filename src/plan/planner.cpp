@@ -30,11 +30,6 @@ Lowering loweringOf(Graph graph) {
   return graph == Graph::onDemand ? Lowering::transfers : Lowering::none;
 }
 
-// The two ends of a transfer must plan alike, so it is costed as if it took the job's slowest kind of path.
-Analysis analysisOfOneTransfer(bool crossesNodes) {
-  return {.hops = crossesNodes ? Hops{.betweenNodes = 1} : Hops{.inNodes = 1}, .wireChunks = 1, .messages = 1};
-}
-
 }  // namespace
 
 int Plan::linkGroup(Collective collective) const {
@@ -119,11 +114,6 @@ OptionSet& Planner::builtInOptions(Collective collective) const {
     constraints_.applyToAlgorithms(set, collective);
     applyProtocolRules(set, collective);
     set.narrow(false, [&](const Option& option) { return whyUnwise(option); });
-    const bool hasAllPairs = std::ranges::any_of(
-        set.options, [](const Option& each) { return !each.exclusion && each.lowering == Lowering::allPairs; });
-    set.exclude(false, [&](const Option& option) {
-      return hasAllPairs && option.lowering == Lowering::transfers ? "Direct serves all peers in one round" : "";
-    });
   }
   return builtInOptions_[collective] = std::move(set);
 }
@@ -193,7 +183,8 @@ const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective 
   const AnalysisKey key(&algorithm, collective, aggregation);
   if (const auto known = analyses_.find(key); known != analyses_.end()) return known->second;
   const ChannelGraphs& graphs = routing_.graphs();
-  if (isTransfer(collective)) return analyses_[key] = analysisOfOneTransfer(graphs.placement().nodes() > 1);
+  // The cost model adds the hop, which depends on the peer.
+  if (isTransfer(collective)) return analyses_[key] = {.wireChunks = 1, .messages = 1};
   // The searched orders of one graph differ only within the nodes, so the first stands for all.
   const int orders = graphs.orders(algorithm.row.graph);
   const int root = algorithm.file != nullptr ? algorithm.file->schedule.root : 0;
@@ -203,73 +194,83 @@ const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective 
   return analyses_[key] = analyse(source, algorithm.variants(graphs) / orders, collective, root, graphs.placement());
 }
 
-Plan Planner::cost(const Option& option, Collective collective, size_t blockBytes) const {
-  const CostQuery query{collective, blockBytes, option.lowering, option.protocol};
+Plan Planner::cost(const Option& option, const PlanRequest& call) const {
+  const CostQuery query{call, option.lowering, option.protocol};
   Plan plan{option.algorithm, option.protocol, option.lowering};
   if (option.algorithm->row.aggregates) {
-    const size_t channelBytes = divideUp(blockBytes, costModel_.channelsFor(query, 1));
-    const LinkFormat format = routing_.linkGroup(plan.linkGroup(collective)).format;
+    const size_t channelBytes = divideUp(call.blockBytes, costModel_.channelsFor(query, 1));
+    const LinkFormat format = routing_.linkGroup(plan.linkGroup(call.collective)).format;
     plan.aggregation = chooseAggregation(channelBytes, format, option.protocol, topology_.ranks());
   }
-  plan.estimate = costModel_.estimate(query, analysisOf(*option.algorithm, collective, plan.aggregation));
+  plan.estimate = costModel_.estimate(query, analysisOf(*option.algorithm, call.collective, plan.aggregation));
   return plan;
 }
 
-std::optional<double> Planner::measured(const Option& option, Collective collective, size_t blockBytes) const {
-  const auto table = measured_.find(collective);
+std::optional<double> Planner::measured(const Option& option, const PlanRequest& call) const {
+  const auto table = measured_.find(call.collective);
   if (table == measured_.end() || !option.mayBeMeasured()) return std::nullopt;
-  return interpolate(table->second, {std::string(option.algorithm->label()), option.protocol}, blockBytes);
+  return interpolate(table->second, {std::string(option.algorithm->label()), option.protocol}, call.blockBytes);
 }
 
 // A call that some file fits has no built-in algorithm, unless `tutti tune` has timed that file against them.
 template <class Visit>
-void Planner::forEachOption(Collective collective, size_t blockBytes, int root, bool roundsOnce, Visit visit) const {
-  const size_t bytes = blockBytes * (info(collective).chunksAreBlocks() ? topology_.ranks() : 1);
+void Planner::forEachOption(const PlanRequest& call, Visit visit) const {
+  const Collective collective = call.collective;
+  const size_t bytes = call.blockBytes * info(collective).blocks(topology_.ranks());
   bool hasFile = false;
   bool hasMeasuredFile = false;
   for (const OptionSet& set : fileOptions_) {
-    if (!set.options[0].algorithm->file->fits(collective, root, bytes)) continue;
+    if (!set.options[0].algorithm->file->fits(collective, call.root, bytes)) continue;
     hasFile = true;
     for (const Option& option : set.options) {
-      hasMeasuredFile |= measured(option, collective, blockBytes).has_value();
+      hasMeasuredFile |= measured(option, call).has_value();
       visit(option);
     }
   }
   if (hasFile && !hasMeasuredFile) return;
-  for (const Option& option : (roundsOnce ? optionsThatRoundOnce(collective) : builtInOptions(collective)).options)
+  for (const Option& option : (call.roundsOnce ? optionsThatRoundOnce(collective) : builtInOptions(collective)).options)
     visit(option);
 }
 
-Plan Planner::plan(Collective collective, size_t blockBytes, int root, bool roundsOnce) const {
+Plan Planner::plan(const PlanRequest& call) const {
   const std::scoped_lock lock(mutex_);
   const Option* fastest = nullptr;
   double least = 0;
-  forEachOption(collective, blockBytes, root, roundsOnce, [&](const Option& option) {
-    const std::optional<double> time = measured(option, collective, blockBytes);
+  forEachOption(call, [&](const Option& option) {
+    const std::optional<double> time = measured(option, call);
     if (!time || (fastest != nullptr && *time >= least)) return;
     fastest = &option;
     least = *time;
   });
-  if (fastest != nullptr) return cost(*fastest, collective, blockBytes);
+  if (fastest != nullptr) return cost(*fastest, call);
 
   Plan best;
-  forEachOption(collective, blockBytes, root, roundsOnce, [&](const Option& option) {
+  forEachOption(call, [&](const Option& option) {
     if (option.exclusion) return;
-    const Plan candidate = cost(option, collective, blockBytes);
+    const Plan candidate = cost(option, call);
     // A tie goes to the plan that registered buffers would make faster.
     const bool winsTie =
         candidate.micros() == best.micros() && option.lowering == Lowering::allPairs &&
-        mayUseZeroCopy(analysisOf(*option.algorithm, collective, INT_MAX).allPairs.shots, option.protocol);
+        mayUseZeroCopy(analysisOf(*option.algorithm, call.collective, INT_MAX).allPairs.shots, option.protocol);
     if (best.algorithm == nullptr || winsTie || candidate.micros() < best.micros()) best = candidate;
   });
   return best;
 }
 
-std::vector<Planner::Candidate> Planner::candidates(Collective collective, size_t blockBytes) const {
+std::vector<Plan> Planner::allowedPlans(const PlanRequest& call) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Plan> plans;
+  forEachOption(call, [&](const Option& option) {
+    if (!option.exclusion) plans.push_back(cost(option, call));
+  });
+  return plans;
+}
+
+std::vector<Planner::Candidate> Planner::candidates(const PlanRequest& call) const {
   const std::scoped_lock lock(mutex_);
   std::vector<Candidate> all;
-  forEachOption(collective, blockBytes, 0, false, [&](const Option& option) {
-    all.push_back({cost(option, collective, blockBytes), option.exclusion, measured(option, collective, blockBytes)});
+  forEachOption(call, [&](const Option& option) {
+    all.push_back({cost(option, call), option.exclusion, measured(option, call)});
   });
   return all;
 }
@@ -278,7 +279,7 @@ Plan Planner::planLocalCopy(size_t bytes) const {
   const auto local = std::ranges::find(algorithms_, 1, [](const AlgorithmEntry& each) { return each.row.mostRanks; });
   return {.algorithm = &*local,
           .estimate =
-              costModel_.estimate({Collective::send, bytes, Lowering::none, Protocol::simple}, {.bufferAccesses = 2})};
+              costModel_.estimate({{Collective::send, bytes}, Lowering::none, Protocol::simple}, {.buffers = {1, 1}})};
 }
 
 std::vector<Schedule> Planner::schedulesOf(const Plan& plan, Collective collective, int rank, int root) const {
@@ -297,7 +298,7 @@ std::vector<Planner::OutgoingLink> Planner::outgoingLinks(const Plan& plan, Coll
   for (const auto& [end, channels] : found) {
     const auto [peer, sends] = end;
     if (!sends || peer == rank) continue;
-    const bool isInRounds = plan.lowering == Lowering::transfers;
+    const bool isInRounds = plan.linkGroup(collective) == link_groups::kCollectiveTransfers;
     const int first = isInRounds ? routing_.channelsOfRound(roundOf(rank, peer, topology_.ranks())).first() : 0;
     for (const int channel : channels.list())
       links.push_back({{plan.linkGroup(collective), peer, true}, first + channel});

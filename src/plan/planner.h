@@ -19,6 +19,7 @@ struct Plan {
   Lowering lowering = Lowering::none;
   int aggregation = INT_MAX;
   Estimate estimate;
+  int firstChannel = 0;  // Only a group moves it.
 
   double micros() const { return estimate.micros(); }
   bool isSameChoice(const Plan& other) const { return algorithm == other.algorithm && protocol == other.protocol; }
@@ -50,9 +51,10 @@ class Planner {
   const Routing& routing() const { return routing_; }
 
   // The fastest of the candidates that are measured, or if there is none, the cheapest of those that are not excluded.
-  // `blockBytes` is the call's count in bytes. `roundsOnce` asks for a plan that keeps all partial sums in fp32.
-  Plan plan(Collective collective, size_t blockBytes, int root = 0, bool roundsOnce = false) const;
-  std::vector<Candidate> candidates(Collective collective, size_t blockBytes) const;
+  Plan plan(const PlanRequest& call) const;
+  // All that are not excluded, for a group to choose among.
+  std::vector<Plan> allowedPlans(const PlanRequest& call) const;
+  std::vector<Candidate> candidates(const PlanRequest& call) const;
   // A rank's transfer to itself.
   Plan planLocalCopy(size_t bytes) const;
 
@@ -86,10 +88,10 @@ class Planner {
 
   // Calls visit(option) for the options of one call.
   template <class Visit>
-  void forEachOption(Collective collective, size_t blockBytes, int root, bool roundsOnce, Visit visit) const;
+  void forEachOption(const PlanRequest& call, Visit visit) const;
   const Analysis& analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const;
-  Plan cost(const Option& option, Collective collective, size_t blockBytes) const;
-  std::optional<double> measured(const Option& option, Collective collective, size_t blockBytes) const;
+  Plan cost(const Option& option, const PlanRequest& call) const;
+  std::optional<double> measured(const Option& option, const PlanRequest& call) const;
 
   const ClusterTopology& topology_;
   Routing routing_;

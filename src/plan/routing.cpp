@@ -1,8 +1,11 @@
 #include "plan/routing.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "algo/transfers.h"
 #include "base/log.h"
+#include "exec/work.h"
 
 namespace tutti {
 namespace {
@@ -10,13 +13,34 @@ namespace {
 // Where there is no topology to go by.
 constexpr int kChannelsInOneGpu = 32;
 constexpr int kChannelsOnTheHost = 2;
-// A channel keeps only a FIFO's worth in flight, so even one slow link needs a few.
-constexpr int kFewestGpuChannels = 8;
+// Even a slow link needs a few, to hide its latency.
+constexpr int kFewestGpuChannels = 4;
+constexpr int kFewestChannelsToAPeer = 2;
+// GB/s that one block passes on round a ring, and that it sends while it receives as much. Both are a little less than
+// was measured on an H100.
+constexpr double kBlockSpeedInRing = 24;
+constexpr double kBlockSpeedInTransfers = 20;
+
+int blocksToFill(double wireSpeed, double blockSpeed) {
+  return static_cast<int>(std::min<double>(std::ceil(wireSpeed / blockSpeed), kMaxChannels));
+}
+
+// Zero if it is unset.
+int64_t chooseNetworkChunk(const Settings& settings) {
+  const int64_t asked = settings.integer("NCCL_P2P_NET_CHUNKSIZE").value_or(0);
+  if (asked == 0) return 0;
+  const auto bytes = static_cast<int64_t>(roundDown(std::clamp<int64_t>(asked, kSlotUnit, 8 * kMiB), kSlotUnit));
+  const std::string rounding = fmt::format(
+      "NCCL_P2P_NET_CHUNKSIZE={} is not a multiple of 1 KiB from 1 KiB to 8 MiB, so {} is used.", asked, bytes);
+  if (bytes != asked && isFirstMention(rounding)) logWarning(rounding);
+  return bytes;
+}
 
 LinkFormat chooseLinkFormat(const Settings& settings, bool usesNetwork) {
   constexpr int64_t kUnit = kSlots * kSlotUnit;
-  const int64_t asked =
-      settings.integer("NCCL_BUFFSIZE").value_or(usesNetwork ? kUsualNetworkFifoBytes : kUsualFifoBytes);
+  const int64_t usual =
+      usesNetwork ? std::max(kUsualNetworkFifoBytes, kSlots * chooseNetworkChunk(settings)) : kUsualFifoBytes;
+  const int64_t asked = settings.integer("NCCL_BUFFSIZE").value_or(usual);
   const auto bytes = static_cast<int64_t>(roundDown(std::clamp<int64_t>(asked, kUnit, 64 * kMiB), kUnit));
   const std::string rounding =
       fmt::format("NCCL_BUFFSIZE={} is not a multiple of 8 KiB from 8 KiB to 64 MiB, so {} is used.", asked, bytes);
@@ -43,8 +67,14 @@ Graph graphOfLinkGroup(int id) {
 Routing::Routing(const ClusterTopology& topology, const Settings& settings)
     : topology_(topology),
       channels_(chooseChannels()),
+      blocksForTransfers_(chooseBlocksForTransfers()),
+      networkPath_(findNetworkPath()),
       graphs_(layOut(settings)),
-      format_(chooseLinkFormat(settings, topology.usesNetwork())) {}
+      format_(chooseLinkFormat(settings, topology.usesNetwork())),
+      networkSliceBytes_(format_.slotBytes) {
+  if (const size_t chunk = topology.usesNetwork() ? chooseNetworkChunk(settings) : 0; chunk != 0)
+    networkSliceBytes_ = std::min(chunk, networkSliceBytes_);
+}
 
 LinkGroup Routing::linkGroup(int id) const {
   if (id == link_groups::kAllPairs)
@@ -56,17 +86,74 @@ LinkGroup Routing::linkGroup(int id) const {
   return {id, format_, kAllProtocols, isTransfers, isTransfers && takeTurns};
 }
 
-// Each searched channel is used at least twice, and all equally often: once for each half of the double tree.
+// The fewest that fill the wires, since the other multiprocessors belong to the user. All searched rings are used equally
+// often, and between nodes twice where that can be: once for each half of the double tree.
 int Routing::chooseChannels() const {
-  int usual = topology_.usesNetwork() ? kFewestGpuChannels : kChannelsInOneGpu;
+  const bool hasSlowWire = topology_.usesNetwork() || topology_.sharesPcieLink();
+  int usual = hasSlowWire ? kFewestGpuChannels : kChannelsInOneGpu;
   if (!topology_.isOnGpus()) usual = kChannelsOnTheHost;
   if (!topology_.topologyOf(0).trivial) {
+    const bool hasNodes = topology_.topologies().size() > 1;
     size_t rings = 1;
-    for (const auto& node : topology_.topologies()) rings = std::max(rings, node->ring.channels.size());
-    usual = static_cast<int>(roundUp(kFewestGpuChannels, 2 * rings));
-    if (usual > kChannelsInOneGpu) usual = static_cast<int>(rings);
+    double speed = std::numeric_limits<double>::infinity();
+    for (const auto& node : topology_.topologies()) {
+      rings = std::max(rings, node->ring.channels.size());
+      speed = std::min(speed, node->ring.bandwidth(hasNodes));
+    }
+    const int enough = std::max(blocksToFill(speed, kBlockSpeedInRing), kFewestGpuChannels);
+    usual = static_cast<int>(roundUp(enough, hasNodes ? 2 * rings : rings));
+    if (usual > kChannelsInOneGpu) usual = static_cast<int>(std::max(roundDown(kChannelsInOneGpu, rings), rings));
   }
   return std::min(topology_.peerTable().channelBounds.applyTo(usual), topology_.peerTable().channelsThatFit());
+}
+
+int Routing::chooseBlocksForTransfers() const {
+  const ChannelBounds& bounds = topology_.peerTable().channelBounds;
+  const int wanted = std::max(channels_, std::min(bounds.perNetworkPeer, topology_.usesNetwork() ? bounds.most : 0));
+  return std::min(std::max(std::min(wanted, bounds.mostForTransfers), bounds.leastForTransfers),
+                  topology_.peerTable().channelsThatFit());
+}
+
+PeerPath Routing::pathOfSpeed(double speed, bool crossesNetwork) const {
+  const ChannelBounds& bounds = topology_.peerTable().channelBounds;
+  int channels = topology_.isOnGpus() ? std::max(blocksToFill(speed, kBlockSpeedInTransfers), kFewestChannelsToAPeer) : 1;
+  channels = std::max(channels, static_cast<int>(divideUp(bounds.leastForTransfers, queues())));
+  if (crossesNetwork && bounds.perNetworkPeer > 0) channels = bounds.perNetworkPeer;
+  return {crossesNetwork, std::min(channels, blocksForTransfers_), speed};
+}
+
+// It is one for the whole job, that of the slowest NIC which a rank has nearest, since links that share slots need
+// equal numbers of channels.
+PeerPath Routing::findNetworkPath() const {
+  double speed = std::numeric_limits<double>::infinity();
+  for (const auto& node : topology_.topologies()) {
+    for (const topo::NodeTopology::Rank& rank : node->ranks) {
+      if (!rank.nearestNics.empty()) speed = std::min(speed, rank.nics[rank.nearestNics[0]].bandwidth);
+    }
+  }
+  const bool isNominal = topology_.topologyOf(0).trivial && !topology_.networkIsRdma();
+  return pathOfSpeed(isNominal || std::isinf(speed) ? kLoopbackTcpSpeed : speed, true);
+}
+
+PeerPath Routing::pathBetween(int a, int b) const {
+  const Transport transport = topology_.transport(a, b);
+  if (transport == Transport::network) return networkPath_;
+  const topo::NodeTopology& node = topology_.topologyOf(a);
+  const auto speedOf = [&](int from, int to) {
+    return node.ranks[topology_.localRank(from)].peers[topology_.localRank(to)].bandwidth;
+  };
+  const double speed = node.trivial ? std::numeric_limits<double>::infinity() : std::min(speedOf(a, b), speedOf(b, a));
+  const bool isOverPcie = transport == Transport::shm && topology_.backend() == Backend::cuda;
+  return pathOfSpeed(isOverPcie ? std::min(speed, kPcieSpeed) : speed, false);
+}
+
+PeerPath Routing::slowestPath() const {
+  if (topology_.usesNetwork()) return networkPath_;
+  PeerPath slowest = pathOfSpeed(std::numeric_limits<double>::infinity(), false);
+  for (int peer = 1; peer < topology_.ranks(); ++peer) {
+    if (const PeerPath path = pathBetween(0, peer); path.speed < slowest.speed) slowest = path;
+  }
+  return slowest;
 }
 
 // A ring that enters a node by one NIC and leaves by another runs backward through every second node, so that it
@@ -126,6 +213,8 @@ int Routing::nicFor(int rank, const LinkKey& key, int channel) const {
 LinkRoute Routing::route(int rank, const LinkKey& key, ChannelSet channels) const {
   LinkRoute route{topology_.transport(rank, key.peer)};
   if (route.transport != Transport::network) return route;
+  const int ranks = topology_.ranks();
+  route.pool = queueOfRound(key.sends ? roundOf(rank, key.peer, ranks) : roundOf(key.peer, rank, ranks));
   const topo::NodeTopology& node = topology_.topologyOf(rank);
   const auto& reaches = node.ranks[topology_.localRank(rank)].nics;
   for (const int channel : channels.list()) route.nics.push_back(nicFor(rank, key, channel));

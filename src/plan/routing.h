@@ -22,26 +22,53 @@ inline constexpr int kFirstAlgorithm = 3;  // Then one for each row of the regis
 inline constexpr int64_t kUsualFifoBytes = 256 * kKiB;
 inline constexpr int64_t kUsualNetworkFifoBytes = 1 * kMiB;
 
+// GB/s where no topology gives a figure: of an H100's PCIe link in each direction at once, and of TCP over loopback.
+inline constexpr double kPcieSpeed = 41;
+inline constexpr double kLoopbackTcpSpeed = 2;
+
+// What lies between the two ends of a transfer. Both find the same.
+struct PeerPath {
+  bool crossesNetwork = false;
+  int channels = 1;
+  double speed = 0;  // GB/s.
+
+  bool operator==(const PeerPath&) const = default;
+};
+
 class Routing {
  public:
   // The topology must outlive it.
   Routing(const ClusterTopology& topology, const Settings& settings);
 
+  // Those of a collective, which has a thread block for each.
   int channels() const { return channels_; }
+  int blocksForTransfers() const { return blocksForTransfers_; }
+  int mostBlocks() const { return std::max(channels_, blocksForTransfers_); }
   const ChannelGraphs& graphs() const { return graphs_; }
   LinkGroup linkGroup(int id) const;
 
-  // Transfers divide the channels among the peers, so that as many rounds as possible run at once.
-  int channelsPerPeer() const { return std::max(1, channels_ / std::max(1, topology_.ranks() - 1)); }
-  int roundsAtOnce() const { return channels_ / channelsPerPeer(); }
+  // The rounds of transfers are dealt to *queues*, of which there are no more than blocks. Queues run side by side, and
+  // the rounds of one queue in turn, so over a network those can share their slots.
+  int queues() const { return std::clamp(topology_.ranks() - 1, 1, blocksForTransfers_); }
+  int queueOfRound(int round) const { return (round - 1) % queues(); }
+  // A collective that is made of transfers has all rounds to run, so each queue has a fixed share of the blocks.
+  int channelsPerRound() const { return blocksForTransfers_ / queues(); }
   ChannelSet channelsOfRound(int round) const {
-    return ChannelSet::range((round - 1) % roundsAtOnce() * channelsPerPeer(), channelsPerPeer());
+    return ChannelSet::range(queueOfRound(round) * channelsPerRound(), channelsPerRound());
   }
+  // A Send may be alone, so it has as many channels as fill its path. They are numbered from 0 for every peer.
+  PeerPath pathBetween(int a, int b) const;
+  PeerPath slowestPath() const;
+  // The longest slice of a transfer over the network.
+  size_t networkSliceBytes() const { return networkSliceBytes_; }
 
   LinkRoute route(int rank, const LinkKey& key, ChannelSet channels) const;
 
  private:
   int chooseChannels() const;
+  int chooseBlocksForTransfers() const;
+  PeerPath pathOfSpeed(double speed, bool crossesNetwork) const;
+  PeerPath findNetworkPath() const;
   ChannelGraphs layOut(const Settings& settings) const;
   bool reversesRings(size_t node) const;
   std::vector<Nodes> arrange(topo::Graph topo::NodeTopology::*graph) const;
@@ -49,8 +76,11 @@ class Routing {
 
   const ClusterTopology& topology_;
   int channels_;
+  int blocksForTransfers_;
+  PeerPath networkPath_;
   ChannelGraphs graphs_;
   LinkFormat format_;
+  size_t networkSliceBytes_;
 };
 
 }  // namespace tutti

@@ -2,6 +2,7 @@
 // a "graph" is the set of channels of one shape, ring or tree, which all run at the same speed.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "topo/path_type.h"
@@ -32,7 +33,9 @@ struct Graph {
   PathType typeIntra = PathType::loc;  // The farthest path that a channel uses between two GPUs.
   PathType typeInter = PathType::loc;  // The farthest path that it uses between a GPU and a NIC.
 
-  double bandwidth() const { return static_cast<double>(channels.size()) * speedIntra; }
+  double bandwidth(bool betweenNodes = false) const {
+    return static_cast<double>(channels.size()) * (betweenNodes ? std::min(speedIntra, speedInter) : speedIntra);
+  }
 
   bool operator==(const Graph&) const = default;
 };

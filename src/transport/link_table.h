@@ -23,7 +23,6 @@ class LinkTable {
     std::function<LinkRoute(const LinkKey&, ChannelSet)> route;
     const std::vector<std::string>& nodeNics;  // The names of the NICs that a route gives by index.
     Placement placement;
-    int channels;
     std::stop_token stop;
   };
 

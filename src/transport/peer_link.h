@@ -22,7 +22,7 @@ struct LinkGroup {
   LinkFormat format;
   EnumSet<Protocol> protocols;
   bool isForTransfers = false;
-  // A channel uses only one of the group's links at a time in each direction, so over a network they may share slots.
+  // The links whose routes name one pool are used one at a time in each direction, so they may share their slots.
   bool isPoolable = false;
 
   // NCCL's log numbers a link's purpose so.
@@ -58,6 +58,7 @@ struct LinkRoute {
   Transport transport;
   std::vector<int> nics;  // For each channel, if that is by a network.
   bool allowsGpuDirect = false;
+  int pool = 0;  // See LinkGroup.
 };
 
 // What all the links of a rank are made from.

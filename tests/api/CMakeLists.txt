@@ -2,12 +2,13 @@ add_executable(api_tests
   abi_test.cpp algorithms_test.cpp bad_input_test.cpp collectives_test.cpp groups_test.cpp init_test.cpp
   lifetime_test.cpp logging_test.cpp point_to_point_test.cpp resources_test.cpp soak_test.cpp transports_test.cpp
   determinism_test.cpp launch_path_test.cpp zero_copy_test.cpp schedule_file_test.cpp log_step_test.cpp
-  random_programs_test.cpp)
+  random_programs_test.cpp side_by_side_test.cpp)
 if(TUTTI_WITH_CUDA)
   target_sources(api_tests PRIVATE bounds_test.cpp graphs_test.cpp streams_test.cpp)
 endif()
 target_link_libraries(api_tests PRIVATE test_main ${CMAKE_DL_LIBS})
-target_compile_definitions(api_tests PRIVATE TUTTI_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/")
+target_compile_definitions(api_tests PRIVATE TUTTI_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/"
+                                             SAMPLES="${PROJECT_SOURCE_DIR}/tests/topo/samples/")
 # The time is spent in the library and in test_support, so optimising these files would only slow the build.
 target_compile_options(api_tests PRIVATE -O0)
 

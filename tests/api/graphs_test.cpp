@@ -1,10 +1,13 @@
 // Calls captured in CUDA graphs and replayed.
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "support/cuda_objects.h"
 #include "support/environment.h"
 #include "support/process_team.h"
 #include "support/team.h"
+#include "support/watchdog.h"
 
 namespace test {
 namespace {
@@ -111,6 +114,50 @@ TEST_F(Graphs, ReplayBetweenProcesses) {
     graph.launch();
     batch.check();
   }
+}
+
+// The test's buffers are from cudaMalloc, which peers in other PID namespaces cannot map.
+TEST_F(Graphs, BetweenProcessesRegisterTheirBuffersUntilTheyAreDestroyed) {
+  if (childrenAreInNamespaces()) GTEST_SKIP() << "needs one PID namespace";
+  const Variable algorithm("NCCL_ALGO", "TwoShot");
+  const Variable protocol("NCCL_PROTO", "Simple");
+  const Log log("INFO", "REG");
+  const auto awaitLine = [&](const std::string& pattern) {
+    const auto deadline = std::chrono::steady_clock::now() + patience() / 2;
+    while (countLines(log.text(), pattern) == 0 && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    expectLine(log.text(), pattern);
+  };
+  const ProcessTeam team(2);
+  Batch batch(team.rank(), {{.count = 300'001}, {.kind = Kind::AllGather, .count = 50'003, .inPlace = true}});
+  {
+    const Graph graph(team.rank().stream(), [&] { batch.issue(); });
+    awaitLine("Every rank can address");
+    for (int replay = 0; replay < 3; ++replay) {
+      batch.restage(replay);
+      graph.launch();
+      batch.check();
+    }
+    batch.restage(3);
+    batch.issue();
+    batch.check();
+    EXPECT_EQ(countLines(log.text(), "offers its peers"), 0) << "a direct call cannot tell that the memory is still the same";
+  }
+  awaitLine("has unmapped a buffer");
+  runEach(team.rank(), {Call{}});
+}
+
+TEST_F(Graphs, KeepTheirWorkListsWhileOthersComeAndGo) {
+  const auto many = [](size_t count) { return [count](const Rank&) { return Calls(100, {.count = count}); }; };
+  Team team(2);
+  Recording kept(team, many(5), inAGroup);
+  { const Recording dropped(team, many(6), inAGroup); }
+  team.run([&](Rank& rank) {
+    Batch direct(rank, many(7)(rank));
+    for (int round = 0; round < 150; ++round) inAGroup(rank, direct);
+    direct.check();
+    kept.replay(rank);
+  });
 }
 
 TEST_F(Graphs, ReplayWithoutMixingSupportAndTakeTurnsWithDirectCalls) {
@@ -235,15 +282,15 @@ TEST_F(Graphs, KeepAHostScalarAndReadADeviceScalarAtReplay) {
   });
 }
 
-TEST_F(Graphs, ShowThatAGroupOfSmallOperationsIsOneKernel) {
+TEST_F(Graphs, ShowThatAGroupIsOneKernelHoweverLong) {
   const CallsOf collectives = [](const Rank&) {
     Calls calls;
-    for (size_t count = 1; count <= 8; ++count) calls.push_back({.count = count});
+    for (size_t count = 1; count <= 200; ++count) calls.push_back({.count = count % 50 == 0 ? 1000 * count : count});
     return calls;
   };
   const CallsOf messages = [](const Rank& rank) {
     Calls calls;
-    for (size_t count = 1; count <= 4; ++count) {
+    for (size_t count = 1; count <= 40; ++count) {
       for (const Call& call : ringShift(rank, count)) calls.push_back(call);
     }
     return calls;

@@ -8,16 +8,18 @@ add_executable(unit_tests
   base/base_test.cpp
   bootstrap/bootstrap_test.cpp
   bootstrap/wire_test.cpp
+  comm/transfers_test.cpp
   device/descriptor_offer_test.cpp
   exec/exec_test.cpp
   health/call_checker_test.cpp
   health/diagnosis_test.cpp
   health/monitor_test.cpp
   health/recorder_test.cpp
+  plan/gpu_plans_test.cpp
   plan/planner_test.cpp
   topo/node_topology_test.cpp
   transport/proxy_test.cpp)
-target_link_libraries(unit_tests PRIVATE tutti_comm GTest::gtest_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE tutti_comm tutti_sim GTest::gtest_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SAMPLES="${PROJECT_SOURCE_DIR}/tests/topo/samples/")
 target_compile_options(unit_tests PRIVATE -O0)
 

@@ -14,7 +14,7 @@ namespace {
 // One communicator's share of a group.
 struct Part {
   Communicator::Use use;
-  const WorkList& list;
+  WorkList& list;
   std::span<const cudaStream_t> streams;
   BatchInfo batch{};
   bool done = false;
@@ -46,7 +46,7 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
     Communicator::Use use(batch.communicator);
     setLogDevice(batch.communicator->device()->info().ordinal);
     use.health().recorder().stamp(batch.calls, batch.communicator->device()->info().backend);
-    const WorkList& list = use.engine().builder.build(batch.calls);
+    WorkList& list = use.engine().builder.build(batch.calls);
     if (StreamOrdering* ordering = use.engine().executor->streamOrdering()) ordering->checkStreams(list.streams);
     parts.push_back({std::move(use), list, list.streams});
   }
@@ -56,8 +56,9 @@ void record(std::span<const Batch> batches, std::vector<Part>& parts) {
   for (size_t index = 0; index < parts.size(); ++index) {
     Part& part = parts[index];
     StreamOrdering* const ordering = part.use.communicator()->ranks() > 1 ? part.ordering() : nullptr;
-    part.batch =
-        part.recorder().record(batches[index].calls, ordering != nullptr ? ordering->capturedGraph() : kNoStart);
+    const StartId graph = ordering != nullptr ? ordering->capturedGraph() : kNoStart;
+    if (graph != kNoStart) part.engine().builder.registerForGraph();
+    part.batch = part.recorder().record(batches[index].calls, graph);
     part.use.health().wake();
   }
 }
@@ -101,7 +102,10 @@ bool streamIsTaken(const std::vector<Part>& parts, const Part& part) {
 
 void execute(std::vector<Part>& parts) {
   for (Part& part : parts) {
-    if (StreamOrdering* ordering = part.ordering()) ordering->enter(part.streams, streamIsTaken(parts, part));
+    StreamOrdering* const ordering = part.ordering();
+    if (ordering == nullptr) continue;
+    ordering->enter(part.streams, streamIsTaken(parts, part));
+    for (std::shared_ptr<void>& resource : part.list.graphResources) ordering->keepWithGraph(std::move(resource));
   }
   for (Part& part : parts) part.executor().start(part.list.works, part.batch);
   Backoff backoff;

@@ -76,4 +76,44 @@ std::span<const Transfer> TransferSorter::ofCollective(const Call& call, const S
   return transfers_;
 }
 
+void BlockShares::add(int queue, bool sends, int channels, double micros) {
+  Share& share = shares_[queue];
+  share.wanted = std::max(share.wanted, channels);
+  share.micros[sends ? 1 : 0] += micros;
+}
+
+double BlockShares::divide(int blocks) {
+  const std::span<Share> queues = std::span(shares_).first(blocks);
+  const auto takenAt = [&](int level) {
+    int taken = 0;
+    for (const Share& share : queues) taken += std::min(share.wanted, level);
+    return taken;
+  };
+  // No queue gets more than this.
+  int level = std::ranges::max(queues, {}, &Share::wanted).wanted;
+  while (takenAt(level) > blocks) --level;
+  int next = 0;
+  for (Share& share : queues) {
+    share.first = next;
+    share.count = std::min(share.wanted, level);
+    next += share.count;
+  }
+  // A copy needs no FIFO and waits for nobody, so if too few blocks are left it is spread over those of the queues.
+  Share& local = shares_[kLocalCopies];
+  local.first = blocks - next >= std::min(local.wanted, level) ? next : 0;
+  local.count = blocks - local.first;
+
+  double longest = 0;
+  for (const Share& share : shares_) {
+    if (share.wanted == 0) continue;
+    longest = std::max(longest, std::ranges::max(share.micros) * share.wanted / std::min(share.count, share.wanted));
+  }
+  return longest;
+}
+
+void BlockShares::assign(Work& work, int queue) const {
+  work.firstBlock = static_cast<uint8_t>(shares_[queue].first);
+  work.blocks = static_cast<uint8_t>(std::min<int>(shares_[queue].count, work.channels));
+}
+
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// Turns Send, Recv and the pairwise collectives into transfers, in the order in which they run.
+// Turns Send, Recv and the pairwise collectives into transfers, in the order in which they run, and gives them blocks.
 #pragma once
 
 #include <array>
@@ -7,6 +7,7 @@
 
 #include "algo/schedule.h"
 #include "exec/call.h"
+#include "exec/work.h"
 
 namespace tutti {
 
@@ -34,6 +35,28 @@ class TransferSorter {
   int rank_;
   std::vector<Transfer> transfers_;
   std::vector<std::array<int, 2>> counts_;  // Of receives and sends, by round. All zero between calls.
+};
+
+// Divides the blocks among the queues that the Sends and Recvs of one group use (see plan/routing.h). Each queue gets
+// blocks of its own, so that none waits behind another, and a lone Send gets as many as it has channels.
+class BlockShares {
+ public:
+  static constexpr int kLocalCopies = kMaxChannels;  // In place of a queue.
+
+  void add(int queue, bool sends, int channels, double micros);
+  // Returns the modelled time.
+  double divide(int blocks);
+  void assign(Work& work, int queue) const;
+
+ private:
+  struct Share {
+    int wanted;
+    int first;
+    int count;
+    std::array<double, 2> micros;  // Of its receives and its sends, if it has all the blocks that it wants.
+  };
+
+  std::array<Share, kMaxChannels + 1> shares_{};
 };
 
 }  // namespace tutti

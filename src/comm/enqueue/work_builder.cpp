@@ -11,13 +11,10 @@
 namespace tutti {
 namespace {
 
-// Below this, asking whether the peers have registered their buffers costs more than zero copy could save.
-constexpr size_t kLeastBytesForZeroCopy = 16 * kKiB;
-
 bool changesNothing(const Call& call) { return call.input == call.output && call.reduction.scaling == Scaling::none; }
 
 size_t largerBufferBytes(const Call& call, int ranks) {
-  return call.blockBytes * (info(call.collective).chunksAreBlocks() ? ranks : 1);
+  return call.blockBytes * info(call.collective).blocks(ranks);
 }
 
 std::string inCapitals(std::string text) {
@@ -27,22 +24,25 @@ std::string inCapitals(std::string text) {
 
 void logPlan(const Call& call, const Plan& plan, int ranks) {
   if (!logsInfo(Subsystem::tuning)) return;
-  writeInfo(fmt::format("{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{0..{}}}", info(call.collective).name,
+  writeInfo(fmt::format("{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{{}..{}}}", info(call.collective).name,
                         largerBufferBytes(call, ranks), inCapitals(plan.algorithm->row.family),
-                        inCapitals(nameOf(plan.protocol)), plan.estimate.channels - 1));
+                        inCapitals(nameOf(plan.protocol)), plan.firstChannel, plan.firstChannel + plan.estimate.channels - 1));
 }
 
 }  // namespace
 
-const WorkList& WorkBuilder::build(std::span<const Call> calls) {
+WorkList& WorkBuilder::build(std::span<Call> calls) {
   list_.clear();
+  const PlanCache::PlannedGroup& group = plans_.planCollectives(calls);
+  list_.modelledMicros = group.micros;
+  size_t planned = 0;
   bool hasTransfers = false;
-  for (const Call& call : calls) {
+  for (Call& call : calls) {
     if (std::ranges::count(list_.streams, call.stream) == 0) list_.streams.push_back(call.stream);
     hasTransfers |= call.isTransfer();
-    if (call.isTransfer()) continue;
-    if (call.isEmpty()) continue;
-    const Plan chosen = plan(call);
+    if (call.isTransfer() || call.isEmpty()) continue;
+    call.layout = group.layouts[planned];
+    const Plan& chosen = group.plans[planned++];
     if (rank_ == 0) logPlan(call, chosen, ranks_);
     if (ranks_ == 1 && changesNothing(call)) continue;
     const size_t first = list_.works.size();
@@ -50,9 +50,8 @@ const WorkList& WorkBuilder::build(std::span<const Call> calls) {
     for (Work& work : std::span(list_.works).subspan(first))
       work.kind = info(call.collective).rooted ? CallKind::rooted : CallKind::unrooted;
     list_.graphs.insert(chosen.algorithm->row.graph);
-    list_.modelledMicros += chosen.micros();
   }
-  if (hasTransfers) list_.modelledMicros += addTransfers(transfers_.ofGroup(calls), link_groups::kSendRecv, nullptr);
+  if (hasTransfers) addSendsAndReceives(calls);
   return list_;
 }
 
@@ -65,34 +64,48 @@ void WorkBuilder::addCollectiveAsTransfers(const Call& call, const Plan& plan) {
   Schedule& schedule =
       transferSchedules_[{.algorithm = plan.algorithm, .collective = call.collective, .root = call.root}];
   if (schedule.lanes.empty()) schedule = planner_.schedulesOf(plan, call.collective, rank_, call.root)[0];
-  addTransfers(transfers_.ofCollective(call, schedule), plan.linkGroup(call.collective), &plan);
+  const size_t first = list_.works.size();
+  for (const Transfer& transfer : transfers_.ofCollective(call, schedule)) {
+    if (!addTransfer(transfer, plan.linkGroup(call.collective), &plan)) continue;
+    Work& work = list_.works.back();
+    work.joinsPrevious = list_.works.size() > first + 1;
+    if (transfer.round != 0) work.firstBlock = static_cast<uint8_t>(planner_.routing().channelsOfRound(transfer.round).first());
+  }
 }
 
-double WorkBuilder::addTransfers(std::span<const Transfer> transfers, int linkGroup, const Plan* common) {
-  const Transfer* previous = nullptr;
-  std::array<std::array<double, kTransferLanes>, kMaxChannels> busyMicros{};
-  double longest = 0;
-  for (const Transfer& transfer : transfers) {
-    const bool isLocal = transfer.round == 0;
-    if (isLocal && (transfer.call.isEmpty() || changesNothing(transfer.call))) continue;
-    const Call call = transfer.call.isEmpty() ? carrierOf(transfer.call) : transfer.call;
-    const Plan chosen = isLocal ? planner_.planLocalCopy(call.blockBytes) : common != nullptr ? *common : plan(call);
-    const int peer = isLocal ? rank_ : call.root;
-    const Routine& routine = transferRoutine(call.collective, peer, chosen.protocol, linkGroup);
-    Work& work = addWork(call, chosen, routine);
-    // Both directions are made at the first contact, so that it does not matter how each end groups its calls.
-    if (linkGroup == link_groups::kSendRecv && !isLocal && !routine.program->isStored()) {
-      const Collective back = call.collective == Collective::send ? Collective::recv : Collective::send;
-      requireStored(transferRoutine(back, peer, chosen.protocol, linkGroup));
-    }
-
-    if (previous != nullptr) work.sequence = transfer.pairsWith(*previous) ? Sequence::sameRound : Sequence::nextRound;
-    previous = &transfer;
-    double& busy = busyMicros[work.firstChannel][call.collective == Collective::send ? kSendLane : kReceiveLane];
-    busy += chosen.micros();
-    longest = std::max(longest, busy);
+void WorkBuilder::addSendsAndReceives(std::span<const Call> calls) {
+  const Routing& routing = planner_.routing();
+  const size_t first = list_.works.size();
+  BlockShares shares;
+  queues_.clear();
+  for (const Transfer& transfer : transfers_.ofGroup(calls)) {
+    const std::optional<Plan> plan = addTransfer(transfer, link_groups::kSendRecv, nullptr);
+    if (!plan) continue;
+    const int queue = transfer.round == 0 ? BlockShares::kLocalCopies : routing.queueOfRound(transfer.round);
+    list_.works.back().joinsPrevious = !queues_.empty();
+    queues_.push_back(queue);
+    shares.add(queue, transfer.call.collective == Collective::send, list_.works.back().channels, plan->micros());
   }
-  return longest;
+  list_.modelledMicros += shares.divide(routing.blocksForTransfers());
+  for (size_t index = 0; index < queues_.size(); ++index) shares.assign(list_.works[first + index], queues_[index]);
+}
+
+std::optional<Plan> WorkBuilder::addTransfer(const Transfer& transfer, int linkGroup, const Plan* common) {
+  const bool isLocal = transfer.round == 0;
+  if (isLocal && (transfer.call.isEmpty() || changesNothing(transfer.call))) return std::nullopt;
+  const Call call = transfer.call.isEmpty() ? carrierOf(transfer.call) : transfer.call;
+  const Plan chosen = isLocal             ? planner_.planLocalCopy(call.blockBytes)
+                      : common != nullptr ? *common
+                                          : plans_.planTransfer(call);
+  const int peer = isLocal ? rank_ : call.root;
+  const Routine& routine = transferRoutine(call.collective, peer, chosen.protocol, linkGroup);
+  addWork(call, chosen, routine);
+  // Both directions are made at the first contact, so that it does not matter how each end groups its calls.
+  if (linkGroup == link_groups::kSendRecv && !isLocal && !routine.program->isStored()) {
+    const Collective back = call.collective == Collective::send ? Collective::recv : Collective::send;
+    requireStored(transferRoutine(back, peer, chosen.protocol, linkGroup));
+  }
+  return chosen;
 }
 
 // An empty Send travels as one byte of our own, under a signature of its own, so that its Recv has something to wait
@@ -126,7 +139,8 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
   work.totalBytes = slicing.totalBytes;
   work.channelBytes = slicing.channelBytes;
   work.sliceBytes = static_cast<uint32_t>(slicing.sliceBytes);
-  work.channels = static_cast<uint8_t>(slicing.channels);
+  work.channels = work.blocks = static_cast<uint8_t>(slicing.channels);
+  work.firstChannel = work.firstBlock = static_cast<uint8_t>(plan.firstChannel);
   work.signature = call.signature();
   work.reduction = call.reduction;
   work.reduction.sumsInFp32 = routine.form.sums == SumWidth::fp32;
@@ -144,9 +158,7 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
 
 void WorkBuilder::offerZeroCopy(Work& work, const Call& call) const {
   const ClusterTopology& topology = planner_.topology();
-  // Under pull a rank keeps its result in its own output, which in a Reduce only the root has.
-  const bool mayPull = work.totalBytes >= kLeastBytesForZeroCopy && call.collective != Collective::reduce;
-  if (!topology.allowsZeroCopy() || !(topology.expectsZeroCopy() || mayPull)) return;
+  if (!topology.allowsZeroCopy() || !(topology.expectsZeroCopy() || mayPull(call.collective, work.totalBytes))) return;
   work.zeroCopy = topology.expectsZeroCopy() ? ZeroCopyMode::push : ZeroCopyMode::pull;
   const auto bytesOf = [&](const BufferShape& shape) {
     return shape.heldBy(rank_, call.root) ? call.blockBytes * shape.blocks(ranks_) : 0;
@@ -155,6 +167,21 @@ void WorkBuilder::offerZeroCopy(Work& work, const Call& call) const {
   work.outputOffsets = registrations_.offsetsOf(call.output, bytesOf(info(call.collective).output));
   if (work.inputOffsets != nullptr && work.outputOffsets != nullptr)
     logInfo(Subsystem::reg, "Rank {} offers its peers the buffers of {}", rank_, info(call.collective).name);
+}
+
+void WorkBuilder::registerForGraph() {
+  for (Work& work : list_.works) {
+    if (work.zeroCopy != ZeroCopyMode::pull) continue;
+    const auto cover = [&](PeerOffsets& offsets, const std::byte* buffer, bool isOneChunk) {
+      if (offsets != nullptr) return true;
+      RegistrationCache::Lease lease = registrations_.lease({buffer, isOneChunk ? work.chunkBytes : work.totalBytes});
+      offsets = lease.offsets;
+      if (lease.holder) list_.graphResources.push_back(std::move(lease.holder));
+      return offsets != nullptr;
+    };
+    if (cover(work.inputOffsets, work.input, work.inputIsOneChunk))
+      cover(work.outputOffsets, work.output, work.outputIsOneChunk);
+  }
 }
 
 const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, const Plan& plan) {
@@ -213,34 +240,21 @@ const WorkBuilder::Routine& WorkBuilder::transferRoutine(Collective collective, 
   const LinkGroup group = routing.linkGroup(linkGroup);
   const int round = collective == Collective::send ? roundOf(rank_, peer, ranks_) : roundOf(peer, rank_, ranks_);
   const std::vector variants = {round == 0 ? selfTransferSchedule() : transferSchedule(collective, peer)};
-  const ChannelSet channels = round == 0 ? ChannelSet::range(0, routing.channels()) : routing.channelsOfRound(round);
+  const PeerPath path = round == 0 ? PeerPath{.channels = routing.blocksForTransfers()} : routing.pathBetween(rank_, peer);
+  const bool hasFixedBlocks = round != 0 && linkGroup == link_groups::kCollectiveTransfers;
+  const ChannelSet channels = hasFixedBlocks ? routing.channelsOfRound(round) : ChannelSet::range(0, path.channels);
+  const LinkFormat usedOfSlot{path.crossesNetwork ? static_cast<uint32_t>(routing.networkSliceBytes()) : group.format.slotBytes};
   // A transfer's buffers are one chunk each, like those of a Broadcast at its root.
   const MemoryCells cells(Collective::broadcast, {}, rank_, rank_, true);
   return routines_[key] = {
              .program = std::make_shared<StepProgram>(StepProgram::Setup{variants, cells, group, protocol, channels},
                                                       device_.info().backend, arena_),
-             .sliceCapacity = sliceCapacity(group.format, protocol, {})};
+             .sliceCapacity = sliceCapacity(usedOfSlot, protocol, {})};
 }
 
 void WorkBuilder::requireStored(const Routine& routine) {
   Program* const program = routine.program.get();
   if (!program->isStored() && std::ranges::count(list_.unstored, program) == 0) list_.unstored.push_back(program);
-}
-
-Plan WorkBuilder::plan(const Call& call) {
-  const Collective collective = call.collective;
-  const size_t blockBytes = call.blockBytes;
-  const int root = info(collective).rooted ? call.root : 0;
-  const bool roundsOnce = info(collective).reduces && call.reduction.op == Operator::sum && isEightBitFloat(call.type);
-  KnownPlan& known =
-      plans_[scramble((blockBytes * ranks_ + root) * kCollectives.size() + static_cast<size_t>(collective)) >> 56];
-  if (known.blockBytes == blockBytes && known.collective == collective && known.root == root &&
-      known.roundsOnce == roundsOnce)
-    return known.plan;
-  const std::string complaint = planner_.takeComplaint(collective);
-  if (!complaint.empty() && rank_ == 0) logWarning(complaint);
-  known = {collective, roundsOnce, root, blockBytes, planner_.plan(collective, blockBytes, root, roundsOnce)};
-  return known.plan;
 }
 
 }  // namespace tutti

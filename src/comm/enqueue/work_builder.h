@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/enqueue/plan_cache.h"
 #include "comm/enqueue/transfers.h"
 #include "comm/registration_cache.h"
 #include "exec/executor.h"
@@ -21,6 +22,7 @@ struct WorkList {
   // Programs used for the first time. The works can start once these have their links and are stored.
   std::vector<Program*> unstored;
   EnumSet<Graph> graphs;  // Those that the collectives run on.
+  std::vector<std::shared_ptr<void>> graphResources;  // What must last as long as the graph being captured.
   double modelledMicros = 0;
 
   // Keeps the memory, so that a repeated call allocates nothing.
@@ -29,6 +31,7 @@ struct WorkList {
     streams.clear();
     unstored.clear();
     graphs = {};
+    graphResources.clear();
     modelledMicros = 0;
   }
 };
@@ -45,11 +48,14 @@ class WorkBuilder {
         rank_(rank),
         trace_(trace),
         arena_(device),
+        plans_(planner, registrations, rank),
         transfers_(ranks_, rank) {}
 
   // The collectives in the order given, and then the sends and receives. No peer is involved yet.
-  // The list lasts until the next build.
-  const WorkList& build(std::span<const Call> calls);
+  // It sets each call's layout. The list lasts until the next build.
+  WorkList& build(std::span<Call> calls);
+  // For a list that is being captured: registers the buffers that would otherwise keep its works from zero copy.
+  void registerForGraph();
 
  private:
   // Calls that have the same key run the same schedule on the same links.
@@ -73,18 +79,11 @@ class WorkBuilder {
     size_t sliceCapacity;
   };
 
-  struct KnownPlan {
-    Collective collective;
-    bool roundsOnce;
-    int root;
-    size_t blockBytes = 0;
-    Plan plan;
-  };
-
   void addCollective(const Call& call, const Plan& plan);
   void addCollectiveAsTransfers(const Call& call, const Plan& plan);
-  // Gives the modelled time. Without a `common` plan, each transfer is planned by itself.
-  double addTransfers(std::span<const Transfer> transfers, int linkGroup, const Plan* common);
+  void addSendsAndReceives(std::span<const Call> calls);
+  // Without a `common` plan, it is planned by itself. Gives the plan, or none if there was nothing to do.
+  std::optional<Plan> addTransfer(const Transfer& transfer, int linkGroup, const Plan* common);
   Call carrierOf(Call empty);
   Work& addWork(const Call& call, const Plan& plan, const Routine& routine);
   void offerZeroCopy(Work& work, const Call& call) const;
@@ -93,7 +92,6 @@ class WorkBuilder {
   const Routine& transferRoutine(Collective collective, int peer, Protocol protocol, int linkGroup);
   const LinkChannels& linkChannelsOf(const Plan& plan);
   void requireStored(const Routine& routine);
-  Plan plan(const Call& call);
 
   Planner& planner_;
   const Executor& executor_;
@@ -104,9 +102,10 @@ class WorkBuilder {
   Trace* trace_;  // Or null.
   Arena arena_;
   std::byte* spareBytes_ = nullptr;
+  PlanCache plans_;
   TransferSorter transfers_;
+  std::vector<int> queues_;  // Of the works of Sends and Recvs.
   WorkList list_;
-  std::array<KnownPlan, 256> plans_{};        // By a hash of the collective, the root and the size.
   std::map<int, LinkChannels> linkChannels_;  // By link group.
   std::map<RoutineKey, Routine> routines_;
   std::map<RoutineKey, Schedule> transferSchedules_;  // Of the collectives that are lowered to transfers.

@@ -14,30 +14,39 @@
 #include "exec/cuda/launch_order.h"
 #include "exec/cuda/loading.h"
 #include "exec/cuda/tenancy.h"
+#include "exec/cuda/work_lists.h"
 
 namespace tutti {
 namespace {
 
 using namespace std::chrono_literals;
 
-bool canShareKernel(const Work& a, const Work& b) {
-  if (a.shots == Shots::none || b.shots == Shots::none)
-    return a.shots == b.shots && a.lanes == b.lanes && a.isPlain == b.isPlain;
-  return a.protocol == Protocol::ll && b.protocol == Protocol::ll;
+// The longest run of works, from the first, that one kernel can take. All transfers can share one.
+size_t fusibleCount(std::span<const Work> works) {
+  const Work& first = works[0];
+  if (first.shots != Shots::none) return countSharingAllPairsKernel(works);
+  const auto needsAnother = [&](const Work& work) {
+    return work.shots != Shots::none || work.lanes != first.lanes || work.isPlain != first.isPlain;
+  };
+  return std::ranges::find_if(works, needsAnother) - works.begin();
 }
 
-// The longest run of works, from the first, that one kernel can take. It never parts the two halves of an exchange.
-size_t fusibleCount(std::span<const Work> works) {
-  size_t count = 1;
-  while (count < std::min(works.size(), kMaxWorksPerLaunch) && canShareKernel(works[0], works[count])) ++count;
-  return count < works.size() && works[count].sequence == Sequence::sameRound ? count - 1 : count;
+bool isOneWork(std::span<const Work> works) {
+  return works.size() == 1 && works[0].firstBlock == 0 && works[0].blocks == works[0].channels;
+}
+
+cudaError_t launchKernel(const Launch& launch) {
+  if (launch.works.empty()) return launchCountingKernel(launch);
+  if (launch.works[0].shots != Shots::none) return launchAllPairsKernel(launch);
+  const bool isLoneCopy = launch.context.ranks == 1 && launch.works.size() == 1 && launch.context.trace == nullptr;
+  return isLoneCopy ? launchCopyKernel(launch) : launchGeneralKernel(launch);
 }
 
 int chooseBlockWarps(const Settings& settings) {
   const int64_t asked = *settings.integer("NCCL_NTHREADS");
   const int warps = blockWarpsFor(asked);
   if (warps * kWarpThreads != asked) {
-    logWarning(fmt::format("NCCL_NTHREADS={} is not a multiple of 32 from 96 to 512, so {} is used.", asked,
+    logWarning(fmt::format("NCCL_NTHREADS={} is not a multiple of 32 from 96 to 1024, so {} is used.", asked,
                            warps * kWarpThreads));
   }
   return warps;
@@ -72,7 +81,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
         hasPeersInProcess_(std::ranges::count(setup.sharesProcess, true) > 1),
         mixesGraphs_(setup.settings.enabled("NCCL_GRAPH_MIXING_SUPPORT")),
         usesRemoteDomain_(setup.settings.enabled("NCCL_MEM_SYNC_DOMAIN") && hasMemoryDomains(ordinal_)),
-        tenancy_(setup.device.info(), setup.channels, setup.settings.enabled("TUTTI_SERIAL_COMMS")),
+        tenancy_(setup.device.info(), setup.blocks, setup.settings.enabled("TUTTI_SERIAL_COMMS")),
         stop_(setup.stop),
         failed_(setup.failed),
         hostMemory_(allocateHostMemory(sizeof(Signals))),
@@ -88,14 +97,16 @@ class CudaExecutor final : public Executor, private StreamOrdering {
                  reinterpret_cast<KernelState*>(state_.get()),
                  reinterpret_cast<ExecutorStatus*>(mappedSignals_.get() + offsetof(Signals, status))},
         allPairsContext_(context_),
-        order_(kernels_.finished(), setup.proxy != nullptr ? &signals_.doorbell : nullptr, mixesGraphs_) {
+        order_(kernels_.finished(), setup.proxy != nullptr ? &signals_.doorbell : nullptr, mixesGraphs_),
+        lists_(setup.device) {
+    context_.knobs = getenv("K") ? atoi(getenv("K")) : 1;
     allPairsContext_.format = setup.allPairsFormat;
     if (setup.proxy != nullptr)
       proxy_.emplace(*setup.proxy, ordinal_, setup.placement, signals_.doorbell, stop_, setup.onFailure);
     // A traced kernel takes over its tracks from the one before, so that must have ended.
     canStartEarly_ = loadKernels(ordinal_, setup.ranks) >= 90 && setup.trace == nullptr;
     if (setup.trace != nullptr)
-      context_.trace = allPairsContext_.trace = trace_.emplace(*setup.trace, device_, setup.channels).rings();
+      context_.trace = allPairsContext_.trace = trace_.emplace(*setup.trace, device_, setup.blocks).rings();
   }
 
   StreamOrdering* streamOrdering() override { return this; }
@@ -129,6 +140,11 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   void enter(std::span<const cudaStream_t> streams, bool firstIsTaken) override {
     stream_ = firstIsTaken ? sideStream() : streams[0];
     for (cudaStream_t stream : streams) follow(stream_, stream);
+  }
+
+  void keepWithGraph(std::shared_ptr<void> resource) override {
+    const DeviceScope scope(ordinal_);
+    graphResources_.keep(std::move(resource), stream_, captureId_);
   }
 
   void start(std::span<const Work> works, const BatchInfo& batch) override {
@@ -195,6 +211,9 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   // The first launch of a batch or of a graph logs its start, and the last of a batch counts its collectives.
   void launch(std::span<const Work> works) {
     const DeviceScope scope(ordinal_);
+    const WorkIndex* const index = works.empty() || isOneWork(works) ? nullptr : &lists_.index(works);
+    const bool hasList = index != nullptr && index->list != nullptr;
+    if (hasList && captureId_ != 0) keepWithGraph(lists_.currentPage());
     const auto lock = kernels_.lock();
     StartId start = std::exchange(batch_.logsStart, false) ? kDirectStart : kNoStart;
     if (captureId_ != 0) start = order_.knows(captureId_) ? kNoStart : capturedGraph();
@@ -207,16 +226,17 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     context.collectives = waiting_.empty() ? batch_.collectives : 0;
     // Outside a graph, the event after each kernel leaves no overlap to gain.
     const bool mayStartEarly = canStartEarly_ && captureId_ != 0;
-    const auto launcher = isAllPairs ? launchAllPairsKernel : launchGeneralKernel;
     const Launch launch{.context = context,
                         .works = works,
+                        .index = index,
                         .stream = stream_,
                         .density = tenancy_.density(),
                         .blockWarps = blockWarps_,
                         .mayStartEarly = mayStartEarly,
                         .isInRemoteDomain = usesRemoteDomain_,
                         .start = start};
-    checkCuda(works.empty() ? launchCountingKernel(launch) : launcher(launch), "launch the kernel");
+    checkCuda(launchKernel(launch), "launch the kernel");
+    if (hasList && captureId_ == 0) lists_.noteLaunch(stream_);
     order_.after(stream_, captureId_);
   }
 
@@ -246,6 +266,8 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   KernelContext allPairsContext_;
   KernelSource kernels_;
   LaunchOrder order_;
+  WorkLists lists_;
+  GraphResources graphResources_;
   CudaEvent handOver_ = makeEvent();
   CudaStream sideStream_;
   std::optional<ProxyThread> proxy_;

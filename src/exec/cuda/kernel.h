@@ -57,27 +57,45 @@ struct KernelContext {
   ExecutorStatus* status;
   uint32_t batch;
   uint32_t collectives;  // Those of the batch if this is its last launch, and otherwise 0.
+  uint32_t knobs;
 };
 
-// Works travel as kernel arguments, of which there may be 4 KiB.
-inline constexpr size_t kMaxWorksPerLaunch = 28;
+// Large arguments make a launch slower, so the common case has kernels of its own: one work, with a block for each of its
+// channels from block 0 on.
+struct OneWork {
+  Work work;
+};
 
-// Large arguments make a launch slower, so the common case of one work has kernels of its own.
-template <size_t Capacity>
+// The works of any other launch. A few travel among the kernel's arguments, of which there may be 4 KiB. More are in a
+// *work list* in host memory, which has those of block 0, then those of block 1, and so on.
+struct WorkIndex {
+  const Work* list;  // Null if there is none.
+  // With a list, where each block's works begin in it. Without, a bit for each work that the block has a part in.
+  uint32_t ofBlock[kMaxChannels + 1];
+};
+
+struct ManyWorks {
+  static constexpr size_t kMostInline = 24;
+
+  WorkIndex index;
+  Work works[kMostInline];
+};
+
+template <class Works>
 struct Arguments {
   KernelContext context;
   StartId start;
-  int16_t count;
-  int16_t groupWarps;  // Only for the general kernel.
-  Work works[Capacity];
-
-  TUTTI_HOST_DEVICE int size() const { return Capacity == 1 ? 1 : count; }
+  // Only for the general kernel: the warps of a group, and a bit for each lane that gets one.
+  uint16_t groupWarps;
+  uint16_t lanes;
+  Works works;
 };
-static_assert(sizeof(Arguments<kMaxWorksPerLaunch>) <= 4096);
+static_assert(sizeof(Arguments<ManyWorks>) <= 4096);
 
 struct Launch {
   const KernelContext& context;
   std::span<const Work> works;
+  const WorkIndex* index;  // Null if a kernel for OneWork can run it.
   cudaStream_t stream;
   Density density;
   int blockWarps;
@@ -97,7 +115,12 @@ cudaError_t launchCountingKernel(const Launch& launch);
 // Writes the GPU's timer, in nanoseconds.
 cudaError_t launchClockReader(uint64_t* reading, cudaStream_t stream);
 
-// Either all of the works are LL, or there is one.
+// For the one work of a communicator that has one rank. It takes as many blocks as the copy can use.
+cudaError_t launchCopyKernel(const Launch& launch);
+std::vector<const void*> copyKernels();
+
+// How many of the works, from the first, can share an all-pairs kernel.
+size_t countSharingAllPairsKernel(std::span<const Work> works);
 cudaError_t launchAllPairsKernel(const Launch& launch);
 std::vector<const void*> allPairsKernels();
 size_t sharedBytesOfAllPairs(int ranks);

@@ -7,8 +7,8 @@
 
 namespace tutti {
 
-template <size_t Capacity>
-using Kernel = void (*)(Arguments<Capacity>);
+template <class Works>
+using Kernel = void (*)(Arguments<Works>);
 
 // With programmatic dependent launch, from Hopper on, a kernel's blocks may start while the kernel before it is ending.
 // So each kernel begins with this, which returns when that one has ended and its stores can be seen.
@@ -18,24 +18,48 @@ __device__ __forceinline__ void awaitEarlierKernels() {
 #endif
 }
 
+// Lets the next kernel's blocks start early, if it asked to. They might take the multiprocessors that a peer's kernel
+// needs, so a block may call this only once it has seen all blocks that it waits for.
+__device__ __forceinline__ void admitNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 struct BlockShape {
   int warps;
-  int groupWarps;
-  size_t sharedBytes;
+  size_t sharedBytes = 0;
+  int groupWarps = 0;  // These two are as in Arguments.
+  int lanes = 0;
 };
 
-template <size_t Capacity>
-cudaError_t launchWorks(Kernel<Capacity> kernel, const Launch& launch, BlockShape block) {
-  Arguments<Capacity> arguments{launch.context,
-                                launch.start,
-                                static_cast<int16_t>(launch.works.size()),
-                                static_cast<int16_t>(block.groupWarps),
-                                {}};
-  std::copy(launch.works.begin(), launch.works.end(), arguments.works);
+inline unsigned blocksOf(std::span<const Work> works) {
   unsigned blocks = 1;
-  for (const Work& work : launch.works) blocks = std::max<unsigned>(blocks, work.firstChannel + work.channels);
+  for (const Work& work : works) blocks = std::max<unsigned>(blocks, work.firstBlock + work.blocks);
+  return blocks;
+}
+
+inline void setWorks(OneWork& one, const Launch& launch) {
+  if (!launch.works.empty()) one.work = launch.works[0];
+}
+
+inline void setWorks(ManyWorks& many, const Launch& launch) {
+  if (launch.index != nullptr) {
+    many.index = *launch.index;
+  } else {
+    std::fill_n(many.index.ofBlock, launch.works[0].blocks, 1);
+  }
+  if (many.index.list == nullptr) std::copy(launch.works.begin(), launch.works.end(), many.works);
+}
+
+// The grid has the blocks that the works name, unless `blocks` is given.
+template <class Works>
+cudaError_t launchWorks(Kernel<Works> kernel, const Launch& launch, BlockShape block, unsigned blocks = 0) {
+  Arguments<Works> arguments{
+      launch.context, launch.start, static_cast<uint16_t>(block.groupWarps), static_cast<uint16_t>(block.lanes), {}};
+  setWorks(arguments.works, launch);
   cudaLaunchAttribute attributes[2]{};
-  cudaLaunchConfig_t config{.gridDim = blocks,
+  cudaLaunchConfig_t config{.gridDim = blocks != 0 ? blocks : blocksOf(launch.works),
                             .blockDim = static_cast<unsigned>(block.warps * kWarpThreads),
                             .dynamicSmemBytes = block.sharedBytes,
                             .stream = launch.stream,

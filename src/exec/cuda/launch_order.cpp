@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <tuple>
 
 // CUDA 13 gave each of the graph calls below one more parameter, for data on the edges. We have none.
 #if CUDART_VERSION >= 13000
@@ -47,6 +48,25 @@ unsigned long long captureIdOf(cudaStream_t stream) {
   unsigned long long id = 0;
   checkCuda(cudaStreamGetCaptureInfo(stream, &status, &id), "use the stream");
   return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
+void GraphResources::keep(std::shared_ptr<void> resource, cudaStream_t stream, unsigned long long captureId) {
+  std::shared_ptr<Kept> kept = byCapture_[captureId].lock();
+  if (!kept) {
+    byCapture_[captureId] = kept = std::make_shared<Kept>();
+    std::erase_if(byCapture_, [](const auto& each) { return each.second.expired(); });
+    cudaGraph_t graph = CaptureFront(stream).graph;
+    using Owner = std::shared_ptr<Kept>;
+    auto owner = std::make_unique<Owner>(kept);
+    const cudaHostFn_t drop = [](void* owned) { delete static_cast<Owner*>(owned); };
+    cudaUserObject_t object = nullptr;
+    checkCuda(cudaUserObjectCreate(&object, owner.get(), drop, 1, cudaUserObjectNoDestructorSync), "add to the graph");
+    std::ignore = owner.release();
+    const cudaError_t status = cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove);
+    if (status != cudaSuccess) cudaUserObjectRelease(object, 1);
+    checkCuda(status, "add to the graph");
+  }
+  kept->insert(std::move(resource));
 }
 
 void LaunchOrder::before(cudaStream_t stream, unsigned long long captureId) {

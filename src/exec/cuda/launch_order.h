@@ -7,6 +7,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <set>
 
 #include "device/cuda.h"
 #include "exec/cuda/proxy_thread.h"
@@ -15,6 +17,19 @@ namespace tutti {
 
 // Zero if the stream is not being captured.
 unsigned long long captureIdOf(cudaStream_t stream);
+
+// Keeps resources for as long as the graphs that use them.
+class GraphResources {
+ public:
+  // `stream` is in the capture with that id.
+  void keep(std::shared_ptr<void> resource, cudaStream_t stream, unsigned long long captureId);
+
+ private:
+  using Kept = std::set<std::shared_ptr<void>>;
+
+  // A graph has one cudaUserObject for them all, since such an object adds about 5 microseconds to each replay.
+  std::map<unsigned long long, std::weak_ptr<Kept>> byCapture_;
+};
 
 class LaunchOrder {
  public:

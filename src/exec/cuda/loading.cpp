@@ -35,6 +35,7 @@ int loadKernels(int ordinal, int ranks) {
     checkCuda(cudaFuncSetAttribute(kernel, attribute, static_cast<int>(value)), "give the kernels shared memory");
   };
   for (const void* kernel : generalKernels()) set(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
+  for (const void* kernel : copyKernels()) attributesOf(kernel);
   for (const void* kernel : allPairsKernels()) {
     const int allowed = attributesOf(kernel).maxDynamicSharedSizeBytes;
     set(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);

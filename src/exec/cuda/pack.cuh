@@ -22,6 +22,7 @@ __device__ __forceinline__ Pack packOf(uint64_t low, uint64_t high) {
 // How much a mover may assume. The less it is asked to handle, the more registers it has for loads in flight.
 enum class Path : uint8_t {
   fast,     // Whole, aligned packs, an inline reduction, and no source but the first to scale.
+  relay,    // The same under Simple, with at most a buffer and a slot on each side. See general/relay.cuh.
   general,  // Any address and any reduction that rounds after each source.
   wide,     // The same, with sums kept in fp32.
 };

@@ -17,9 +17,8 @@ class HostExecutor final : public Executor {
   HostExecutor(const ExecutorSetup& setup, SimdLevel simd)
       : context_{setup.format, setup.allPairsFormat, reducerFor(simd), setup.rank, setup.sharesProcess, setup.proxy},
         status_(std::reinterpret_pointer_cast<ExecutorStatus>(allocateHostMemory(sizeof(ExecutorStatus)))),
-        proxy_(setup.proxy),
         stop_(setup.stop) {
-    if (setup.trace != nullptr) context_.trace = LaneTrace::addTracks(*setup.trace, setup.channels);
+    if (setup.trace != nullptr) context_.trace = LaneTrace::addTracks(*setup.trace, setup.blocks);
   }
 
   StreamOrdering* streamOrdering() override { return nullptr; }
@@ -46,11 +45,11 @@ class HostExecutor final : public Executor {
     std::erase_if(queues_, [](const Queue& queue) { return queue.next == queue.end; });
     // Driving the proxy from here saves two hand-offs between threads on every hop. But then nothing sends for us once
     // the call has returned, so it ends only when its data has left.
-    if (proxy_ != nullptr) moved |= proxy_->progress();
+    if (context_.proxy != nullptr) moved |= context_.proxy->progress();
     stuckPolls_ = moved ? 0 : stuckPolls_ + 1;
-    if (queues_.empty() && waiting_.empty() && (proxy_ == nullptr || !proxy_->hasUnsent())) return Progress::done;
+    if (queues_.empty() && waiting_.empty() && (context_.proxy == nullptr || !context_.proxy->hasUnsent())) return Progress::done;
     // A look at the network costs as much as this, and a spin made of them would keep a peer off the core for long.
-    if (!moved && proxy_ != nullptr) std::this_thread::yield();
+    if (!moved && context_.proxy != nullptr) std::this_thread::yield();
     return moved ? Progress::moved : Progress::stuck;
   }
 
@@ -72,7 +71,7 @@ class HostExecutor final : public Executor {
 
   void beginCall() {
     runners_.clear();
-    for (bool first = true; !waiting_.empty() && (first || waiting_[0].sequence != Sequence::newCall); first = false) {
+    for (bool first = true; !waiting_.empty() && (first || waiting_[0].joinsPrevious); first = false) {
       callKind_ = waiting_[0].kind;
       addRunners(waiting_[0]);
       waiting_ = waiting_.subspan(1);
@@ -98,7 +97,6 @@ class HostExecutor final : public Executor {
   std::shared_ptr<ExecutorStatus> status_;
   uint32_t stuckPolls_ = 0;
   CallKind callKind_ = CallKind::transfer;
-  Proxy* proxy_;
   std::stop_token stop_;
   std::span<const Work> waiting_;
   std::vector<LaneRunner> runners_;

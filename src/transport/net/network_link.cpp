@@ -13,7 +13,7 @@ class NetworkLinks::Link final : public PeerLink {
     for (const int channel : channels.list()) {
       const int nic = owner.ownNics_.at(route.nics[channels.indexOf(channel)]);
       auto connection = owner.network_->open({sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
-      const int fifo = pooled ? channel : channels.indexOf(channel);
+      const int fifo = channels.indexOf(channel);
       const auto paused = owner.proxy_.pause();
       strands_.push_back({std::move(connection), channel, nic, fifo, bank.fifos[fifo]->reserveRoute()});
     }
@@ -83,8 +83,8 @@ class NetworkLinks::Link final : public PeerLink {
 };
 
 NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, const std::vector<std::string>& nodeNics,
-                           LinkSupply& supply, int channels, bool pools)
-    : supply_(supply), channels_(channels), pools_(pools), network_(std::move(network)), proxy_(*network_) {
+                           LinkSupply& supply, bool pools)
+    : supply_(supply), pools_(pools), network_(std::move(network)), proxy_(*network_) {
   for (int index = 0; index < std::max<int>(1, std::ssize(nodeNics)); ++index) {
     // Ranks that stand in for a file's GPUs name its NICs, which this machine need not have.
     int& own = ownNics_.emplace_back(index % network_->nicCount());
@@ -104,8 +104,8 @@ std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkGroup& group, bool se
   }
   const bool isOnGpu = reachesGpu && route.allowsGpuDirect;
   const bool pooled = pools_ && group.isPoolable;
-  const Bank*& pool = poolBanks_[{sends, isOnGpu}];
-  if (pooled && pool == nullptr) pool = &addBank(channels_, group, sends, true, isOnGpu);
+  const Bank*& pool = poolBanks_[{group.id, route.pool, sends, isOnGpu}];
+  if (pooled && pool == nullptr) pool = &addBank(channels.size(), group, sends, true, isOnGpu);
   const Bank& bank = pooled ? *pool : addBank(channels.size(), group, sends, false, isOnGpu);
   return std::make_unique<Link>(*this, bank, pooled, group, sends, channels, route, peerName);
 }
@@ -131,7 +131,7 @@ const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& g
         &proxy_.add({counters, &bank.slotsForNetwork[channel * fifoBytes], format.slotStride(), sends, pooled}));
   }
   logInfo(Subsystem::alloc, "Network slots for {}: {} bytes{}", sends ? "sending" : "receiving", bytes,
-          pooled ? ", shared by all peers" : "");
+          pooled ? ", shared among peers" : "");
   return bank;
 }
 

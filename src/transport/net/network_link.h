@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <tuple>
 
 #include "transport/net/proxy.h"
 #include "transport/peer_link.h"
@@ -25,7 +26,7 @@ class NetworkLinks {
 
   // A route gives its NICs as indexes into `nodeNics`, of which this rank may have only some.
   NetworkLinks(std::unique_ptr<Network> network, const std::vector<std::string>& nodeNics, LinkSupply& supply,
-               int channels, bool pools);
+               bool pools);
 
   Proxy& proxy() { return proxy_; }
   bool usesGpuDirect() const {
@@ -41,10 +42,10 @@ class NetworkLinks {
   const Bank& addBank(int channels, const LinkGroup& group, bool sends, bool pooled, bool isOnGpu);
 
   LinkSupply& supply_;
-  int channels_;
   bool pools_;
   std::deque<Bank> banks_;
-  std::map<std::pair<bool, bool>, const Bank*> poolBanks_;  // By whether they send, and whether they are on the GPU.
+  // By link group and pool, whether they send, and whether they are on the GPU.
+  std::map<std::tuple<int, int, bool, bool>, const Bank*> poolBanks_;
   std::unique_ptr<Network> network_;  // After the banks, so that it lets go of their memory before they do.
   std::vector<int> ownNics_;          // For each NIC of the node, its index in the network.
   Proxy proxy_;

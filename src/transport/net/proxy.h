@@ -5,9 +5,9 @@
 // sends complete. On a receiving FIFO it posts each free slot, which is the credit that lets the far end send, and
 // advances the tail as the receives complete. All kSlots slots can be in flight at once.
 //
-// A *pooled* FIFO serves the Send/Recv links of all peers on one channel, so that memory does not grow with the number
-// of peers. Each of those links is a *route* of the FIFO, with its own connection. This works because a channel runs
-// one transfer at a time in each direction, and each request names its route.
+// A *pooled* FIFO serves the Send/Recv links of several peers, so that memory does not grow with the number of peers.
+// Each of those links is a *route* of the FIFO, with its own connection. This works because their transfers run one at
+// a time in each direction, and each request names its route.
 #pragma once
 
 #include <array>

@@ -43,6 +43,14 @@ std::string textOf(const std::string& path) {
   return text.str();
 }
 
+// How often this process's log has the words.
+size_t mentions(const std::string& words) {
+  const std::string log = textOf(std::getenv("NCCL_DEBUG_FILE"));
+  size_t count = 0;
+  for (size_t at = log.find(words); at != std::string::npos; at = log.find(words, at + 1)) ++count;
+  return count;
+}
+
 bool hasVmm() {
   int has = 0;
   cuDeviceGetAttribute(&has, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0);
@@ -109,10 +117,12 @@ struct Rank {
 // One thread, and the ranks that it drives.
 class Driver {
  public:
-  Driver(std::vector<Rank> ranks, std::barrier<>& threads, bool isFirst)
-      : ranks_(std::move(ranks)), threads_(threads), isFirst_(isFirst) {}
+  Driver(std::vector<Rank> ranks, std::barrier<>& threads, bool isFirst, bool isOwnProcess)
+      : ranks_(std::move(ranks)), threads_(threads), isFirst_(isFirst), isOwnProcess_(isOwnProcess) {}
 
   void run(const ncclUniqueId& id) {
+    // The first buffers are freed with no regard to whether peers have unmapped them.
+    once([] { setenv("NCCL_GRAPH_REGISTER", "0", 1); });
     each([](Rank& rank) {
       cudaStreamCreateWithPriority(&rank.stream, 0, 0);
       rank.buffer = kLegacy.allocate(rank.device);
@@ -126,12 +136,15 @@ class Driver {
     each([](Rank& rank) { kLegacy.free(rank.buffer); });
 
     once([] {
+      unsetenv("NCCL_GRAPH_REGISTER");
       setenv("NCCL_ALGO", "TwoShot", 1);
       setenv("NCCL_PROTO", "Simple", 1);
     });
     split();
     for (const Allocator& allocator : {kLegacy, kLibrary, kPieces}) {
-      if (allocator.free != freePieces || hasVmm()) useRegistered(allocator);
+      if (allocator.free == freePieces && !hasVmm()) continue;
+      useRegistered(allocator);
+      useInGraph(allocator);
     }
     for (ncclComm_t Rank::*which : {&Rank::child, &Rank::comm}) onNewThread(ncclCommDestroy, which);
   }
@@ -195,9 +208,45 @@ class Driver {
         check(ncclRecv(output, count, ncclInt8, (rank.number + kRanks - 1) % kRanks, rank.comm, rank.stream));
       });
     }
+    // More calls than a kernel's arguments hold.
+    grouped([](Rank& rank) {
+      for (size_t call = 1; call <= 100; ++call) rank.allReduce(rank.comm, 4 * call * call * call);
+    });
     meetAllRanks();
     onNewThread(ncclCommAbort, &Rank::child);
     once([] { cuda_double::holdKernels(false); });
+  }
+
+  // Prints `fact` for each rank that can address all its peers' buffers in a call.
+  void callOnSharedBuffers(std::string_view fact, const Allocator& allocator) {
+    grouped([](Rank& rank) { rank.allReduce(rank.child, kBufferBytes); });
+    meetAllRanks();
+    each([&](Rank& rank) {
+      if (cuda_double::checkOfferedBuffers(rank.number) == 2 * (kRanks - 1))
+        fmt::print("{} {} {}\n", fact, rank.number, allocator.name);
+    });
+    meetAllRanks();
+  }
+
+  // The log names a buffer once its peers have mapped it, or when they cannot.
+  void awaitRegistrations() {
+    each([](Rank& rank) { await("word of a registration", [&] { return mentions(fmt::format("at {}", rank.buffer)) > 0; }); });
+  }
+
+  void useInGraph(const Allocator& allocator) {
+    if (mentions("Zero copy is turned off") > 0 || mentions("need no registration") > 0) return;
+    each([&](Rank& rank) { rank.buffer = allocator.allocate(rank.device); });
+    each([](Rank& rank) { cuda_double::beginCapture(rank.stream); });
+    callOnSharedBuffers("at-once", allocator);
+    awaitRegistrations();
+    callOnSharedBuffers("zero-copy-in-graph", allocator);
+    const bool isMappedByProcesses = isOwnProcess_ && mentions(fmt::format("address the {} bytes at {}", kBufferBytes, ranks_[0].buffer)) > 0;
+    const size_t unmappings = mentions("has unmapped");
+    meetAllRanks();
+    each([](Rank& rank) { cuda_double::endCapture(rank.stream); });
+    if (isMappedByProcesses) await("the peers' buffers to be unmapped", [&] { return mentions("has unmapped") >= unmappings + kRanks - 1; });
+    meetAllRanks();
+    each([&](Rank& rank) { allocator.free(rank.buffer); });
   }
 
   void useRegistered(const Allocator& allocator) {
@@ -205,19 +254,8 @@ class Driver {
       rank.buffer = allocator.allocate(rank.device);
       check(ncclCommRegister(rank.child, rank.buffer, kBufferBytes, &rank.registration));
     });
-    // The log names the buffer once its peers have mapped it, or when they cannot.
-    each([](Rank& rank) {
-      await("word of a registration", [&] {
-        return textOf(std::getenv("NCCL_DEBUG_FILE")).find(fmt::format("at {}", rank.buffer)) != std::string::npos;
-      });
-    });
-    grouped([](Rank& rank) { rank.allReduce(rank.child, kBufferBytes); });
-    meetAllRanks();
-    each([&](Rank& rank) {
-      if (cuda_double::checkOfferedBuffers(rank.number) == 2 * (kRanks - 1))
-        fmt::print("zero-copy {} {}\n", rank.number, allocator.name);
-    });
-    meetAllRanks();
+    awaitRegistrations();
+    callOnSharedBuffers("zero-copy", allocator);
     each([&](Rank& rank) {
       check(ncclCommDeregister(rank.child, rank.registration));
       allocator.free(rank.buffer);
@@ -228,6 +266,7 @@ class Driver {
   std::vector<Rank> ranks_;
   std::barrier<>& threads_;
   bool isFirst_;
+  bool isOwnProcess_;  // No other rank is in its process.
 };
 
 ncclUniqueId shareId(bool makesIt) {
@@ -260,7 +299,7 @@ int main(int argc, char** argv) {
     std::vector<std::jthread> threads;
     threads.reserve(ranksOfThread.size());
     for (const std::vector<Rank>& ranks : ranksOfThread)
-      threads.emplace_back([&, isFirst = threads.empty()] { Driver(ranks, meeting, isFirst).run(id); });
+      threads.emplace_back([&, isFirst = threads.empty()] { Driver(ranks, meeting, isFirst, mode.size() == 1).run(id); });
   }
   fmt::print("live-memory {}\n", cuda_double::countLiveMemory());
 }

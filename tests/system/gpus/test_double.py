@@ -70,9 +70,9 @@ class Job:
         """Those with a link whose protocol or memory is `word`."""
         return {(int(sender), int(receiver)) for sender, receiver, *rest in self.facts("link") if word in rest}
 
-    def zero_copy(self):
+    def zero_copy(self, fact="zero-copy"):
         """The allocators whose buffers every rank could address on every other."""
-        names = [name for _, name in self.facts("zero-copy")]
+        names = [name for _, name in self.facts(fact)]
         return {name for name in names if names.count(name) == len(RANKS)}
 
 
@@ -102,6 +102,8 @@ class Matrix(DoubleTest):
             self.assertEqual(bool(job.pairs("LL128")), wiring == "switch" and view != "nvml-hidden")
         unmappable = {"cudaMalloc"} if view == "namespaces" and in_processes else set()
         self.assertEqual(job.zero_copy(), ALLOCATORS - unmappable if p2p == PAIRS else set())
+        if not shares_a_gpu:
+            self.assertEqual(job.zero_copy("zero-copy-in-graph"), job.zero_copy() - {"pieces"})
         self.assertEqual({count for (count,) in job.facts("live-memory")}, {"0"})
 
 

@@ -45,7 +45,7 @@ struct PlannedJob {
         planner(topology, settings, tuning) {}
 
   std::string choice(Collective collective, size_t blockBytes, int root = 0) const {
-    return std::string(planner.plan(collective, blockBytes, root).algorithm->label());
+    return std::string(planner.plan({collective, blockBytes, root}).algorithm->label());
   }
 
   Settings settings;
@@ -80,7 +80,7 @@ std::string errorOf(const Variables& variables, int ranks = 4) {
 TEST(Planner, TakesLogarithmicAlgorithmsForSmallCallsOnManyNodesAndTheRingForLarge) {
   const PlannedJob job(64, 64);
   for (const Collective collective : {Collective::allReduce, Collective::allGather, Collective::reduceScatter}) {
-    EXPECT_EQ(job.planner.plan(collective, 16).algorithm->row.graph, Graph::somePairs);
+    EXPECT_EQ(job.planner.plan({collective, 16}).algorithm->row.graph, Graph::somePairs);
     EXPECT_EQ(job.choice(collective, size_t{1} << 34), "Ring");
   }
   EXPECT_EQ(job.choice(Collective::allReduce, 16), "RecursiveDoubling");
@@ -93,8 +93,8 @@ TEST(Planner, TakesTheCheapestCandidateThatIsNotExcluded) {
     const PlannedJob job(ranks, nodes);
     for (size_t index = 0; index < kCollectives.size(); ++index) {
       for (size_t bytes = 1; bytes < size_t{1} << 32; bytes *= 29) {
-        const Plan plan = job.planner.plan(static_cast<Collective>(index), bytes);
-        for (const Planner::Candidate& each : job.planner.candidates(static_cast<Collective>(index), bytes))
+        const Plan plan = job.planner.plan({static_cast<Collective>(index), bytes});
+        for (const Planner::Candidate& each : job.planner.candidates({static_cast<Collective>(index), bytes}))
           EXPECT_TRUE(each.exclusion ? !each.plan.isSameChoice(plan) : each.plan.micros() >= plan.micros());
       }
     }
@@ -105,7 +105,7 @@ TEST(Planner, GivesPatShorterMessagesAsCallsGrow) {
   const PlannedJob job(64, 64, {{"NCCL_ALGO", "PAT"}, {"NCCL_PROTO", "Simple"}});
   int last = INT_MAX;
   for (size_t bytes = 16; bytes <= 1 << 26; bytes *= 2) {
-    const int aggregation = job.planner.plan(Collective::reduceScatter, bytes).aggregation;
+    const int aggregation = job.planner.plan({Collective::reduceScatter, bytes}).aggregation;
     EXPECT_LE(aggregation, last);
     EXPECT_TRUE(bytes > 1024 || aggregation == INT_MAX);
     last = aggregation;
@@ -136,8 +136,8 @@ TEST(Planner, PassesOverAnAlgorithmWhoseMessagesCannotFitASlot) {
 TEST(Planner, KeepsToRankOrderWhenAskedTo) {
   const PlannedJob job(24, 24, {{"TUTTI_DETERMINISTIC", "1"}});
   for (const size_t bytes : {16, 1 << 30})
-    EXPECT_EQ(job.planner.plan(Collective::allReduce, bytes).lowering, Lowering::allPairs);
-  EXPECT_EQ(job.planner.plan(Collective::allGather, 16).lowering, Lowering::none);
+    EXPECT_EQ(job.planner.plan({Collective::allReduce, bytes}).lowering, Lowering::allPairs);
+  EXPECT_EQ(job.planner.plan({Collective::allGather, 16}).lowering, Lowering::none);
 }
 
 TEST_F(PlannerWithFiles, AnExportedAlgorithmCostsWhatTheBuiltInOneCosts) {
@@ -149,8 +149,8 @@ TEST_F(PlannerWithFiles, AnExportedAlgorithmCostsWhatTheBuiltInOneCosts) {
         const PlannedJob custom(
             ranks, nodes, {{"TUTTI_SCHEDULE_FILE", exported(algorithm.name, collective, evenNodes(ranks, nodes))}});
         for (const size_t bytes : {64, algorithm.aggregates ? 1024 : 1 << 24}) {
-          EXPECT_DOUBLE_EQ(custom.planner.plan(collective, bytes).micros(),
-                           builtIn.planner.plan(collective, bytes).micros())
+          EXPECT_DOUBLE_EQ(custom.planner.plan({collective, bytes}).micros(),
+                           builtIn.planner.plan({collective, bytes}).micros())
               << algorithm.name << " " << info(collective).name << " on " << ranks << " ranks, " << bytes << " bytes";
         }
       }
@@ -161,7 +161,7 @@ TEST_F(PlannerWithFiles, AnExportedAlgorithmCostsWhatTheBuiltInOneCosts) {
 TEST_F(PlannerWithFiles, ARingThatGoesToAndFroBetweenNodesCostsMore) {
   const auto micros = [&](const std::vector<int>& ring, size_t bytes) {
     const PlannedJob job(8, 2, {{"TUTTI_SCHEDULE_FILE", exported("Ring", Collective::allReduce, {ring})}});
-    return job.planner.plan(Collective::allReduce, bytes).micros();
+    return job.planner.plan({Collective::allReduce, bytes}).micros();
   };
   for (const size_t bytes : {64, 1 << 26})
     EXPECT_GT(micros({0, 4, 1, 5, 2, 6, 3, 7}, bytes), 2 * micros({0, 1, 2, 3, 4, 5, 6, 7}, bytes));
@@ -180,8 +180,8 @@ TEST_F(PlannerWithFiles, EachFileServesItsOwnSizesAndRoot) {
   EXPECT_EQ(job.choice(Collective::allGather, 512 << 10), files[1].label);
   EXPECT_EQ(job.choice(Collective::reduce, 1, 2), files[2].label);
   for (const size_t bytes : {1025, (256 << 10) - 1, (512 << 10) + 1})
-    EXPECT_EQ(job.planner.plan(Collective::allGather, bytes).algorithm->file, nullptr);
-  EXPECT_EQ(job.planner.plan(Collective::reduce, 1, 1).algorithm->file, nullptr);
+    EXPECT_EQ(job.planner.plan({Collective::allGather, bytes}).algorithm->file, nullptr);
+  EXPECT_EQ(job.planner.plan({Collective::reduce, 1, 1}).algorithm->file, nullptr);
 }
 
 TEST_F(PlannerWithFiles, AMistakeInTheListIsNamed) {

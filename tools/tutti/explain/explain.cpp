@@ -59,8 +59,8 @@ std::string noteOnTuning(const Tuning& tuning, const Planner& planner) {
 }
 
 std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, size_t blockBytes) {
-  const Plan winner = planner.plan(collective, blockBytes);
-  const std::vector<Planner::Candidate> candidates = planner.candidates(collective, blockBytes);
+  const Plan winner = planner.plan({collective, blockBytes});
+  const std::vector<Planner::Candidate> candidates = planner.candidates({collective, blockBytes});
   const bool isMeasured =
       std::ranges::any_of(candidates, [](const auto& each) { return each.measuredMicros.has_value(); });
   std::vector<JudgedPlan> judged;
@@ -86,7 +86,7 @@ std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, siz
 std::vector<Winner> findWinners(const Planner& planner, Collective collective, const perf::Operation& operation) {
   const size_t blocks = operation.bytes() / operation.blockBytes();
   const size_t unit = blocks > 1 ? kBlockUnit : 1;
-  const auto choiceAt = [&](size_t units) { return planner.plan(collective, units * unit); };
+  const auto choiceAt = [&](size_t units) { return planner.plan({collective, units * unit}); };
   Plan current = choiceAt(1);
   std::vector<Winner> winners = {{0, current.algorithm, current.protocol}};
   for (size_t low = 1; low * unit < std::max(kLargestBlock, operation.blockBytes());) {

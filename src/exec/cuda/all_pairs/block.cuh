@@ -5,6 +5,7 @@
 #pragma once
 
 #include "exec/cuda/call_count.cuh"
+#include "exec/cuda/launch.cuh"
 #include "exec/cuda/protocols.cuh"
 
 namespace tutti {
@@ -63,7 +64,7 @@ struct ChannelRange {
   uint64_t end;
 
   __device__ explicit ChannelRange(const Work& work)
-      : begin(blockIdx.x * work.channelBytes), end(min(begin + work.channelBytes, work.chunkBytes)) {}
+      : begin((blockIdx.x - work.firstBlock) * work.channelBytes), end(min(begin + work.channelBytes, work.chunkBytes)) {}
 
   // Empty outside the range. An offset that has wrapped below zero is outside too.
   __device__ Slice sliceAt(const Work& work, uint64_t offset) const {
@@ -166,15 +167,6 @@ class PortThread {
   uint32_t callCount_ = 0;
   bool mayStart_ = true;
 };
-
-// Programmatic dependent launch: lets the next kernel's blocks start early, if it asked to. They might take the
-// multiprocessors that a peer's kernel needs, so a block may call this only once it has seen all blocks that it waits
-// for.
-__device__ __forceinline__ void admitNextKernel() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
 
 // The warps take pieces of work in turn from the last, so the port threads' warps are the least busy.
 __device__ __forceinline__ int warpCount() { return static_cast<int>(blockDim.x / kWarpThreads); }

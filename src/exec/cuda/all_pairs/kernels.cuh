@@ -9,13 +9,15 @@ namespace tutti {
 // and call no functions, which leaves them the registers for a large call's loads.
 enum ArithmeticKind { copies, floatSums, bfloatSums, halfSums, anything, folds };
 
-Kernel<1> simpleKernelForOneBlock(ArithmeticKind kind);
-Kernel<1> simpleKernelForTwoBlocks(ArithmeticKind kind);
+// `Blocks` is how many must fit on a multiprocessor.
+template <class Works, int Blocks>
+Kernel<Works> simpleKernel(ArithmeticKind kind);
 
 // The LL kernels have no `folds`: `anything` serves for those.
-Kernel<kMaxWorksPerLaunch> llKernel(ArithmeticKind kind);
+template <class Works>
+Kernel<Works> llKernel(ArithmeticKind kind);
 // For one work of one slice a channel, in rank order. A lone warp takes about 3 ns an instruction, so these leave out
 // all that they can, tracing too.
-Kernel<1> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);
+Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);
 
 }  // namespace tutti

@@ -22,9 +22,30 @@ ArithmeticKind llKindOf(const Work& work) {
 
 // A warp for each row that can be moved at once, and one more that is free to check the call tags.
 int warpsWanted(const Work& work, int ranks) {
-  if (work.protocol == Protocol::simple) return kMaxBlockWarps;
+  if (work.protocol == Protocol::simple) return kHalfBlockWarps;
   const auto rows = static_cast<int>(divideUp(work.sliceBytes, rowBytes(Protocol::ll)));
-  return 1 + rows * (work.shots == Shots::two ? ranks - 1 : 1);
+  return std::min(1 + rows * (work.shots == Shots::two ? ranks - 1 : 1), kHalfBlockWarps);
+}
+
+template <class Works>
+cudaError_t launchSimple(const Launch& launch, BlockShape block) {
+  ArithmeticKind kind = copies;
+  for (const Work& work : launch.works) kind = std::max(kind, kindOf(work));
+  const bool isAlone = launch.density == Density::onePerMultiprocessor;
+  return launchWorks(isAlone ? simpleKernel<Works, 1>(kind) : simpleKernel<Works, 2>(kind), launch, block);
+}
+
+cudaError_t launchLl(const Launch& launch, BlockShape block) {
+  const Work& first = launch.works[0];
+  ArithmeticKind kind = llKindOf(first);
+  if (launch.index != nullptr) {
+    if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
+    return launchWorks(llKernel<ManyWorks>(kind), launch, block);
+  }
+  const bool isShort =
+      first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr && launch.context.trace == nullptr;
+  return launchWorks(isShort ? shortLlKernel(kind, first.shots, launch.context.ranks > 2) : llKernel<OneWork>(kind),
+                     launch, block);
 }
 
 }  // namespace
@@ -33,9 +54,10 @@ std::vector<const void*> allPairsKernels() {
   std::vector<const void*> kernels;
   const auto add = [&](auto... each) { (kernels.push_back(reinterpret_cast<const void*>(each)), ...); };
   for (const ArithmeticKind kind : {copies, floatSums, bfloatSums, halfSums, anything, folds}) {
-    add(simpleKernelForOneBlock(kind), simpleKernelForTwoBlocks(kind));
+    add(simpleKernel<OneWork, 1>(kind), simpleKernel<OneWork, 2>(kind));
+    add(simpleKernel<ManyWorks, 1>(kind), simpleKernel<ManyWorks, 2>(kind));
     if (kind == folds) continue;
-    add(llKernel(kind));
+    add(llKernel<OneWork>(kind), llKernel<ManyWorks>(kind));
     for (const Shots shots : {Shots::one, Shots::two})
       add(shortLlKernel(kind, shots, false), shortLlKernel(kind, shots, true));
   }
@@ -44,27 +66,31 @@ std::vector<const void*> allPairsKernels() {
 
 size_t sharedBytesOfAllPairs(int ranks) { return ranks * (4 * sizeof(DataPtr) + 2 * sizeof(PortState)); }
 
+// A Simple kernel has one kind of arithmetic, and can copy too.
+size_t countSharingAllPairsKernel(std::span<const Work> works) {
+  ArithmeticKind shared = copies;
+  size_t count = 0;
+  for (const Work& work : works) {
+    if (work.shots == Shots::none || work.protocol != works[0].protocol) break;
+    const ArithmeticKind kind = work.protocol == Protocol::simple ? kindOf(work) : copies;
+    if (kind != copies && shared != copies && kind != shared) break;
+    shared = std::max(shared, kind);
+    ++count;
+  }
+  return count;
+}
+
 cudaError_t launchAllPairsKernel(const Launch& launch) {
   const int ranks = launch.context.ranks;
-  BlockShape block{static_cast<int>(divideUp(2 * ranks, kWarpThreads)), 0, sharedBytesOfAllPairs(ranks)};
+  BlockShape block{static_cast<int>(divideUp(2 * ranks, kWarpThreads)), sharedBytesOfAllPairs(ranks)};
   // A multiprocessor sets aside shared memory for the first block that it gets, and cannot add to that until it is
   // empty. A waiting block that had asked for little would keep out the general kernel's, which could deadlock.
   if (launch.density == Density::twoPerMultiprocessor)
     block.sharedBytes = std::max(block.sharedBytes, sharedBytesOfGeneral());
   for (const Work& work : launch.works)
     block.warps = std::max(block.warps, std::min(launch.blockWarps, warpsWanted(work, ranks)));
-  if (launch.works[0].protocol == Protocol::simple) {
-    const auto choose =
-        launch.density == Density::onePerMultiprocessor ? simpleKernelForOneBlock : simpleKernelForTwoBlocks;
-    return launchWorks(choose(kindOf(launch.works[0])), launch, block);
-  }
-  const Work& first = launch.works[0];
-  ArithmeticKind kind = llKindOf(first);
-  if (launch.works.size() == 1 && first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr &&
-      launch.context.trace == nullptr)
-    return launchWorks(shortLlKernel(kind, first.shots, ranks > 2), launch, block);
-  if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
-  return launchWorks(llKernel(kind), launch, block);
+  if (launch.works[0].protocol == Protocol::ll) return launchLl(launch, block);
+  return launch.index == nullptr ? launchSimple<OneWork>(launch, block) : launchSimple<ManyWorks>(launch, block);
 }
 
 }  // namespace tutti

@@ -6,6 +6,7 @@
 #include "exec/cuda/all_pairs/kernels.cuh"
 #include "exec/cuda/arithmetic.cuh"
 #include "exec/cuda/tracer.cuh"
+#include "exec/cuda/work_cursor.cuh"
 
 namespace tutti {
 
@@ -252,20 +253,19 @@ class AllPairsLl {
   uint64_t scalars_ = 0;
 };
 
-template <size_t Capacity, class Arithmetic, Path ThePath, int Batch, Shots Known = Shots::none>
-__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, 2)
-    runAllPairsLl(const __grid_constant__ Arguments<Capacity> arguments) {
+template <class Works, class Arithmetic, Path ThePath, int Batch, Shots Known = Shots::none>
+__global__ void __launch_bounds__(kHalfBlockWarps* kWarpThreads, 2)
+    runAllPairsLl(const __grid_constant__ Arguments<Works> arguments) {
+  const KernelContext& context = arguments.context;
   awaitEarlierKernels();
-  if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
-  for (int index = 0; index < arguments.size(); ++index) {
-    const Work& work = arguments.works[index];
-    if (Capacity > 1 && blockIdx.x >= work.channels) continue;
-    if (Capacity > 1) traceAllPairs(arguments.context, work, true);
-    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known>(arguments.context, work).run();
-    if (Capacity > 1) traceAllPairs(arguments.context, work, false);
-    if (!finished) return;
-  }
-  if (threadIdx.x < kWarpThreads) advanceCallCount(arguments.context);
+  if (threadIdx.x == 0) logStart(context, arguments.start);
+  const bool finishedAll = forEachWork(arguments.works, [&](const Work& work) {
+    if (Known == Shots::none) traceAllPairs(context, work, true);
+    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known>(context, work).run();
+    if (Known == Shots::none) traceAllPairs(context, work, false);
+    return finished;
+  });
+  if (finishedAll && threadIdx.x < kWarpThreads) advanceCallCount(context);
 }
 
 }  // namespace tutti

@@ -4,22 +4,29 @@
 namespace tutti {
 namespace {
 
-template <size_t Capacity, int Batch, Shots Known>
-constexpr Kernel<Capacity> kLlKernels[] = {runAllPairsLl<Capacity, Copy, Path::fast, Batch, Known>,
-                                           runAllPairsLl<Capacity, FloatSum, Path::fast, Batch, Known>,
-                                           runAllPairsLl<Capacity, BfloatSum, Path::fast, Batch, Known>,
-                                           runAllPairsLl<Capacity, HalfSum, Path::fast, Batch, Known>,
-                                           runAllPairsLl<Capacity, AnySum, Path::general, 2>};
+template <class Works, int Batch, Shots Known>
+constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, Path::fast, Batch, Known>,
+                                        runAllPairsLl<Works, FloatSum, Path::fast, Batch, Known>,
+                                        runAllPairsLl<Works, BfloatSum, Path::fast, Batch, Known>,
+                                        runAllPairsLl<Works, HalfSum, Path::fast, Batch, Known>,
+                                        runAllPairsLl<Works, AnySum, Path::general, 2>};
+
+template <int Batch>
+Kernel<OneWork> shortKernel(ArithmeticKind kind, Shots shots) {
+  return (shots == Shots::one ? kLlKernels<OneWork, Batch, Shots::one> : kLlKernels<OneWork, Batch, Shots::two>)[kind];
+}
 
 }  // namespace
 
-Kernel<kMaxWorksPerLaunch> llKernel(ArithmeticKind kind) {
-  return kLlKernels<kMaxWorksPerLaunch, 4, Shots::none>[kind];
+template <class Works>
+Kernel<Works> llKernel(ArithmeticKind kind) {
+  return kLlKernels<Works, 4, Shots::none>[kind];
 }
+template Kernel<OneWork> llKernel(ArithmeticKind);
+template Kernel<ManyWorks> llKernel(ArithmeticKind);
 
-Kernel<1> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers) {
-  if (hasManyPeers) return (shots == Shots::one ? kLlKernels<1, 4, Shots::one> : kLlKernels<1, 4, Shots::two>)[kind];
-  return (shots == Shots::one ? kLlKernels<1, 2, Shots::one> : kLlKernels<1, 2, Shots::two>)[kind];
+Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers) {
+  return hasManyPeers ? shortKernel<4>(kind, shots) : shortKernel<2>(kind, shots);
 }
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 #include "exec/cuda/all_pairs/sweep.cuh"
 #include "exec/cuda/all_pairs/zero_copy.cuh"
 #include "exec/cuda/tracer.cuh"
+#include "exec/cuda/work_cursor.cuh"
 
 namespace tutti {
 
@@ -23,14 +24,15 @@ class AllPairsSimple {
         portThread_(context, work),
         reduction_(withScalarLoaded(work.reduction)) {}
 
-  __device__ void run() {
+  // Returns false if the communicator was stopped.
+  __device__ bool run(bool isOnlyWork) {
     const bool alive = portThread_.mayStart();
     if (work_.zeroCopy != ZeroCopyMode::none) {
       const Answer answer = shareBuffers(alive);
-      if (answer == Answer::stopped) return;
+      if (answer == Answer::stopped) return false;
       isZeroCopy_ = answer == Answer::shared;
     } else if (__syncthreads_or(!alive)) {
-      return;
+      return false;
     }
     // Through the slots, a round scatters one slice, reduces the one before and gathers the one before that. So it ends
     // in one fence, and has the next round's data on its way.
@@ -39,15 +41,17 @@ class AllPairsSimple {
     const uint64_t end =
         isZeroCopy_ ? range_.begin + (pullsResults() ? work_.sliceBytes : 0) + 1 : range_.end + lags * work_.sliceBytes;
     for (uint64_t offset = range_.begin; offset < end; offset += work_.sliceBytes) {
-      if (!isZeroCopy_ && __syncthreads_or(!openRound(offset))) return;
-      if (isZeroCopy_ && offset != range_.begin && !sharing().awaitResults()) return;
+      if (!isZeroCopy_ && __syncthreads_or(!openRound(offset))) return false;
+      if (isZeroCopy_ && offset != range_.begin && !sharing().awaitResults()) return false;
       moveRound(offset);
       __syncthreads();
       if (!isZeroCopy_) closeRound();
     }
-    if (isZeroCopy_ && !sharing().close()) return;
+    // The block has heard from every peer if it had zero copy, and waits for nobody any more if it had not.
+    if (isOnlyWork) admitNextKernel();
+    if (isZeroCopy_ && !sharing().close()) return false;
     portThread_.close();
-    if (threadIdx.x < kWarpThreads) advanceCallCount(context_);
+    return true;
   }
 
  private:
@@ -191,7 +195,7 @@ class AllPairsSimple {
       if (Arithmetic::kAdds && (route.sourceCount > 1 || route.scaled.count != 0)) {
         sweep<Arithmetic, Rows>(route, reduction_, bytes, share);
       } else {
-        sweep<Copy, Arithmetic::kAdds ? Rows : 2 * Rows>(route, reduction_, bytes, share);
+        sweep<Copy, 2 * Rows>(route, reduction_, bytes, share);
       }
     }
   }
@@ -212,7 +216,7 @@ class AllPairsSimple {
       return {pointers_.sources() + sources.first, pointers_.destinations() + destinations.first, sources.count,
               destinations.count, scales ? scaled : RankRange{}};
     }
-    __shared__ DataPtr ownPointers[kMaxBlockWarps];
+    __shared__ DataPtr ownPointers[kHalfBlockWarps];
     DataPtr& own = ownPointers[threadIdx.x / kWarpThreads];
     __syncwarp();
     if (threadInWarp() == 0)
@@ -234,24 +238,29 @@ class AllPairsSimple {
   bool isZeroCopy_ = false;
 };
 
-template <class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPerMultiprocessor>
-__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
-    runAllPairsSimple(const __grid_constant__ Arguments<1> arguments) {
+template <class Works, class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPerMultiprocessor>
+__global__ void __launch_bounds__(kHalfBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
+    runAllPairsSimple(const __grid_constant__ Arguments<Works> arguments) {
+  const KernelContext& context = arguments.context;
   awaitEarlierKernels();
-  if (threadIdx.x == 0) logStart(arguments.context, arguments.start);
-  traceAllPairs(arguments.context, arguments.works[0], true);
-  AllPairsSimple<Arithmetic, Rows>(arguments.context, arguments.works[0]).run();
-  traceAllPairs(arguments.context, arguments.works[0], false);
+  if (threadIdx.x == 0) logStart(context, arguments.start);
+  const bool finishedAll = forEachWork(arguments.works, [&](const Work& work) {
+    traceAllPairs(context, work, true);
+    const bool finished = AllPairsSimple<Arithmetic, Rows>(context, work).run(std::is_same_v<Works, OneWork>);
+    traceAllPairs(context, work, false);
+    return finished;
+  });
+  if (finishedAll && threadIdx.x < kWarpThreads) advanceCallCount(context);
 }
 
-template <int Blocks>
-Kernel<1> simpleKernel(ArithmeticKind kind) {
-  constexpr Kernel<1> kKernels[] = {runAllPairsSimple<Copy, Blocks>,
-                                    runAllPairsSimple<FloatSum, Blocks>,
-                                    runAllPairsSimple<BfloatSum, Blocks>,
-                                    runAllPairsSimple<HalfSum, Blocks>,
-                                    runAllPairsSimple<AnySum, Blocks, 2 / Blocks>,
-                                    runAllPairsSimple<AnyFold, Blocks>};
+template <class Works, int Blocks>
+Kernel<Works> simpleKernel(ArithmeticKind kind) {
+  constexpr Kernel<Works> kKernels[] = {runAllPairsSimple<Works, Copy, Blocks>,
+                                        runAllPairsSimple<Works, FloatSum, Blocks>,
+                                        runAllPairsSimple<Works, BfloatSum, Blocks>,
+                                        runAllPairsSimple<Works, HalfSum, Blocks>,
+                                        runAllPairsSimple<Works, AnySum, Blocks, 2 / Blocks>,
+                                        runAllPairsSimple<Works, AnyFold, Blocks>};
   return kKernels[kind];
 }
 

@@ -3,6 +3,7 @@
 
 namespace tutti {
 
-Kernel<1> simpleKernelForOneBlock(ArithmeticKind kind) { return simpleKernel<1>(kind); }
+template Kernel<OneWork> simpleKernel<OneWork, 1>(ArithmeticKind);
+template Kernel<ManyWorks> simpleKernel<ManyWorks, 1>(ArithmeticKind);
 
 }  // namespace tutti

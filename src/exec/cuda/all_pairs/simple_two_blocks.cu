@@ -1,8 +1,9 @@
-// The all-pairs Simple kernels for a GPU that has two blocks on a multiprocessor.
+// The all-pairs Simple kernels for a GPU on which two blocks must share a multiprocessor.
 #include "exec/cuda/all_pairs/simple.cuh"
 
 namespace tutti {
 
-Kernel<1> simpleKernelForTwoBlocks(ArithmeticKind kind) { return simpleKernel<2>(kind); }
+template Kernel<OneWork> simpleKernel<OneWork, 2>(ArithmeticKind);
+template Kernel<ManyWorks> simpleKernel<ManyWorks, 2>(ArithmeticKind);
 
 }  // namespace tutti

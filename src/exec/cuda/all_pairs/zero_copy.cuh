@@ -56,7 +56,6 @@ class BufferSharing {
 
   // Gives the peers their buffers back, and waits until they have done the same.
   __device__ bool close() const {
-    admitNextKernel();
     if (pushes()) {
       // Release: the block's loads from the peers' buffers, and its stores to them, come before the heads.
       if (portThread_.hasPortFrom()) cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);

@@ -40,11 +40,19 @@ struct CopyOpRanges {
   uint32_t tiles;  // Of a whole slice.
 };
 
+// The operands of an op on Path::relay once more, each in a fixed place. One that the op lacks is null.
+struct alignas(16) RelayOperands {
+  enum Role { fromBuffer, fromSlot, toBuffer, toSlot, kRoles };
+
+  std::byte* data[kRoles];
+};
+
 // One slice of one step.
 struct CopyOp {
   CopyOpHead head;
   uint32_t moversLeft;
   Reduction reduction;
+  RelayOperands relay;
   Operand operands[kMaxOperands];
   CopyOpRanges ranges;
 };
@@ -62,17 +70,18 @@ struct CopyOpQueue {
   // Acquire: the op, and whatever the dispatcher acquired from peers for it, is read after this.
   __device__ bool isIssued(uint32_t number) { return inBlock(issued).load(cuda::memory_order_acquire) != number; }
 
-  __device__ CopyOp& await(uint32_t number) {
+  __device__ CopyOp& await(uint32_t number, bool sleeps = false) {
     while (!isIssued(number)) {
+      if (sleeps) __nanosleep(64);
     }
     return at(number);
   }
 };
 
-// Where a slice needs only some of the movers, each chunk gets different ones. The movers of later steps then have
-// their input loaded and are already polling when the data comes.
-__device__ __forceinline__ uint32_t firstMoverOf(int chunk, uint32_t tiles, uint32_t movers) {
-  return chunk * tiles % movers;
+// Where a slice needs only some of the movers, each chunk gets different ones, and so does each slice of a pass. The
+// movers of later steps then have their input loaded and are already polling when the data comes.
+__device__ __forceinline__ uint32_t firstMoverOf(int chunk, uint32_t tiles, uint32_t tileInPass, uint32_t movers) {
+  return (chunk * tiles + tileInPass) % movers;
 }
 
 }  // namespace tutti

@@ -4,6 +4,7 @@
 
 #include "exec/cuda/call_count.cuh"
 #include "exec/cuda/general/copy_op.cuh"
+#include "exec/cuda/launch.cuh"
 
 namespace tutti {
 
@@ -18,11 +19,10 @@ struct Port {
 template <bool HasRanges, class Tracer>
 class Dispatcher {
  public:
-  __device__ Dispatcher(const KernelContext& context, CopyOpQueue& queue, Port* ports, int movers, Tracer tracer)
-      : context_(context), queue_(queue), ports_(ports), movers_(movers), tracer_(tracer) {
-    abandoned_ = isAbandoned(context);
-    callCount_ = loadCallCount(context);
-  }
+  // `start` is what this warp is to write in the start log.
+  __device__ Dispatcher(const KernelContext& context, StartId start, CopyOpQueue& queue, Port* ports, int movers,
+                        Tracer tracer)
+      : context_(context), start_(start), queue_(queue), ports_(ports), movers_(movers), tracer_(tracer) {}
 
   // Returns false if the communicator was stopped.
   __device__ bool run(const Work& work, int channel, int lane) {
@@ -30,10 +30,12 @@ class Dispatcher {
     const ProgramStep* const steps = program.steps;
     const int stepCount = program.stepCount;
     const LinkEnd end = program.ports[threadInWarp()];
+    const uint32_t sendingPorts = program.sendingPorts;
     // A call's latency is a chain of trips to memory, so the loads of one trip are issued before any is used. Even an
     // empty lane has a step to load.
     LoadedStep next = loadStep(steps[0]);
-    openPort(end, (program.sendingPorts >> threadInWarp() & 1) != 0);
+    begin();
+    openPort(end, (sendingPorts >> threadInWarp() & 1) != 0);
     SliceCursor cursor(work, channel, stepCount);
     if (cursor.done()) return true;
     if (__any_sync(kWholeWarp, abandoned_)) return false;
@@ -57,6 +59,7 @@ class Dispatcher {
   }
 
   __device__ void stop() {
+    begin();
     nextOp().head.bytes = 0;
     publish();
   }
@@ -67,6 +70,17 @@ class Dispatcher {
     StepHead head;
     uint8_t operand;
   };
+
+  // Programs never change, so the first is read before this, while the kernel before may still be running. The other warps
+  // touch global memory only when the dispatcher tells them to, so they need not wait themselves.
+  __device__ void begin() {
+    if (hasBegun_) return;
+    hasBegun_ = true;
+    awaitEarlierKernels();
+    abandoned_ = isAbandoned(context_);
+    callCount_ = loadCallCount(context_);
+    if (threadIdx.x == 0) logStart(context_, start_);
+  }
 
   __device__ static LoadedStep loadStep(const ProgramStep& step) {
     return {step.head, step.operands[threadInWarp() % kMaxOperands]};
@@ -138,18 +152,29 @@ class Dispatcher {
     } else {
       operand = bufferOperand(work, program, cursor, HasRanges ? 0 : head.chunk, code);
     }
+    const int role = isUsed ? roleOf(operand, sends) : -1;
+    const uint32_t firstMover = firstMoverOf(head.chunk, tiles, tilesIn(cursor.offsetInPass(), work.protocol), movers_);
     const CopyOpHead opHead{.bytes = bytes,
                             .sourceCount = head.sourceCount,
                             .operandCount = head.operandCount,
                             .protocol = work.protocol,
-                            .path = choosePath(work, head, reduction, operand, bytes),
+                            .path = choosePath(work, head, reduction, operand, role, bytes),
                             .needsFence = __any_sync(kWholeWarp, sends && slot.counter != nullptr) != 0,
                             .stampsSlots = __any_sync(kWholeWarp, slot.stampsWholeSlot) != 0,
-                            .firstMover = static_cast<uint8_t>(firstMoverOf(head.chunk, tiles, movers_)),
+                            .firstMover = static_cast<uint8_t>(firstMover),
                             .needsBarrier = HasRanges && owesBarrier_};
     owesBarrier_ = false;
     CopyOp& op = nextOp();
     if (isUsed) op.operands[threadInWarp()] = operand;
+    if (opHead.path == Path::relay) {
+      if (threadInWarp() == 0) op.relay = {};
+      __syncwarp();
+      if (isUsed) op.relay.data[role] = operand.data;
+#if __CUDA_ARCH__ >= 900
+      if ((context_.knobs & 2) && role == 0)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(operand.data), "r"(bytes));
+#endif
+    }
     if (threadInWarp() == 0) {
       op.head = opHead;
       op.moversLeft = movers_;
@@ -187,8 +212,22 @@ class Dispatcher {
     return port.end.receiveSlot(count, context_.format, protocol);
   }
 
-  __device__ static Path choosePath(const Work& work, StepHead head, const Reduction& reduction, const Operand& operand,
-                                    uint32_t bytes) {
+  __device__ static RelayOperands::Role roleOf(const Operand& operand, bool sends) {
+    if (operand.kind == OperandKind::slot) return sends ? RelayOperands::toSlot : RelayOperands::fromSlot;
+    return sends ? RelayOperands::toBuffer : RelayOperands::fromBuffer;
+  }
+
+  // Whether no two operands have one role, and a buffer that is read is the input and comes first.
+  __device__ static bool isRelay(StepHead head, const Operand& operand, int role) {
+    int roles = 0;
+#pragma unroll
+    for (int each = 0; each < RelayOperands::kRoles; ++each) roles += __any_sync(kWholeWarp, role == each) != 0 ? 1 : 0;
+    const bool isOdd = role == RelayOperands::fromBuffer && (threadInWarp() > 0 || operand.kind != OperandKind::input);
+    return !__any_sync(kWholeWarp, isOdd) && roles == head.operandCount;
+  }
+
+  __device__ Path choosePath(const Work& work, StepHead head, const Reduction& reduction, const Operand& operand,
+                                    int role, uint32_t bytes) {
     // One addition is rounded once whatever its width, unless a division follows it.
     if (HasRanges && (head.sourceCount > 2 || reduction.divisor != 1) && widens(reduction)) return Path::wide;
     const bool scales = reduction.scaling != Scaling::none;
@@ -198,7 +237,8 @@ class Dispatcher {
     const uint64_t lengths = HasRanges ? bytes | work.chunkBytes | work.totalBytes : bytes;
     const bool isFast =
         __all_sync(kWholeWarp, isPlain) && lengths % sizeof(Pack) == 0 && (onlyCopies || isInline(reduction));
-    return isFast ? Path::fast : Path::general;
+    if (!isFast) return Path::general;
+    return !HasRanges && (context_.knobs & 1) && work.protocol == Protocol::simple && isRelay(head, operand, role) ? Path::relay : Path::fast;
   }
 
   // A sender writes the call tag as soon as the slot has room, without waiting for the step's sources. The receiver
@@ -238,12 +278,14 @@ class Dispatcher {
   }
 
   const KernelContext& context_;
+  StartId start_;
   CopyOpQueue& queue_;
   Port* ports_;
   int movers_;
   Tracer tracer_;
-  uint32_t callCount_;
-  bool abandoned_;
+  uint32_t callCount_ = 0;
+  bool hasBegun_ = false;
+  bool abandoned_ = false;
   bool hasPort_ = false;
   bool owesBarrier_ = false;
   uint32_t issued_ = 0;

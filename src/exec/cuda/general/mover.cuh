@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exec/cuda/general/copy_op.cuh"
+#include "exec/cuda/general/relay.cuh"
 #include "exec/cuda/reduce_copy.cuh"
 
 namespace tutti {
@@ -155,7 +156,7 @@ __device__ __forceinline__ bool moveRange(const CopyOp& op, Share share, const K
   for (int first = 0; first < chunks.range.count; first += kWarpThreads) {
     const int chunk = chunks.at(first + threadInWarp());
     const uint32_t bytes = first + threadInWarp() < chunks.range.count ? bytesOfChunk(op, chunk) : 0;
-    const uint32_t turn = share.startingAt(firstMoverOf(chunk, op.ranges.tiles, share.movers)).mover;
+    const uint32_t turn = share.startingAt(firstMoverOf(chunk, op.ranges.tiles, 0, share.movers)).mover;
 #pragma unroll 1
     for (uint32_t ours = __ballot_sync(kWholeWarp, turn * tileBytes(op.head.protocol) < bytes); ours != 0;
          ours &= ours - 1) {
@@ -200,20 +201,25 @@ __device__ __forceinline__ void syncMovers(int lane, uint32_t movers) {
 }
 
 // A mover that has given up still goes through the queue and its barriers, so that the others can end too.
-template <bool HasRanges>
+template <bool HasRanges, int RelayTiles>
 __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQueue& queue, int lane, Share share) {
   bool alive = true;
   for (uint32_t number = 0;; ++number) {
-    CopyOp& op = queue.await(number);
+    CopyOp& op = queue.await(number, context.knobs & 4);
     __syncwarp();
-    if (op.head.bytes == 0) return;
+    const CopyOpHead head = op.head;
+    const RelayOperands relayed = op.relay;
+    const Reduction reduction = op.reduction;
+    if (head.bytes == 0) return;
     if constexpr (HasRanges) {
-      if (op.head.needsBarrier) syncMovers(lane, share.movers);
+      if (head.needsBarrier) syncMovers(lane, share.movers);
       alive = alive && moveRange(op, share, context);
+    } else if (head.path == Path::relay) {
+      if (alive) relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);
     } else {
-      alive = alive && moveSlice<false>({op, op.head.bytes}, share.startingAt(op.head.firstMover), context);
+      alive = alive && moveSlice<false>({op, head.bytes}, share.startingAt(head.firstMover), context);
     }
-    if (alive && op.head.stampsSlots) stampSlots<HasRanges>(op, share, context);
+    if (alive && head.stampsSlots) stampSlots<HasRanges>(op, share, context);
     __syncwarp();
     if (threadInWarp() != 0) continue;
     if (!alive) inBlock(queue.abandoned).store(1, cuda::memory_order_relaxed);

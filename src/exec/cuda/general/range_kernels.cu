@@ -3,11 +3,10 @@
 
 namespace tutti {
 
-Kernel<kMaxWorksPerLaunch> rangeKernel(Density density) {
-  return density == Density::onePerMultiprocessor ? runWorks<kMaxWorksPerLaunch, 1, true>
-                                                  : runWorks<kMaxWorksPerLaunch, 2, true>;
+Kernel<ManyWorks> rangeKernel(bool hasFewRegisters) {
+  return hasFewRegisters ? runWorks<ManyWorks, kMaxBlockWarps, true> : runWorks<ManyWorks, kHalfBlockWarps, true>;
 }
 
-Kernel<kMaxWorksPerLaunch> tracedRangeKernel() { return runWorks<kMaxWorksPerLaunch, 2, true, LaneTracer>; }
+Kernel<ManyWorks> tracedRangeKernel() { return runWorks<ManyWorks, kMaxBlockWarps, true, LaneTracer>; }
 
 }  // namespace tutti

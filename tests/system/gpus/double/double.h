@@ -38,7 +38,7 @@ int checkOfferedBuffers(int rank);
 
 // Starts a capture whose stream has a dependency with edge data, as after a kernel with programmatic launch.
 void beginCapture(cudaStream_t stream);
-// Returns the number of event nodes in the graph.
+// Destroys the graph, and returns the number of event nodes that it had.
 int endCapture(cudaStream_t stream);
 
 // Mappings, handles and pinned ranges that this process has yet to release.

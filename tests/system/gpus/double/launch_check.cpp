@@ -1,7 +1,9 @@
 #include "launch_check.h"
 
+#include <bit>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <span>
 
 #include "exec/cuda/kernel.h"
@@ -35,6 +37,30 @@ class LaunchCheck {
     work.shots == Shots::none ? checkLanes(work) : checkAllPairs(work);
   }
 
+  // Each work must be given to all of its blocks and to no other, and no FIFO to two blocks.
+  void check(const ManyWorks& many, unsigned blocks) {
+    const WorkIndex& index = many.index;
+    std::map<std::pair<const void*, int>, unsigned> blockOfChannel;
+    for (unsigned block = 0; block < blocks; ++block) {
+      std::vector<Work> works;
+      if (index.list != nullptr) {
+        const size_t count = index.ofBlock[block + 1] - index.ofBlock[block];
+        if (count != 0) std::ranges::copy(read(index.list + index.ofBlock[block], count, "the work list"), std::back_inserter(works));
+      } else {
+        for (uint32_t left = index.ofBlock[block]; left != 0; left &= left - 1) works.push_back(many.works[std::countr_zero(left)]);
+      }
+      for (const Work& work : works) {
+        require(block - work.firstBlock < work.blocks && work.firstBlock + work.blocks <= static_cast<int>(blocks),
+                "block {} is given a work of other blocks", block);
+        for (int channel = static_cast<int>(block) - work.firstBlock; channel < work.channels; channel += work.blocks) {
+          const auto known = blockOfChannel.try_emplace({work.program, work.firstChannel + channel}, block).first;
+          require(known->second == block, "two blocks of a launch run one channel");
+        }
+        if (block == work.firstBlock) check(work);
+      }
+    }
+  }
+
   KernelUses uses;
 
  private:
@@ -52,7 +78,7 @@ class LaunchCheck {
   }
 
   void checkLanes(const Work& work) {
-    const auto* const lanes = static_cast<const LaneProgram*>(work.program);
+    const auto* const lanes = static_cast<const LaneProgram*>(work.program) + size_t{work.firstChannel} * work.lanes;
     for (const LaneProgram& lane : read(lanes, size_t{work.channels} * work.lanes, "the program")) {
       use(lane.steps, std::max(lane.stepCount, 1), "the steps");
       if (lane.ranges != nullptr) use(lane.ranges, lane.stepCount, "the steps' ranges");
@@ -64,7 +90,7 @@ class LaunchCheck {
 
   void checkAllPairs(const Work& work) {
     const size_t ranks = context_.ranks;
-    const auto ports = read(static_cast<const AllPairsPort*>(work.program), 2 * ranks * work.channels, "the ports");
+    const auto ports = read(static_cast<const AllPairsPort*>(work.program) + 2 * ranks * work.firstBlock, 2 * ranks * work.channels, "the ports");
     for (size_t index = 0; index < ports.size(); ++index)
       checkEnd(ports[index].end, index / ranks % 2 == 0, work.protocol);
   }
@@ -107,13 +133,17 @@ bool isInRemoteDomain(const cudaLaunchConfig_t& config) {
 
 }  // namespace
 
-KernelUses checkLaunch(int gpu, const cudaLaunchConfig_t& config, const void* arguments) {
+KernelUses checkLaunch(int gpu, const std::string& kernel, const cudaLaunchConfig_t& config, const void* arguments) {
   require(isInRemoteDomain(config) == (variable("NCCL_MEM_SYNC_DOMAIN") != "0"),
           "a kernel is launched in the wrong memory domain");
-  // Every capacity starts alike.
-  const auto& given = *static_cast<const Arguments<kMaxWorksPerLaunch>*>(arguments);
+  // All arguments start alike.
+  const auto& given = *static_cast<const Arguments<OneWork>*>(arguments);
   LaunchCheck check(gpu, given.context);
-  for (const Work& work : std::span(given.works, given.count)) check.check(work);
+  if (kernel.find("ManyWorks") != std::string::npos) {
+    check.check(static_cast<const Arguments<ManyWorks>*>(arguments)->works, config.gridDim.x);
+  } else if (given.works.work.channels != 0) {
+    check.check(given.works.work);
+  }
   return check.uses;
 }
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <set>
+#include <string>
 
 namespace cuda_double {
 
@@ -15,6 +16,6 @@ struct KernelUses {
   const volatile uint32_t* stopRequested = nullptr;
 };
 
-KernelUses checkLaunch(int gpu, const cudaLaunchConfig_t& config, const void* arguments);
+KernelUses checkLaunch(int gpu, const std::string& kernel, const cudaLaunchConfig_t& config, const void* arguments);
 
 }  // namespace cuda_double

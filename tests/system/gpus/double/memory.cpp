@@ -58,6 +58,8 @@ Region& addRegion(MemoryKind kind, const void* first, size_t bytes, int owner) {
   require(regionAt(first) == nullptr, "the memory at {} is mapped or pinned twice", first);
   const auto* const key = static_cast<const std::byte*>(first);
   Region& region = regions[key] = {kind, key, bytes, owner};
+  static unsigned long long lastId = 0;
+  region.id = ++lastId;
   if (kind != MemoryKind::pinned) region.contents = std::make_shared<tutti::Mapping>(bytes);
   return region;
 }
@@ -227,6 +229,7 @@ CUresult cuPointerGetAttributes(unsigned /*count*/, CUpointer_attribute* attribu
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return give(deviceOf(region->owner));
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: return give(region->kind == MemoryKind::allocated);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return give(region->first);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: return give(region->id);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return give(region->bytes);
     default: return CUDA_SUCCESS;
   }

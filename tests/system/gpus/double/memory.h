@@ -24,6 +24,7 @@ struct Region {
   unsigned grantedGpus = 0;  // A bit each. They have access besides those that peer access gives it to.
   std::shared_ptr<tutti::Mapping> contents;
   unsigned long long handle = 0;  // Of a piece.
+  unsigned long long id = 0;
   int opens = 0;
   tutti::FileDescriptor file{-1};  // Of legacy IPC. Importers hold a shared lock on it.
 };

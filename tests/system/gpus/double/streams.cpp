@@ -7,6 +7,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <vector>
 
 #include "launch_check.h"
 #include "machine.h"
@@ -22,11 +23,19 @@ struct HeldKernel {
   bool hasEnded = false;
 };
 
+// It is destroyed with the graph that has retained it.
+struct UserObject {
+  UserObject(void* data, cudaHostFn_t destroy) : owned(data, destroy) {}
+
+  std::unique_ptr<void, cudaHostFn_t> owned;
+};
+
 struct Capture {
   explicit Capture(unsigned long long number) : id(number) {}
 
   unsigned long long id;
   int eventNodes = 0;
+  std::vector<std::unique_ptr<UserObject>> userObjects;
   std::deque<char> nodes;  // A node is the address of one of these.
   cudaGraphNode_t front = addNode();
   cudaGraphEdgeData frontEdge{.type = cudaGraphDependencyTypeProgrammatic};
@@ -137,9 +146,11 @@ void beginCapture(cudaStream_t stream) {
 }
 
 int endCapture(cudaStream_t stream) {
+  std::unique_ptr<Capture> graph;  // Its user objects are destroyed after the lock is released.
   const auto lock = lockDouble();
   isCapturing = false;
-  return std::exchange(timelineOf(stream).capture, nullptr)->eventNodes;
+  graph = std::move(timelineOf(stream).capture);
+  return graph->eventNodes;
 }
 
 }  // namespace cuda_double
@@ -236,6 +247,18 @@ cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* node, cudaGraph_t graph
   return answer(node, captureOf(graph).addNode(), cudaSuccess);
 }
 
+cudaError_t cudaUserObjectCreate(cudaUserObject_t* object, void* data, cudaHostFn_t destroy, unsigned /*references*/,
+                                 unsigned /*flags*/) {
+  return answer(object, reinterpret_cast<cudaUserObject_t>(new UserObject(data, destroy)), cudaSuccess);
+}
+
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned /*count*/, unsigned flags) {
+  require(flags == cudaGraphUserObjectMove && captureOf(graph).userObjects.empty(),
+          "a user object is not handed over, or a graph gets a second one");
+  captureOf(graph).userObjects.emplace_back(reinterpret_cast<UserObject*>(object));
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphAddDependencies(cudaGraph_t /*graph*/, const cudaGraphNode_t* from, const cudaGraphNode_t* to,
                                      const cudaGraphEdgeData* /*edges*/, size_t /*count*/) {
   require(*from != nullptr && *to != nullptr, "an edge of a graph lacks a node");
@@ -266,7 +289,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
   static cudaStream_t firstStream = config->stream;
   Timeline& stream = streamOfThisDevice("a launch", isPlanted("stream-mixed-up") ? firstStream : config->stream);
   require(load(kernel).name.find("Arguments") != std::string::npos, "a kernel of unknown arguments is launched");
-  KernelUses uses = checkLaunch(stream.gpu, *config, arguments[0]);
+  KernelUses uses = checkLaunch(stream.gpu, load(kernel).name, *config, arguments[0]);
   if (stream.capture) {
     stream.capture->front = stream.capture->addNode();
   } else if (holdsKernels) {

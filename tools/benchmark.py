@@ -5,7 +5,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarking import jobs, plots, tables
+from benchmarking import jobs, modelled, plots, tables
 from benchmarking.raw import BadFile, Folder
 
 
@@ -32,6 +32,9 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("--lib", type=Path, help="the NCCL to compare with, in place of the system's")
     run.add_argument("--ranks", type=rank_counts, default=[2, 4, 8], help="default: 2,4,8")
     run.add_argument("--cases", type=case_names, default=jobs.CASES, help=f"default: {','.join(jobs.CASES)}")
+    run.add_argument(
+        "--model", action="append", default=[], metavar="FILE[:NODES]", help="also predict Send/Recv on this topology"
+    )
     run.add_argument("--timeout", type=float, default=300, metavar="S", help="for one process; default: 300")
     run.add_argument("--deadline", type=float, default=float("inf"), metavar="S", help="for all of them")
     report = commands.add_parser("report", help="write tables.md and the plots again from a folder of results")
@@ -56,6 +59,7 @@ def main(words: list[str]) -> int:
     succeeded = True
     try:
         if options.command == "run":
+            modelled.predict(options.build / "bin" / "tutti", options.model, options.folder)
             bench = jobs.Bench(options.build / "bin", options.lib, options.folder, words[end + 1 :])
             succeeded = bench.run(jobs.select(options.cases), options.ranks, options.timeout, options.deadline)
         report(options.folder, options.build / "bin" / "tutti")

@@ -48,10 +48,13 @@ struct RankLoad {
   Flow messages;
   Flow networkMessages;
   int peersInNode = 0;
+  int lanes = 1;
 
   void add(const Schedule& schedule, int rank, const RankOrder& placement, double share) {
     size_t longestLane = 0;
     for (const Lane& lane : schedule.lanes) longestLane = std::max(longestLane, lane.steps.size());
+    lanes = std::max(lanes, static_cast<int>(std::ranges::count_if(
+                                schedule.lanes, [](const Lane& lane) { return !lane.steps.empty(); })));
     steps += share * static_cast<double>(longestLane);
     std::set<int> receivers;
     schedule.forEachStep([&](const Step& step) {
@@ -175,6 +178,7 @@ class Analyser {
       result_.wireChunks = std::max({result_.wireChunks, node.most(), load.chunksInNode.most()});
       result_.messages = std::max(result_.messages, load.messages.most());
       result_.networkMessages = std::max(result_.networkMessages, load.networkMessages.most());
+      result_.lanes = std::max(result_.lanes, load.lanes);
       result_.peersInNode = std::max(result_.peersInNode, load.peersInNode);
     }
     return result_;

@@ -43,8 +43,9 @@ struct Analysis {
   // These are of the rank that has most to do.
   Accesses buffers;  // The caller's, and scratch.
   Accesses slots;
-  double steps = 0;           // Of its longest lane.
-  double extraChunks = 0;     // Those that its steps handle beyond one each.
+  double steps = 0;        // Of its longest lane.
+  int lanes = 1;           // Those that have steps.
+  double extraChunks = 0;  // Those that its steps handle beyond one each.
 
   // Each of these is the most that any rank or node has, sent or received.
   double wireChunks = 0;  // Over one rank's links within its node, or over one node's links to the others.

@@ -61,7 +61,8 @@ ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size,
       throw Error(ncclInvalidArgument,
                   fmt::format("flags is {}, but must be NCCL_WIN_DEFAULT or NCCL_WIN_COLL_SYMMETRIC.", flags));
     }
-    *window = static_cast<ncclWindow_t>(addRegistration(comm, RegistrationKind::window, buffer, size, flags == NCCL_WIN_COLL_SYMMETRIC));
+    *window = static_cast<ncclWindow_t>(
+        addRegistration(comm, RegistrationKind::window, buffer, size, flags == NCCL_WIN_COLL_SYMMETRIC));
   });
 }
 TUTTI_EXPORT(ncclCommWindowRegister);

@@ -204,16 +204,17 @@ RegistrationCache::Export& RegistrationCache::openLease(const Allocation& alloca
   made.offsets = spareOffsets_.back();
   spareOffsets_.pop_back();
   made.leaseHolder = holder = {made.offsets, [door = door_, number = made.number](void* /*offsets*/) {
-    const std::scoped_lock lock(door->mutex);
-    if (RegistrationCache* const cache = door->cache) cache->tasks_.add([cache, number] { cache->endLease(number); });
-  }};
+                                 const std::scoped_lock lock(door->mutex);
+                                 if (RegistrationCache* const cache = door->cache)
+                                   cache->tasks_.add([cache, number] { cache->endLease(number); });
+                               }};
   Export& kept = leased_.emplace(made.number, std::move(made)).first->second;
   offer(kept);
   return kept;
 }
 
-// The last replay has ended, so no kernel has the offsets, and every peer has finished with the buffer or been told that
-// it was withdrawn.
+// The last replay has ended, so no kernel has the offsets, and every peer has finished with the buffer or been told
+// that it was withdrawn.
 void RegistrationCache::endLease(uint64_t number) {
   const std::scoped_lock change(changing_);
   const auto ended = leased_.extract(number);

@@ -9,9 +9,9 @@
 // Between the GPUs of one process, too, only registered memory is used for zero copy. Peer access does not cover every
 // kind of memory, and what the driver says of an address holds only until that is freed, which we would not learn of.
 //
-// The buffers of a captured call are exported unasked, under a *lease* that its graph holds. A graph's addresses are valid
-// whenever it is replayed, but the memory may be freed while it lives. So such an export serves only graphs, is known by
-// its allocation's id, and is made only of memory that cannot be mapped anew at the same address.
+// The buffers of a captured call are exported unasked, under a *lease* that its graph holds. A graph's addresses are
+// valid whenever it is replayed, but the memory may be freed while it lives. So such an export serves only graphs, is
+// known by its allocation's id, and is made only of memory that cannot be mapped anew at the same address.
 #pragma once
 
 #include <atomic>
@@ -36,7 +36,8 @@ Error notRegisteredError(RegistrationKind kind, const void* handle);
 // Any thread may use it.
 class RegistrationCache {
  public:
-  // Both are null if the buffer cannot be exported. Dropping the last holder calls nothing of CUDA, and waits for nobody.
+  // Both are null if the buffer cannot be exported. Dropping the last holder calls nothing of CUDA, and waits for
+  // nobody.
   struct Lease {
     PeerOffsets offsets = nullptr;
     std::shared_ptr<void> holder;

@@ -30,7 +30,7 @@ struct Allocation {
   // PID namespace.
   bool usesLegacyIpc = false;
   uint64_t id = 0;  // On a GPU, no other allocation of the process has had it, even at the same address.
-  Memory owner;  // On the host, this keeps it alive, so that its addresses are not reused.
+  Memory owner;     // On the host, this keeps it alive, so that its addresses are not reused.
 };
 
 struct ExportedMemory {

@@ -7,9 +7,7 @@
 namespace tutti {
 
 inline constexpr int kWarpThreads = 32;
-inline constexpr int kMaxBlockWarps = 32;
-// The most warps of a block that leaves room for another on its multiprocessor, or has twice the registers a thread.
-inline constexpr int kHalfBlockWarps = kMaxBlockWarps / 2;
+inline constexpr int kMaxBlockWarps = 16;
 inline constexpr int kHelperWarps = 2;  // The dispatcher and the post warp.
 
 // `threads` is the value of NCCL_NTHREADS.

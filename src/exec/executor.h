@@ -81,7 +81,7 @@ struct ExecutorSetup {
   int ranks;
   int rank;
   std::vector<bool> sharesProcess;  // By rank.
-  int blocks;  // The most that a launch has.
+  int blocks;                       // The most that a launch has.
   Placement placement;
   Trace* trace;          // Null unless the run is traced. It outlives the executor and the proxy.
   Proxy* proxy;          // Null unless some link crosses a network.

@@ -68,7 +68,7 @@ StepProgram::StepProgram(const Setup& setup, Backend backend, Arena& arena)
   const ScheduleForm& form = setup.variants[0].form;
   blank_.lanes = static_cast<uint8_t>(setup.variants[0].lanes.size());
   blank_.isPlain = form.sums == SumWidth::element;
-  size_t steps = 1;  // The kernel loads a first step even for an empty lane, which may be the last.
+  size_t steps = 0;
   for (const Schedule& variant : setup.variants) {
     for (uint8_t lane = 0; lane < blank_.lanes; ++lane) {
       const BoundLane& bound = lanes_.emplace_back(variant.lanes[lane], form, setup.cells);
@@ -180,6 +180,8 @@ void StepProgram::writeForGpu(const LinkTable& links, const Device& device) cons
                                          .stepCount = static_cast<int32_t>(source.steps.size()),
                                          .ranges = blank_.isPlain ? nullptr : rangeMemory + firstStep,
                                          .scratch = scratchOf(number)};
+    for (const ProgramStep& step : std::span(steps).subspan(firstStep, source.steps.size()))
+      lane.mostOperands = std::max<int32_t>(lane.mostOperands, step.head.operandCount);
     for (size_t port = 0; port < source.ports.size(); ++port) {
       lane.ports[port] = endOf(links, number, source.ports[port]);
       if (source.ports[port].sends) lane.sendingPorts |= 1U << port;

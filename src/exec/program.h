@@ -40,9 +40,7 @@ class Program {
 
  protected:
   Program(const LinkGroup& group, Protocol protocol, ChannelSet channels)
-      : group_(group),
-        channels_(channels),
-        blank_{.lanes = 1, .protocol = protocol} {}
+      : group_(group), channels_(channels), blank_{.lanes = 1, .protocol = protocol} {}
 
   virtual void write(const LinkTable& links, const Device& device) = 0;
   std::byte* memory() const { return static_cast<std::byte*>(blank_.program); }

@@ -61,6 +61,7 @@ struct alignas(16) LaneProgram {
   LinkEnd ports[kMaxLanePorts];
   const StepRanges* ranges;  // One for each step. Null if the program is plain.
   Scratch scratch;
+  int32_t mostOperands;  // Of any of its steps.
 };
 
 // The all-pairs kernels need no steps. Their program is an array of these, indexed by [channel][to or from][rank],
@@ -102,10 +103,13 @@ struct Work {
   PeerOffsets inputOffsets;
   PeerOffsets outputOffsets;
   uint32_t sliceBytes;
+  // All-pairs LL works of one launch may share a slot if they have the same key, and it is not 0. See
+  // all_pairs/works.cuh.
+  uint16_t bundleKey;
   uint8_t firstChannel;  // Among those of the program.
   uint8_t channels;
-  // The thread blocks that run it. If they are fewer than the channels, each takes several in turn. A collective's block
-  // is the one that has its channel's number, but the two ends of a transfer may choose theirs differently.
+  // The thread blocks that run it. If they are fewer than the channels, each takes several in turn. A collective's
+  // block is the one that has its channel's number, but the two ends of a transfer may choose theirs differently.
   uint8_t firstBlock;
   uint8_t blocks;
   uint8_t lanes;
@@ -116,7 +120,7 @@ struct Work {
   // Each step handles one chunk, under its own number, with no scratch, barrier or fp32 sum. That is all that Ring and
   // Tree need, and a GPU has a leaner kernel for it.
   bool isPlain;
-  bool joinsPrevious;  // It is a transfer that should not wait for the work before it to finish.
+  bool joinsPrevious;     // It is a transfer that should not wait for the work before it to finish.
   Shots shots;            // None unless the schedule is lowered as all-pairs.
   ZeroCopyMode zeroCopy;  // Unless it is none, the work opens with a BufferExchange. It is the same on all ranks.
   CallKind kind;
@@ -126,6 +130,7 @@ struct Work {
   TUTTI_HOST_DEVICE const Lane& laneProgram(int channel, int lane) const {
     return static_cast<const Lane*>(program)[(firstChannel + channel) * lanes + lane];
   }
+  TUTTI_HOST_DEVICE bool hasBlock(unsigned block) const { return block - firstBlock < blocks; }
   int blockOf(int channel) const { return firstBlock + channel % blocks; }
   // Whether a rank's output has chunks that other ranks compute. If not, all that it needs is in their inputs.
   TUTTI_HOST_DEVICE bool gathersResults() const { return !inputIsOneChunk && !outputIsOneChunk && !roles.isAllToAll(); }
@@ -174,17 +179,32 @@ class SliceCursor {
   }
 
   TUTTI_HOST_DEVICE void advance() {
-    const uint64_t passEnd = smaller(pass_ + uint64_t{kSlicesPerStep} * work_.sliceBytes, end_);
     offset_ += work_.sliceBytes;
-    if (offset_ < passEnd) return;
-    if (++step_ == stepCount_) {
-      step_ = 0;
-      pass_ = passEnd;
-    }
+    if (offset_ < passEnd()) return;
     offset_ = pass_;
+    if (++step_ == stepCount_) nextPass();
+  }
+
+  // A GPU looks at several places of a pass at once, with these.
+  TUTTI_HOST_DEVICE int slicesInPass() const {
+    const auto bytes = static_cast<uint32_t>(passEnd() - pass_);
+    int slices = 1;
+    for (uint32_t each = 1; each < kSlicesPerStep; ++each) slices += bytes > each * work_.sliceBytes ? 1 : 0;
+    return slices;
+  }
+  TUTTI_HOST_DEVICE void moveInPass(int step, uint32_t slice) {
+    step_ = step;
+    offset_ = pass_ + uint64_t{slice} * work_.sliceBytes;
+  }
+  TUTTI_HOST_DEVICE void nextPass() {
+    step_ = 0;
+    offset_ = pass_ = passEnd();
   }
 
  private:
+  TUTTI_HOST_DEVICE uint64_t passEnd() const {
+    return smaller(pass_ + uint64_t{kSlicesPerStep} * work_.sliceBytes, end_);
+  }
   TUTTI_HOST_DEVICE static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
   const Work& work_;

@@ -106,15 +106,12 @@ std::string ClusterTopology::findPairWithoutWholeLines() const {
   });
 }
 
-std::string ClusterTopology::findPairWithoutFastPath() const {
-  if (!isOnGpus()) return {};
-  return findPairInANode([&](int a, int b) -> std::string {
-    if (const topo::PathType path = pathBetween(a, b); path > topo::PathType::nvl)
-      return fmt::format("no NVLink joins ranks {} and {} ({})", a, b, nameOf(path));
-    if (!topologyOf(a).standIns && transport(a, b) == Transport::shm)
-      return fmt::format("ranks {} and {} are joined by host memory", a, b);
-    return {};
-  });
+bool ClusterTopology::hasSlowPathInANode() const {
+  const auto describe = [&](int a, int b) {
+    const bool isThroughHost = !topologyOf(a).standIns && transport(a, b) == Transport::shm;
+    return isThroughHost || pathBetween(a, b) > topo::PathType::nvl ? "found" : "";
+  };
+  return isOnGpus() && !findPairInANode(describe).empty();
 }
 
 // Whether every rank can map the kind of memory that the others' buffers are in, and may.

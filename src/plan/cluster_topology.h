@@ -44,11 +44,11 @@ class ClusterTopology {
   // Whether all ranks are on one GPU, and yet some are joined by host memory, and so through that GPU's PCIe link.
   bool sharesPcieLink() const;
 
-  // Each names two ranks that lack something, as a clause, or is empty if none do.
+  // Names two ranks between which a 128-byte store may arrive in pieces, as a clause, or is empty if there are none.
   // Within a GPU and over NVLink a 128-byte store arrives whole. A network announces its lines by a counter.
   std::string findPairWithoutWholeLines() const;
-  // A fast path is P2P over NVLink or within a GPU. Only the pairs within a node count, and only on GPUs.
-  std::string findPairWithoutFastPath() const;
+  // Whether some two GPUs of a node are joined by anything but P2P over NVLink.
+  bool hasSlowPathInANode() const;
 
   // Whether ranks may use each other's buffers, and whether they will be able to even if none is registered.
   bool allowsZeroCopy() const { return allowsZeroCopy_; }

@@ -8,30 +8,33 @@
 namespace tutti {
 namespace {
 
-// Fitted to ranks that share an H100, and to processes on an x86 server.
-constexpr ExecutorCost kGpuExecutor{.launch = 3.8,
-                                    .hop = {1, 1.05, 2.65},
+// Fitted to 2, 4 and 8 ranks that share an H200, with 4 to 32 channels each, and to processes on an x86 server.
+constexpr ExecutorCost kGpuExecutor{.launch = 3.56,
+                                    .hop = {0.93, 0.95, 2.9},
                                     .channelsRunAtOnce = true,
-                                    .channelSpeed = 52,
+                                    .channelSpeed = 62,
                                     .loadWeight = 0.25,
-                                    .slotWeight = {2.8, 1.5, 1},
-                                    .memoryWeight = {1.37, 0.73, 0.47},
+                                    .slotWeight = {2.1, 1.17, 1},
+                                    .memoryWeight = {1.28, 0.6, 0.48},
                                     .bytesPerChannel = {2048, 4096, 8192},
-                                    .perStep = 1,
-                                    .perChunk = 0.1,
-                                    .perStepWithRanges = {0.8, 0.85, 1.6},
-                                    .channelSpeedWithRanges = 7};
-constexpr ExecutorCost kGpuAllPairsExecutor{.launch = 0.76,
-                                            .hop = {1.41, 0, 6.3},
+                                    .perSlice = {1.13, 1.35, 0.43},
+                                    .withLanes = {1.9, 1.9, 1.23},
+                                    .perTransfer = 2.2,
+                                    .perStep = 0.17,
+                                    .perChunk = 0.14,
+                                    .perStepWithRanges = {1.5, 2, 2.2},
+                                    .channelSpeedWithRanges = 15.8};
+constexpr ExecutorCost kGpuAllPairsExecutor{.launch = 1.1,
+                                            .hop = {0.91, 0, 6.6},
                                             .channelsRunAtOnce = true,
-                                            .channelSpeed = 48,
+                                            .channelSpeed = 62,
                                             .loadWeight = 0.25,
-                                            .slotWeight = {5, 0, 1},
-                                            .memoryWeight = {2.46, 0, 1},
+                                            .slotWeight = {4.24, 0, 1.71},
+                                            .memoryWeight = {3.14, 0, 1.53},
                                             .bytesPerChannel = {1024, 0, 4096},
-                                            .perSlice = {1, 0, 3},
-                                            .zeroCopyHop = 2.86,
-                                            .perPeer = 0.42};
+                                            .perSlice = {1.26, 0, 3.13},
+                                            .zeroCopyHop = 2.3,
+                                            .perPeer = 0.25};
 constexpr ExecutorCost kHostExecutor{.launch = 0.2,
                                      .hop = {0.2, 0.3, 0.4},
                                      .channelsRunAtOnce = false,
@@ -41,16 +44,20 @@ constexpr ExecutorCost kHostExecutor{.launch = 0.2,
                                      .zeroCopyHop = 0.4,
                                      .perStep = 0.05,
                                      .perChunk = 0.02};
+// A full bundle of small calls takes as long as one in this many would alone.
+constexpr double kWorksInBundle = 8;
 // A group often has a Send for each peer, and a block then runs all of one Send's channels in turn. So their stretches
 // are longer by a factor of the peers, up to this.
 constexpr int kMostStretchFactor = 4;
 constexpr double kGpuMemorySpeed = 2900;
+constexpr PerProtocol kWireOfPcie = {2, 2, 2.5};
+// Over PCIe, the phases of an all-pairs schedule keep the wire busy for only one in this much of their time.
+constexpr double kAllPairsOverPcie = 1.35;
 constexpr double kHopOverTcp = 12;
 constexpr double kMessageOverTcp = 5;
 
 // Assumed, and never measured.
 constexpr PerProtocol kWireOfNvlink = {0.15, 0.8, 0.8};
-constexpr PerProtocol kWireOfPcie = {0.45, 1.4, 3.1};
 constexpr double kHopOverRdma = 7;
 constexpr double kMessageOverRdma = 0.5;
 
@@ -88,10 +95,11 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
   if (topology.sharesPcieLink()) {
     worst = topo::PathType::phb;
     wireSpeed_ = std::min(wireSpeed_, kPcieSpeed / topology.ranks());
-  } else if (!topology.findPairWithoutFastPath().empty()) {
+  } else if (topology.hasSlowPathInANode()) {
     pathSharers_ = std::max(static_cast<double>(mostLocalRanks) / 2, 1.0);
   }
-  if (worst != topo::PathType::loc) wireInNode_ = worst <= topo::PathType::nvb ? kWireOfNvlink : kWireOfPcie;
+  isOverPcie_ = worst > topo::PathType::nvb;
+  if (worst != topo::PathType::loc) wireInNode_ = isOverPcie_ ? kWireOfPcie : kWireOfNvlink;
   hopBetweenNodes_ = nicLatency + (topology.networkIsRdma() ? kHopOverRdma : kHopOverTcp);
   perNetworkMessage_ = topology.networkIsRdma() ? kMessageOverRdma : kMessageOverTcp;
 }
@@ -121,21 +129,30 @@ bool CostModel::isZeroCopy(const CostQuery& query, const Analysis& analysis) con
          (topology_.expectsZeroCopy() || pulls);
 }
 
+// How many transfers each queue runs one after another. It is 0 for anything else, and where channels do not run at
+// once.
+double CostModel::turnsOf(const CostQuery& query, const Analysis& analysis) const {
+  const bool hasQueues = query.lowering == Lowering::transfers && executorFor(query.lowering).channelsRunAtOnce;
+  return hasQueues ? std::ceil(analysis.messages / routing_.queues()) : 0;
+}
+
 // A lowering does the work of the steps in another way.
 Analysis CostModel::asItRuns(const CostQuery& query, Analysis analysis) const {
-  if (query.lowering == Lowering::none) return analysis;
+  if (query.lowering == Lowering::none) {
+    // A rank leaves a rooted call once its own part is done, which on average is half-way down the chain.
+    if (info(query.call.collective).rooted && topology_.isOnGpus() && analysis.hops.inNodes > 1)
+      analysis.hops.inNodes = (analysis.hops.inNodes + 1) / 2;
+    return analysis;
+  }
   analysis.steps = 0;
   if (query.lowering == Lowering::transfers) {
-    if (query.call.isTransfer()) analysis.hops = pathOf(query).crossesNetwork ? Hops{.betweenNodes = 1} : Hops{.inNodes = 1};
-    // Each queue takes its transfers in turn. A transfer reads and writes a buffer and a slot.
-    const bool isConcurrent = executorFor(query.lowering).channelsRunAtOnce;
-    const double turns = isConcurrent ? std::ceil(analysis.messages / routing_.queues()) : analysis.messages;
-    analysis.buffers = {std::max(turns, 1.0), std::max(turns, 1.0)};
-    analysis.slots = {turns, turns};
-    if (isConcurrent) analysis.hops = {analysis.hops.inNodes * turns, analysis.hops.betweenNodes * turns};
+    if (query.call.isTransfer())
+      analysis.hops = pathOf(query).crossesNetwork ? Hops{.betweenNodes = 1} : Hops{.inNodes = 1};
+    const double turns = turnsOf(query, analysis);
+    if (turns > 0) analysis.hops = {analysis.hops.inNodes * turns, analysis.hops.betweenNodes * turns};
   } else if (isZeroCopy(query, analysis)) {
-    // Between the exchange and its release, a rank reads its own chunk of the sources' buffers. Under push it writes that
-    // of the destinations' too. Under pull it writes only its own, and fetches the other results a hop later.
+    // Between the exchange and its release, a rank reads its own chunk of the sources' buffers. Under push it writes
+    // that of the destinations' too. Under pull it writes only its own, and fetches the other results a hop later.
     const AllPairsRoles& roles = analysis.allPairs.roles;
     const bool pushes = topology_.expectsZeroCopy() && !roles.isAllToAll();
     const double fetched = pushes ? 0 : std::max(roles.gathers.count - 1, 0);
@@ -162,30 +179,42 @@ double CostModel::latencyOfPass(const CostQuery& query, const Analysis& analysis
          std::max(analysis.networkMessages - hops.total(), 0.0) * perNetworkMessage_;
 }
 
+double CostModel::slicesPerByte(const CostQuery& query, const ScheduleForm& form) const {
+  const int group = query.lowering == Lowering::allPairs ? link_groups::kAllPairs : link_groups::kFirstAlgorithm;
+  const size_t slice = sliceCapacity(routing_.linkGroup(group).format, query.protocol, form);
+  return 1 / static_cast<double>(std::max<size_t>(slice, 1));
+}
+
 // What one channel takes for each byte of a chunk.
 double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const {
   const auto protocol = static_cast<int>(query.protocol);
   const ExecutorCost& executor = executorFor(query.lowering);
   const auto weigh = [&](const Accesses& accesses) { return accesses.stores + accesses.loads * executor.loadWeight; };
-  const double moving = (weigh(analysis.buffers) + weigh(analysis.slots) * executor.slotWeight[protocol]) /
-                        (hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed);
+  double moving = (weigh(analysis.buffers) + weigh(analysis.slots) * executor.slotWeight[protocol]) /
+                  (hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed);
   if (isZeroCopy(query, analysis)) return moving;
+  if (analysis.lanes > 1) moving *= executor.withLanes[protocol];
+  // A channel of transfers has only those of its own queue.
+  if (const double turns = turnsOf(query, analysis); turns > 0) moving *= turns / analysis.messages;
 
-  const int group = query.lowering == Lowering::allPairs ? link_groups::kAllPairs : link_groups::kFirstAlgorithm;
-  const auto slicesPerByte = [&](const ScheduleForm& form) {
-    return 1 / std::max<double>(static_cast<double>(sliceCapacity(routing_.linkGroup(group).format, query.protocol, form)), 1);
-  };
-  const double perSlice = executor.perSlice[protocol] == 0 ? 0 : executor.perSlice[protocol] + wireInNode_[protocol];
+  const double stops = executor.perSlice[protocol] * std::max(analysis.steps, 1.0) * slicesPerByte(query, {});
   // A pass of whole slots hides the latency of the next. The shorter passes of a schedule with ranges do not.
-  const double extraPasses = (slicesPerByte(analysis.form) - slicesPerByte({})) / kSlicesPerStep;
-  return moving + 1000 * (perSlice * slicesPerByte({}) + extraPasses * latencyOfPass(query, analysis));
+  const double extraPasses = (slicesPerByte(query, analysis.form) - slicesPerByte(query, {})) / kSlicesPerStep;
+  return moving + 1000 * (stops + extraPasses * latencyOfPass(query, analysis));
 }
 
-double CostModel::wireSpeedOf(const CostQuery& query, const Analysis& analysis) const {
-  const double payload = kPayload[static_cast<int>(query.protocol)];
-  if (query.call.isTransfer() && !topology_.sharesPcieLink()) return pathOf(query).speed * payload;
+// What all the wires together take for each byte of a chunk.
+double CostModel::wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const {
+  const auto protocol = static_cast<int>(query.protocol);
+  const double onWire = analysis.wireChunks / kPayload[protocol];
+  if (query.call.isTransfer() && !topology_.sharesPcieLink()) return onWire / pathOf(query).speed;
   // The search found the speed for a rank that has one neighbour on each side.
-  return wireSpeed_ * payload / (analysis.peersInNode > 2 ? pathSharers_ : 1);
+  const double nanos = onWire / wireSpeed_ * (analysis.peersInNode > 2 ? pathSharers_ : 1);
+  if (!isOverPcie_ || topology_.usesNetwork()) return nanos;
+  if (query.lowering == Lowering::allPairs) return nanos * kAllPairsOverPcie;
+  // With so few channels, the link stands idle for part of each slice's hop.
+  const double stops = wireInNode_[protocol] * analysis.steps * slicesPerByte(query, {});
+  return nanos + 1000 * stops / mostChannels(query);
 }
 
 Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule) const {
@@ -195,14 +224,18 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
   const double inChannel = kilobytes * channelNanosPerByte(query, analysis);
   const double slotsInMemory = analysis.slots.total() * executor.memoryWeight[static_cast<int>(query.protocol)];
   const double inMemory = kilobytes * (analysis.buffers.total() + slotsInMemory) / memorySpeed_;
-  const double onWires = kilobytes * analysis.wireChunks / wireSpeedOf(query, analysis);
+  const double onWires = kilobytes * wireNanosPerByte(query, analysis);
   const double peers = query.lowering == Lowering::allPairs ? topology_.ranks() - 1 : 0;
 
   // A channel has one of the rank's wires, but the peers of a lowered schedule are spread over them all.
   const double onOneWire = query.lowering == Lowering::none ? onWires * wires_ : onWires;
+  const double launch = executor.launch + (query.lowering == Lowering::transfers ? executor.perTransfer : 0);
+  const double latency = peers * (isZeroCopy(query, analysis) ? 1 : analysis.hops.total()) * executor.perPeer +
+                         latencyOfPass(query, analysis);
+  const bool isBundled = query.lowering == Lowering::allPairs && query.protocol == Protocol::ll;
   Estimate estimate{.channels = channelsFor(query, analysis.form.chunks),
-                    .latencyMicros = executor.launch + peers * executor.perPeer + latencyOfPass(query, analysis),
-                    .launchMicros = executor.launch,
+                    .latencyMicros = launch + latency,
+                    .ownLatencyMicros = isBundled ? latency / kWorksInBundle : latency,
                     .oneChannelMicros = std::max(inChannel, onOneWire),
                     .sharedMicros = std::max(inMemory, onWires)};
   // An executor with only one thread also has to feed the wire with it.

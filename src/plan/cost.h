@@ -21,16 +21,18 @@ struct ExecutorCost {
   double launch;
   PerProtocol hop;  // Between ranks that share a memory.
   bool channelsRunAtOnce;
-  double channelSpeed;          // Of writing a user's buffer.
-  double loadWeight = 1;        // What it costs a channel to load a byte, if to store one costs 1.
-  PerProtocol slotWeight;       // What a byte of data costs it in a slot, if it costs 1 in a buffer.
-  PerProtocol memoryWeight{};   // The same for a GPU's memory, whose cache may hold the slots.
-  PerProtocol bytesPerChannel;  // A chunk gets one more channel for each of these.
-  PerProtocol perSlice{};       // What a channel stops for after each slice.
-  double zeroCopyHop = 0;       // In place of `hop`: the buffer exchange, or its release.
-  double perPeer = 0;           // Of an all-pairs schedule.
-  double perStep = 0;           // For a step that no hop accounts for.
-  double perChunk = 0;          // For each chunk of a range but the first.
+  double channelSpeed;             // Of writing a user's buffer.
+  double loadWeight = 1;           // What it costs a channel to load a byte, if to store one costs 1.
+  PerProtocol slotWeight;          // What a byte of data costs it in a slot, if it costs 1 in a buffer.
+  PerProtocol memoryWeight{};      // The same for a GPU's memory, whose cache may hold the slots.
+  PerProtocol bytesPerChannel;     // A chunk gets one more channel for each of these.
+  PerProtocol perSlice{};          // What a channel stops for after each slice of a step, or each round of all-pairs.
+  PerProtocol withLanes{1, 1, 1};  // How many times as long the bytes take, if several lanes divide the warps.
+  double perTransfer = 0;          // What a launch of transfers takes longer, for having several works.
+  double zeroCopyHop = 0;          // In place of `hop`: the buffer exchange, or its release.
+  double perPeer = 0;              // Of an all-pairs schedule, at each hop.
+  double perStep = 0;              // For a step that no hop accounts for.
+  double perChunk = 0;             // For each chunk of a range but the first.
   // If some messages are ranges: what each step takes longer, and what takes the place of `channelSpeed`.
   PerProtocol perStepWithRanges{};
   double channelSpeedWithRanges = channelSpeed;
@@ -40,9 +42,9 @@ struct Estimate {
   int channels = 1;
   double latencyMicros = 0;
   double transferMicros = 0;
-  // For calls that run side by side: the launch's part of the latency, the time to move the bytes on one channel, and
-  // that on the memory and the wires, which all channels share.
-  double launchMicros = 0;
+  // For calls that share a launch: the part of the latency that each pays, the time to move the bytes on one channel,
+  // and that on the memory and the wires, which all channels share.
+  double ownLatencyMicros = 0;
   double oneChannelMicros = 0;
   double sharedMicros = 0;
 
@@ -61,8 +63,9 @@ constexpr bool mayUseZeroCopy(Shots shots, Protocol protocol) {
   return shots == Shots::two && protocol == Protocol::simple;
 }
 
-// Whether a call that may use it can do so by pull. A rank then keeps its result in its own output, which in a Reduce only
-// the root has. And for a small call, asking whether the peers have registered their buffers costs more than it saves.
+// Whether a call that may use it can do so by pull. A rank then keeps its result in its own output, which in a Reduce
+// only the root has. And for a small call, asking whether the peers have registered their buffers costs more than it
+// saves.
 constexpr bool mayPull(Collective collective, size_t totalBytes) {
   return totalBytes >= 16 * kKiB && collective != Collective::reduce;
 }
@@ -83,7 +86,9 @@ class CostModel {
   bool isZeroCopy(const CostQuery& query, const Analysis& analysis) const;
   double latencyOfPass(const CostQuery& query, const Analysis& analysis) const;
   double channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
-  double wireSpeedOf(const CostQuery& query, const Analysis& analysis) const;
+  double wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
+  double slicesPerByte(const CostQuery& query, const ScheduleForm& form) const;
+  double turnsOf(const CostQuery& query, const Analysis& analysis) const;
 
   const ClusterTopology& topology_;
   const Routing& routing_;
@@ -95,6 +100,7 @@ class CostModel {
   int wires_ = 1;
   double pathSharers_ = 1;    // How many flows meet on a slow path within a node, if all ranks talk across it.
   PerProtocol wireInNode_{};  // What a hop takes longer than in shared memory.
+  bool isOverPcie_ = false;
   double hopBetweenNodes_ = 0;
   double perNetworkMessage_ = 0;
 };

@@ -17,25 +17,26 @@ using Choices = std::vector<std::vector<Plan>>;
 constexpr std::array kGrains = {1.0, 0.25, 0.0};
 
 bool areOfOneFamily(const Plan& a, const Plan& b) {
-  if (a.lowering != b.lowering) return false;
-  return a.lowering == Lowering::allPairs ? a.protocol == b.protocol : a.algorithm == b.algorithm;
+  return a.algorithm == b.algorithm && a.lowering == b.lowering &&
+         (a.lowering != Lowering::allPairs || a.protocol == b.protocol);
 }
 
 // How long the call holds each of its channels, if it has up to `channels`.
 double microsOn(const Plan& plan, int channels) {
   const Estimate& estimate = plan.estimate;
-  return estimate.latencyMicros - estimate.launchMicros +
-         estimate.oneChannelMicros / std::min(channels, estimate.channels);
+  return estimate.ownLatencyMicros + estimate.oneChannelMicros / std::min(channels, estimate.channels);
 }
 
 // The plan that ends soonest if the call has `channels` of the `all`, and as great a share of the memory and the wires.
 Plan fastestOn(const std::vector<Plan>& plans, int channels, int all) {
   Plan plan = std::ranges::min(plans, {}, [&](const Plan& each) {
     const Estimate& estimate = each.estimate;
-    const double ifShared = estimate.latencyMicros - estimate.launchMicros + estimate.sharedMicros * all / channels;
+    const double ifShared = estimate.ownLatencyMicros + estimate.sharedMicros * all / channels;
     return std::max(microsOn(each, channels), ifShared);
   });
   plan.estimate.channels = std::min(plan.estimate.channels, channels);
+  plan.mayBeBundled =
+      plan.lowering == Lowering::allPairs && plan.protocol == Protocol::ll && plan.algorithm->file == nullptr;
   return plan;
 }
 
@@ -58,7 +59,7 @@ double place(std::vector<Plan>& plans, int channels) {
     shared += plan->estimate.sharedMicros;
   }
   const Estimate& first = order[0]->estimate;
-  return std::max(first.launchMicros + std::ranges::max(loads), first.latencyMicros + shared);
+  return std::max(first.latencyMicros - first.ownLatencyMicros + std::ranges::max(loads), first.latencyMicros + shared);
 }
 
 GroupPlan planFamily(const Choices& choices, int channels) {
@@ -89,7 +90,8 @@ Choices narrowToFamily(Choices choices, const Plan& member) {
 
 bool mixesArithmetic(std::span<const GroupCall> calls) {
   const int some = std::ranges::max(calls, {}, &GroupCall::arithmetic).arithmetic;
-  return std::ranges::any_of(calls, [&](const GroupCall& call) { return call.arithmetic != 0 && call.arithmetic != some; });
+  return std::ranges::any_of(calls,
+                             [&](const GroupCall& call) { return call.arithmetic != 0 && call.arithmetic != some; });
 }
 
 GroupPlan planEachAlone(std::span<const GroupCall> calls) {
@@ -109,10 +111,12 @@ GroupPlan planTogether(const Planner& planner, std::span<const GroupCall> calls)
   for (const GroupCall& call : calls) all.push_back(planner.allowedPlans(call.request));
   const bool isMixed = mixesArithmetic(calls);
   for (auto member = all[0].cbegin(); member != all[0].cend(); ++member) {
-    const bool isNew = std::none_of(all[0].cbegin(), member, [&](const Plan& each) { return areOfOneFamily(each, *member); });
+    const bool isNew =
+        std::none_of(all[0].cbegin(), member, [&](const Plan& each) { return areOfOneFamily(each, *member); });
     // An all-pairs Simple kernel has one kind of arithmetic.
-    const bool hasNoKernel = member->lowering == Lowering::transfers ||
-                             (isMixed && member->lowering == Lowering::allPairs && member->protocol == Protocol::simple);
+    const bool hasNoKernel =
+        member->lowering == Lowering::transfers ||
+        (isMixed && member->lowering == Lowering::allPairs && member->protocol == Protocol::simple);
     if (!isNew || hasNoKernel) continue;
     const Choices choices = narrowToFamily(all, *member);
     if (std::ranges::any_of(choices, &std::vector<Plan>::empty)) continue;

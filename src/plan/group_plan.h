@@ -1,7 +1,7 @@
 // Plans the collectives of a group together, so that they run side by side on different thread blocks, in one launch.
 //
-// A launch has one kernel, so the calls take their plans from one *family*: one algorithm of the general kernel, or one
-// protocol of the all-pairs kernels. Each call gets a range of the channels in proportion to its time. Every channel runs
+// A launch has one kernel, so the calls take their plans from one *family*: one algorithm, and for the all-pairs
+// kernels one protocol too. Each call gets a range of the channels in proportion to its time. Every channel runs
 // its calls in the order of the group, on all ranks alike, so the earliest unfinished call can always go on.
 #pragma once
 

@@ -30,6 +30,12 @@ Lowering loweringOf(Graph graph) {
   return graph == Graph::onDemand ? Lowering::transfers : Lowering::none;
 }
 
+// A Send is costed as part of a shift, in which the rank also receives as much. The cost model adds the hop, which
+// depends on the peer.
+Analysis analysisOfShift() {
+  return {.buffers = {1, 1}, .slots = {1, 1}, .lanes = kTransferLanes, .wireChunks = 1, .messages = 1};
+}
+
 }  // namespace
 
 int Plan::linkGroup(Collective collective) const {
@@ -175,7 +181,7 @@ std::string Planner::whyUnwise(const Option& option) const {
     return "some ranks are joined only by a network";
   if (topology_.ranks() > kMostRanksForAllPairs)
     return fmt::format("beyond {} ranks, links between all pairs take too much memory", kMostRanksForAllPairs);
-  return topology_.findPairWithoutFastPath();
+  return "";
 }
 
 const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const {
@@ -183,8 +189,7 @@ const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective 
   const AnalysisKey key(&algorithm, collective, aggregation);
   if (const auto known = analyses_.find(key); known != analyses_.end()) return known->second;
   const ChannelGraphs& graphs = routing_.graphs();
-  // The cost model adds the hop, which depends on the peer.
-  if (isTransfer(collective)) return analyses_[key] = {.wireChunks = 1, .messages = 1};
+  if (isTransfer(collective)) return analyses_[key] = analysisOfShift();
   // The searched orders of one graph differ only within the nodes, so the first stands for all.
   const int orders = graphs.orders(algorithm.row.graph);
   const int root = algorithm.file != nullptr ? algorithm.file->schedule.root : 0;

@@ -19,7 +19,9 @@ struct Plan {
   Lowering lowering = Lowering::none;
   int aggregation = INT_MAX;
   Estimate estimate;
-  int firstChannel = 0;  // Only a group moves it.
+  // Only a group sets these.
+  int firstChannel = 0;
+  bool mayBeBundled = false;  // See exec/cuda/all_pairs/works.cuh.
 
   double micros() const { return estimate.micros(); }
   bool isSameChoice(const Plan& other) const { return algorithm == other.algorithm && protocol == other.protocol; }

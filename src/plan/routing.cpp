@@ -1,6 +1,7 @@
 #include "plan/routing.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "algo/transfers.h"
@@ -16,10 +17,15 @@ constexpr int kChannelsOnTheHost = 2;
 // Even a slow link needs a few, to hide its latency.
 constexpr int kFewestGpuChannels = 4;
 constexpr int kFewestChannelsToAPeer = 2;
+// Transfers with up to this many peers do not wait behind each other, however slow the wire.
+constexpr int kPeersServedAtOnce = 8;
 // GB/s that one block passes on round a ring, and that it sends while it receives as much. Both are a little less than
 // was measured on an H100.
 constexpr double kBlockSpeedInRing = 24;
 constexpr double kBlockSpeedInTransfers = 20;
+
+// What the rings of all ranks on one GPU may have of its L2 cache.
+constexpr uint64_t kCacheForSlots = 32 * kMiB;
 
 int blocksToFill(double wireSpeed, double blockSpeed) {
   return static_cast<int>(std::min<double>(std::ceil(wireSpeed / blockSpeed), kMaxChannels));
@@ -36,10 +42,16 @@ int64_t chooseNetworkChunk(const Settings& settings) {
   return bytes;
 }
 
-LinkFormat chooseLinkFormat(const Settings& settings, bool usesNetwork) {
+int64_t usualFifoBytes(const ClusterTopology& topology, int channels, const Settings& settings) {
+  if (topology.usesNetwork()) return std::max(kLongFifoBytes, kSlots * chooseNetworkChunk(settings));
+  if (!topology.isOnGpus()) return kShortFifoBytes;
+  if (!topology.topologyOf(0).trivial || topology.sharesPcieLink()) return kLongFifoBytes;
+  const uint64_t share = std::bit_floor(kCacheForSlots / channels / topology.ranks());
+  return std::clamp(static_cast<int64_t>(share), kShortFifoBytes, kLongFifoBytes);
+}
+
+LinkFormat chooseLinkFormat(const Settings& settings, int64_t usual) {
   constexpr int64_t kUnit = kSlots * kSlotUnit;
-  const int64_t usual =
-      usesNetwork ? std::max(kUsualNetworkFifoBytes, kSlots * chooseNetworkChunk(settings)) : kUsualFifoBytes;
   const int64_t asked = settings.integer("NCCL_BUFFSIZE").value_or(usual);
   const auto bytes = static_cast<int64_t>(roundDown(std::clamp<int64_t>(asked, kUnit, 64 * kMiB), kUnit));
   const std::string rounding =
@@ -70,7 +82,7 @@ Routing::Routing(const ClusterTopology& topology, const Settings& settings)
       blocksForTransfers_(chooseBlocksForTransfers()),
       networkPath_(findNetworkPath()),
       graphs_(layOut(settings)),
-      format_(chooseLinkFormat(settings, topology.usesNetwork())),
+      format_(chooseLinkFormat(settings, usualFifoBytes(topology, channels_, settings))),
       networkSliceBytes_(format_.slotBytes) {
   if (const size_t chunk = topology.usesNetwork() ? chooseNetworkChunk(settings) : 0; chunk != 0)
     networkSliceBytes_ = std::min(chunk, networkSliceBytes_);
@@ -86,8 +98,8 @@ LinkGroup Routing::linkGroup(int id) const {
   return {id, format_, kAllProtocols, isTransfers, isTransfers && takeTurns};
 }
 
-// The fewest that fill the wires, since the other multiprocessors belong to the user. All searched rings are used equally
-// often, and between nodes twice where that can be: once for each half of the double tree.
+// The fewest that fill the wires, since the other multiprocessors belong to the user. All searched rings are used
+// equally often, and between nodes twice where that can be: once for each half of the double tree.
 int Routing::chooseChannels() const {
   const bool hasSlowWire = topology_.usesNetwork() || topology_.sharesPcieLink();
   int usual = hasSlowWire ? kFewestGpuChannels : kChannelsInOneGpu;
@@ -107,16 +119,25 @@ int Routing::chooseChannels() const {
   return std::min(topology_.peerTable().channelBounds.applyTo(usual), topology_.peerTable().channelsThatFit());
 }
 
+// A block moves less when it both sends and receives, and the peers should have equal shares. Only those blocks are
+// launched that a group's transfers use.
 int Routing::chooseBlocksForTransfers() const {
   const ChannelBounds& bounds = topology_.peerTable().channelBounds;
-  const int wanted = std::max(channels_, std::min(bounds.perNetworkPeer, topology_.usesNetwork() ? bounds.most : 0));
-  return std::min(std::max(std::min(wanted, bounds.mostForTransfers), bounds.leastForTransfers),
-                  topology_.peerTable().channelsThatFit());
+  const int peers = topology_.ranks() - 1;
+  int wanted = topology_.isOnGpus() ? std::min(peers, kPeersServedAtOnce) : 1;
+  if (!topology_.topologyOf(0).trivial && !topology_.usesNetwork()) {
+    const int enough = blocksToFill(topology_.topologyOf(0).ring.bandwidth(), kBlockSpeedInTransfers);
+    if (enough > peers && peers > 0) wanted = std::min(static_cast<int>(roundUp(enough, peers)), kChannelsInOneGpu);
+  }
+  if (topology_.usesNetwork()) wanted = std::max(wanted, bounds.perNetworkPeer);
+  wanted = std::min(std::max(channels_, std::min(wanted, bounds.most)), bounds.mostForTransfers);
+  return std::min(std::max(wanted, bounds.leastForTransfers), topology_.peerTable().channelsThatFit());
 }
 
 PeerPath Routing::pathOfSpeed(double speed, bool crossesNetwork) const {
   const ChannelBounds& bounds = topology_.peerTable().channelBounds;
-  int channels = topology_.isOnGpus() ? std::max(blocksToFill(speed, kBlockSpeedInTransfers), kFewestChannelsToAPeer) : 1;
+  int channels =
+      topology_.isOnGpus() ? std::max(blocksToFill(speed, kBlockSpeedInTransfers), kFewestChannelsToAPeer) : 1;
   channels = std::max(channels, static_cast<int>(divideUp(bounds.leastForTransfers, queues())));
   if (crossesNetwork && bounds.perNetworkPeer > 0) channels = bounds.perNetworkPeer;
   return {crossesNetwork, std::min(channels, blocksForTransfers_), speed};

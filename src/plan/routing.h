@@ -17,10 +17,10 @@ inline constexpr int kAllPairs = 2;             // Of all schedules that are low
 inline constexpr int kFirstAlgorithm = 3;  // Then one for each row of the registry, and one for each schedule file.
 }  // namespace link_groups
 
-// The bytes of one FIFO, unless NCCL_BUFFSIZE says otherwise. Within a node the slots should stay in cache. A network
-// wants longer messages, and more bytes in flight.
-inline constexpr int64_t kUsualFifoBytes = 256 * kKiB;
-inline constexpr int64_t kUsualNetworkFifoBytes = 1 * kMiB;
+// The bytes of one FIFO, unless NCCL_BUFFSIZE says otherwise. A wire and a block's fences both want many bytes in
+// flight. But the host's slots should stay in cache, and so should those of ranks that share a GPU.
+inline constexpr int64_t kLongFifoBytes = 1 * kMiB;
+inline constexpr int64_t kShortFifoBytes = 256 * kKiB;
 
 // GB/s where no topology gives a figure: of an H100's PCIe link in each direction at once, and of TCP over loopback.
 inline constexpr double kPcieSpeed = 41;

@@ -25,8 +25,7 @@ LinkTable::LinkTable(const Setup& setup, std::unique_ptr<Network> network)
       limit_{setup.stop},
       supply_{setup.device, Arena(setup.device), setup.placement} {
   if (network)
-    network_.emplace(std::move(network), setup.nodeNics, supply_,
-                     setup.settings.enabled("NCCL_NET_SHARED_BUFFERS"));
+    network_.emplace(std::move(network), setup.nodeNics, supply_, setup.settings.enabled("NCCL_NET_SHARED_BUFFERS"));
 }
 
 std::unique_ptr<PeerLink> LinkTable::makeLink(const LinkGroup& group, const LinkKey& key, ChannelSet channels) {

@@ -141,7 +141,8 @@ TEST_F(Graphs, BetweenProcessesRegisterTheirBuffersUntilTheyAreDestroyed) {
     batch.restage(3);
     batch.issue();
     batch.check();
-    EXPECT_EQ(countLines(log.text(), "offers its peers"), 0) << "a direct call cannot tell that the memory is still the same";
+    EXPECT_EQ(countLines(log.text(), "offers its peers"), 0)
+        << "a direct call cannot tell that the memory is still the same";
   }
   awaitLine("has unmapped a buffer");
   runEach(team.rank(), {Call{}});

@@ -86,6 +86,27 @@ class Benchmark(unittest.TestCase):
             self.cells("AllReduce, 8 blocks"), ["", "1.90 (least 1.20), met", "1.90 (least 1.20), **missed**"]
         )
 
+    def test_pcie_is_judged_against_the_links_limit_and_a_send_by_its_blocks(self):
+        (self.folder / "pcie-limit.1.log").write_text("$ pcie_limit\n40.00 GB/s each way\n")
+        for ranks, rate in ((2, 19), (4, 8)):
+            sample = SAMPLE["samples"][0] | {"library": "Tutti", "bytes": 64 << 20, "bus_gb_s": rate, "channels": 4}
+            self.invent(f"pcie.{ranks}", [sample, sample | {"settings": "A"}])
+        ours = sweep({"Tutti": [1, 1, 10]}, collective="sendrecv", blocks=4)
+        self.invent("blocks-4.2", ours + sweep({"NCCL": [1, 1, 18]}, collective="sendrecv", blocks=2))
+        self.assertEqual(self.script("report").returncode, 0)
+        self.assertEqual(
+            self.cells("Over PCIe, 64 MiB")[1:],
+            ["95% of 40.0 GB/s, on 4 blocks, met", "80% of 40.0 GB/s, on 4 blocks, **missed**"],
+        )
+        per_block = self.cells("Send/Recv of 256 MiB, up to 4 blocks, for each block used")
+        self.assertEqual(per_block[1], "0.90 (4 against 2), **missed**")
+
+    def test_a_topology_file_is_modelled_and_said_to_be(self):
+        file = Path(__file__).parents[1] / "topo" / "samples" / "nccl-dump.xml"
+        result = self.measure(f"--cases alone --model {file}:2")
+        self.assertRegex(result.stdout, r"modelled, not measured\n\n.*\n.*\n\| nccl-dump.xml \| 2 \| 8 \| \d+ \| \d+ \|")
+        self.assertIn("absent.xml", self.measure("--cases alone --model absent.xml").stderr)
+
     def test_a_hang_is_ended_and_an_earlier_result_does_not_pass_for_it(self):
         self.invent("staged.2", sweep({"Tutti": [1, 1, 1], "NCCL": [2, 2, 2]}))
         result = self.measure("--ranks 2 --cases staged --timeout 1", FAULTY_NCCL="hang")

@@ -66,6 +66,7 @@ JOBS = [
     Job("alone", "-d float,bfloat16 -e 256M -G 0", only_ranks=(1,)),
     *(staged(f"nodes-{n}x{each}", f"-e 64M -G 0 --pretend-nodes {n}", 8, (n * each,)) for n, each in NODE_SHAPES),
     Job("pcie", "--all --budget 10 -e 64M", {"NCCL_P2P_DISABLE": "1"}, program="tune", only_ranks=(2, 4)),
+    Job("pcie-limit", program="pcie_limit", only_ranks=(1,)),
     Job("main", "-d float,bfloat16 --also-direct --copies"),
     Job("collectives", " ".join(OTHER_COLLECTIVES)),
     Job("staged", "-d float,bfloat16", {"NCCL_P2P_DIRECT_DISABLE": "1"}),
@@ -104,6 +105,8 @@ class Bench:
     def command(self, job: Job, ranks: int, output: Path) -> list[str]:
         if job.program == "mpi":
             return [str(self.programs / "versus_mpi.sh"), job.flags, str(ranks)]
+        if job.program == "pcie_limit":
+            return [str(self.programs / job.program)]
         peer = ["--lib", str(self.nccl)] if self.nccl else []
         own = ["--output", str(output.with_suffix(".tuning"))] if job.program == "tune" else peer
         flags = f"{SWEEP} -g {ranks} {job.flags}".split()

@@ -83,6 +83,14 @@ class Folder:
     def run(self, job: str, ranks: int) -> Run:
         return Run(self.document(job, ranks, "tutti-compare"))
 
+    def pcie_limit(self) -> float:
+        """GB/s in each direction at once."""
+        file = self.path / "pcie-limit.1.log"
+        found = re.search(r"([\d.]+) GB/s each way", file.read_text(errors="replace")) if file.exists() else None
+        if not found:
+            raise NoFigure("the link's limit was not measured")
+        return float(found[1])
+
     def host(self, ranks: int, job: str = "host") -> tuple[Curve, Curve]:
         """The times of the faster MPI and of Tutti, from the table of versus_mpi.sh."""
         file = self.path / f"{job}.{ranks}.log"

@@ -22,8 +22,20 @@ def worse_type(
 def rate_over_pcie(folder: Folder, ranks: int) -> str:
     for each in folder.run("pcie", ranks).samples("Tutti", settings=""):
         if each["bytes"] == 64 << 20:
-            return judged(f"{each['bus_gb_s']:.1f} GB/s on {each['channels']} blocks", each["channels"] <= 4)
+            # All ranks share the one link.
+            share = each["bus_gb_s"] * ranks / folder.pcie_limit()
+            figure = f"{share:.0%} of {folder.pcie_limit():.1f} GB/s, on {each['channels']} blocks"
+            return judged(figure, share >= 0.9 and each["channels"] <= 4)
     raise NoFigure("not run")
+
+
+def speedup_of_a_block(folder: Folder, job: str, collective: str, ranks: int) -> str:
+    """At the largest size, for float."""
+    ours, theirs = (folder.run(job, ranks).samples(each, collective=collective)[-1] for each in ("Tutti", "NCCL"))
+    if not ours.get("blocks") or not theirs.get("blocks"):
+        raise NoFigure("blocks unknown")
+    ratio = theirs["time_us"] * theirs["blocks"] / (ours["time_us"] * ours["blocks"])
+    return judged(f"{ratio:.2f} ({ours['blocks']} against {theirs['blocks']})", ratio >= 1)
 
 
 def against_mpi(folder: Folder, job: str, goal: float, floor: float, ranks: int) -> str:
@@ -39,6 +51,9 @@ def rows(folder: Folder) -> Iterator[Row]:
         for collective, name in EVERY_COLLECTIVE.items():
             goals, floor = ((1.5, 1.5), 1.0) if collective in ("alltoall", "sendrecv") else ((1.5, 2.0), 1.1)
             yield speed(f"{name}, {blocks} blocks", f"blocks-{blocks}", goals, floor, collective=collective)
+        for collective in ("alltoall", "sendrecv"):
+            name = f"{EVERY_COLLECTIVE[collective]} of 256 MiB, up to {blocks} blocks, for each block used"
+            yield name, f"blocks-{blocks}", "1.0", partial(speedup_of_a_block, folder, f"blocks-{blocks}", collective)
     for job, group in ((f"groups-{n}-{mix}", f"{n} {mix}") for n in GROUP_SIZES for mix in ("equal", "mixed")):
         for collective, graph in ((c, graph) for c in ("all_reduce", "all_gather") for graph in (True, False)):
             name = f"Groups of {group} {EVERY_COLLECTIVE[collective]} calls, {'in' if graph else 'without'} graphs"
@@ -48,7 +63,7 @@ def rows(folder: Folder) -> Iterator[Row]:
     yield speed("One rank, without graphs", "alone", (1.0, 1.0), 0.95)
     for nodes, each in NODE_SHAPES:
         yield speed(f"{nodes} pretended nodes of {each}, without graphs", f"nodes-{nodes}x{each}", (1.5, 1.5), 1.0)
-    yield "Over PCIe, 64 MiB", "pcie", "At most 4 blocks", partial(rate_over_pcie, folder)
+    yield "Over PCIe, 64 MiB", "pcie", "90% of the link, at most 4 blocks", partial(rate_over_pcie, folder)
     loss = partial(loss_to_best_forced, folder, "pcie")
     yield "Over PCIe, the untuned choice: time over the best forced one's", "pcie", "At most 1.10", loss
     for name, job, goal, floor in (("shared memory", "host", 3.0, 1.5), ("loopback TCP", "tcp", 1.3, 1.0)):

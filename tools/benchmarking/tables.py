@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import geometric_mean
 
-from . import real_jobs
+from . import modelled, real_jobs
 from .jobs import ALGORITHMS, OTHER_COLLECTIVES, PROTOCOLS
 from .judging import TYPES, judge_speedups, judged, loss_to_best_forced
 from .raw import Curve, Folder, NoFigure, ratios, size_text
@@ -115,6 +115,11 @@ def real_jobs_table(folder: Folder) -> str:
     return table(["Case", "Target", "1 rank", *(f"{ranks} ranks" for ranks in folder.rank_counts)], rows)
 
 
+def modelled_table(folder: Folder) -> str:
+    rows = [[plain(cell) for cell in row] for row in modelled.rows(folder.path)]
+    return table(["Machine", "Nodes", "Ranks", "Channels", "GB/s"], rows) if rows else ""
+
+
 def time_text(microseconds: float) -> str:
     return f"{microseconds:.{2 if microseconds < 10 else 1 if microseconds < 100 else 0}f}"
 
@@ -154,6 +159,7 @@ def write(folder: Folder, pictures: list[str]) -> str:
     sections = {
         "Targets": f"{circumstances(folder)}{ratio}\n\n{target_table(folder)}",
         "The paths that real jobs take": f"Of float and bfloat16, the worse counts.\n\n{real_jobs_table(folder)}",
+        "Send/Recv of 1 GiB over the slowest path: modelled, not measured": modelled_table(folder),
         "Float AllReduce in CUDA graphs, µs": size_table("NCCL", partial(all_reduce, True), folder.rank_counts),
         "Float AllReduce without graphs, µs": size_table("NCCL", partial(all_reduce, False), folder.rank_counts),
         "Float AllReduce on the host, µs": size_table("MPI", folder.host, folder.rank_counts),

@@ -22,6 +22,8 @@ class Benchmark {
   // Sets how often time() replays the graph, if there is one.
   void setReplays(int replays) { options_.graphReplays = timedLoop_.empty() ? 0 : replays; }
   int64_t operationsInLoop() const;
+  // Those of the largest kernel in the first rank's graph, or 0 without one.
+  int threadBlocks() const { return timedLoop_.empty() || !timedLoop_[0] ? 0 : timedLoop_[0]->threadBlocks(); }
   // In GB/s, if an operation takes this long on average.
   double busBandwidth(double microseconds) const;
 

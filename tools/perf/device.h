@@ -25,6 +25,8 @@ class Graph {
   // Prepares the graph for launching. CUDA forbids this while the thread is still capturing another stream.
   virtual void instantiate() = 0;
   virtual void launch() = 0;
+  // Those of its largest kernel, or 0 if it has none.
+  virtual int threadBlocks() const = 0;
 };
 
 // One rank's device and its stream.

@@ -1,7 +1,11 @@
 // Implements Device for a GPU, with a non-blocking stream of its own.
 #include <cuda_runtime.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "common/failure.h"
+#include "device/cuda.h"
 #include "perf/cleanup.h"
 #include "perf/device.h"
 #include "perf/pattern_kernels.h"
@@ -34,6 +38,23 @@ class CudaGraph final : public Graph {
   void launch() override {
     device_.select();
     check(cudaGraphLaunch(executable_, device_.stream()), "cudaGraphLaunch");
+  }
+
+  // The driver is asked, because the library's kernels are unknown to this program's copy of the CUDA runtime.
+  int threadBlocks() const override {
+    size_t count = 0;
+    check(cudaGraphGetNodes(graph_, nullptr, &count), "cudaGraphGetNodes");
+    std::vector<cudaGraphNode_t> nodes(count);
+    if (count > 0) check(cudaGraphGetNodes(graph_, nodes.data(), &count), "cudaGraphGetNodes");
+    unsigned blocks = 0;
+    for (cudaGraphNode_t node : nodes) {
+      cudaGraphNodeType type{};
+      check(cudaGraphNodeGetType(node, &type), "cudaGraphNodeGetType");
+      CUDA_KERNEL_NODE_PARAMS kernel{};
+      if (type == cudaGraphNodeTypeKernel && TUTTI_DRIVER(cuGraphKernelNodeGetParams)(node, &kernel) == CUDA_SUCCESS)
+        blocks = std::max(blocks, kernel.gridDimX);
+    }
+    return static_cast<int>(blocks);
   }
 
  private:

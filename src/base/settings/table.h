@@ -106,7 +106,8 @@ inline constexpr auto kSettingRows = [] {
     {"NCCL_SHM_DISABLE", integer, rank, "0",
      "1 forbids links through shared host memory."},
     {"NCCL_BUFFSIZE", integer, job, "",
-     "Bytes of each FIFO: a multiple of 8 KiB, up to 64 MiB. Unset: 256 KiB, or 1 MiB if a network is used."},
+     "Bytes of each FIFO: a multiple of 8 KiB, up to 64 MiB. Unset: 1 MiB, but 256 KiB within a host node, and as "
+     "little as that for ranks that fill one GPU."},
 
     {"NCCL_NET", text, rank, "",
      "IB or Socket, in place of the config's netName. Unset: IB if every rank can use it, else Socket."},
@@ -191,11 +192,11 @@ inline constexpr auto kSettingRows = [] {
     {"NCCL_MIN_P2P_NCHANNELS", integer, rank, "",
      "The fewest blocks for Send, Recv and Pairwise. Peers get more channels until together they have that many."},
     {"NCCL_MAX_P2P_NCHANNELS", integer, rank, "",
-     "A cap on those blocks, and on a peer's channels. Unset: as many as collectives have."},
+     "A cap on those blocks, and on a peer's channels. Unset: enough to fill the wires, and no fewer than collectives have."},
     {"NCCL_NCHANNELS_PER_NET_PEER", integer, rank, "",
      "Channels to a peer over the network, in place of the config's nChannelsPerNetPeer. Unset: enough for the NIC."},
     {"NCCL_NTHREADS", integer, job, "512",
-     "Threads of a GPU channel: a multiple of 32 from 96 to 1024. Tree and Send/Recv take at least 192."},
+     "Threads of a GPU channel: a multiple of 32 from 96 to 512. Tree and Send/Recv take at least 192."},
     {"NCCL_MEM_SYNC_DOMAIN", integer, rank, "1",
      "From Hopper on, 1 launches kernels in the remote memory domain, so that other kernels' fences do not wait for "
      "their stores. 0 uses the default domain."},

@@ -12,16 +12,20 @@ constexpr size_t kMostCallsInGroups = 1 << 15;
 
 uint64_t digestOf(const PlanRequest& request) {
   const uint64_t flags = (request.roundsOnce ? 1 : 0) + (request.isInWindows ? 2 : 0);
-  const uint64_t rest = static_cast<uint64_t>(request.root) << 8 | static_cast<uint64_t>(request.collective) << 2 | flags;
+  const uint64_t rest =
+      static_cast<uint64_t>(request.root) << 8 | static_cast<uint64_t>(request.collective) << 2 | flags;
   return scramble(scramble(request.blockBytes) + rest);
 }
 
 bool isPlanned(const Call& call) { return !call.isTransfer() && !call.isEmpty(); }
 
-uint32_t layoutOf(const Plan& plan, const Plan& usual) {
-  if (plan.isSameChoice(usual) && plan.estimate.channels == usual.estimate.channels && plan.firstChannel == 0) return 0;
-  uint64_t digest = 0;
-  for (const int part : {plan.algorithm->linkGroup, static_cast<int>(plan.protocol), plan.estimate.channels, plan.firstChannel})
+// What a call is bundled with depends on the whole group.
+uint32_t layoutOf(const Plan& plan, const Plan& usual, uint64_t groupDigest) {
+  const bool isInPlace = plan.estimate.channels == usual.estimate.channels && plan.firstChannel == 0;
+  if (plan.isSameChoice(usual) && isInPlace && !plan.mayBeBundled) return 0;
+  uint64_t digest = plan.mayBeBundled ? groupDigest : 0;
+  for (const int part :
+       {plan.algorithm->linkGroup, static_cast<int>(plan.protocol), plan.estimate.channels, plan.firstChannel})
     digest = scramble(digest + part + 1);
   return static_cast<uint32_t>(digest >> 32) | 1;
 }
@@ -38,12 +42,12 @@ const PlanCache::PlannedGroup& PlanCache::planCollectives(std::span<const Call> 
   }
   // A lone call is the common case, and is kept out of the map so that new sizes allocate nothing.
   if (calls_.size() <= 1) {
-    plan(single_);
+    plan(single_, digest);
     return single_;
   }
   if (const auto known = groups_.find(digest); known != groups_.end()) return known->second;
   PlannedGroup group;
-  plan(group);
+  plan(group, digest);
   if ((callsInGroups_ += calls_.size()) > kMostCallsInGroups) {
     groups_.clear();
     callsInGroups_ = calls_.size();
@@ -51,7 +55,7 @@ const PlanCache::PlannedGroup& PlanCache::planCollectives(std::span<const Call> 
   return groups_[digest] = std::move(group);
 }
 
-void PlanCache::plan(PlannedGroup& group) {
+void PlanCache::plan(PlannedGroup& group, uint64_t digest) {
   group.plans.clear();
   group.layouts.clear();
   group.micros = 0;
@@ -64,7 +68,7 @@ void PlanCache::plan(PlannedGroup& group) {
   for (size_t index = 0; index < calls_.size(); ++index) {
     PlanRequest& request = calls_[index].request;
     const Plan usual = std::exchange(request.isInWindows, false) ? planAlone(request) : calls_[index].alone;
-    group.layouts.push_back(layoutOf(group.plans[index], usual));
+    group.layouts.push_back(layoutOf(group.plans[index], usual, digest));
   }
 }
 
@@ -73,7 +77,8 @@ GroupCall PlanCache::describe(const Call& call) const {
   const int ranks = planner_.topology().ranks();
   // A buffer that only the root has is left out, since the other ranks could not know where it lies.
   const auto isInWindow = [&](const void* buffer, const BufferShape& shape) {
-    return shape.holders != Holders::all || registrations_.isInSymmetricWindow(buffer, call.blockBytes * shape.blocks(ranks));
+    return shape.holders != Holders::all ||
+           registrations_.isInSymmetricWindow(buffer, call.blockBytes * shape.blocks(ranks));
   };
   return {.request = {.collective = call.collective,
                       .blockBytes = call.blockBytes,

@@ -13,9 +13,7 @@ namespace {
 
 bool changesNothing(const Call& call) { return call.input == call.output && call.reduction.scaling == Scaling::none; }
 
-size_t largerBufferBytes(const Call& call, int ranks) {
-  return call.blockBytes * info(call.collective).blocks(ranks);
-}
+size_t largerBufferBytes(const Call& call, int ranks) { return call.blockBytes * info(call.collective).blocks(ranks); }
 
 std::string inCapitals(std::string text) {
   for (char& letter : text) letter = static_cast<char>(std::toupper(letter));
@@ -26,7 +24,8 @@ void logPlan(const Call& call, const Plan& plan, int ranks) {
   if (!logsInfo(Subsystem::tuning)) return;
   writeInfo(fmt::format("{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{{}..{}}}", info(call.collective).name,
                         largerBufferBytes(call, ranks), inCapitals(plan.algorithm->row.family),
-                        inCapitals(nameOf(plan.protocol)), plan.firstChannel, plan.firstChannel + plan.estimate.channels - 1));
+                        inCapitals(nameOf(plan.protocol)), plan.firstChannel,
+                        plan.firstChannel + plan.estimate.channels - 1));
 }
 
 }  // namespace
@@ -57,6 +56,10 @@ WorkList& WorkBuilder::build(std::span<Call> calls) {
 
 void WorkBuilder::addCollective(const Call& call, const Plan& plan) {
   Work& work = addWork(call, plan, collectiveRoutine(call, plan));
+  // These three decide the ranks' roles.
+  if (plan.mayBeBundled)
+    work.bundleKey =
+        static_cast<uint16_t>(call.root << 6 | static_cast<int>(call.collective) << 2 | static_cast<int>(work.shots));
   if (mayUseZeroCopy(work.shots, plan.protocol)) offerZeroCopy(work, call);
 }
 
@@ -69,7 +72,8 @@ void WorkBuilder::addCollectiveAsTransfers(const Call& call, const Plan& plan) {
     if (!addTransfer(transfer, plan.linkGroup(call.collective), &plan)) continue;
     Work& work = list_.works.back();
     work.joinsPrevious = list_.works.size() > first + 1;
-    if (transfer.round != 0) work.firstBlock = static_cast<uint8_t>(planner_.routing().channelsOfRound(transfer.round).first());
+    if (transfer.round != 0)
+      work.firstBlock = static_cast<uint8_t>(planner_.routing().channelsOfRound(transfer.round).first());
   }
 }
 
@@ -240,10 +244,12 @@ const WorkBuilder::Routine& WorkBuilder::transferRoutine(Collective collective, 
   const LinkGroup group = routing.linkGroup(linkGroup);
   const int round = collective == Collective::send ? roundOf(rank_, peer, ranks_) : roundOf(peer, rank_, ranks_);
   const std::vector variants = {round == 0 ? selfTransferSchedule() : transferSchedule(collective, peer)};
-  const PeerPath path = round == 0 ? PeerPath{.channels = routing.blocksForTransfers()} : routing.pathBetween(rank_, peer);
+  const PeerPath path =
+      round == 0 ? PeerPath{.channels = routing.blocksForTransfers()} : routing.pathBetween(rank_, peer);
   const bool hasFixedBlocks = round != 0 && linkGroup == link_groups::kCollectiveTransfers;
   const ChannelSet channels = hasFixedBlocks ? routing.channelsOfRound(round) : ChannelSet::range(0, path.channels);
-  const LinkFormat usedOfSlot{path.crossesNetwork ? static_cast<uint32_t>(routing.networkSliceBytes()) : group.format.slotBytes};
+  const LinkFormat usedOfSlot{path.crossesNetwork ? static_cast<uint32_t>(routing.networkSliceBytes())
+                                                  : group.format.slotBytes};
   // A transfer's buffers are one chunk each, like those of a Broadcast at its root.
   const MemoryCells cells(Collective::broadcast, {}, rank_, rank_, true);
   return routines_[key] = {

@@ -21,7 +21,7 @@ struct WorkList {
   std::vector<cudaStream_t> streams;  // Each once.
   // Programs used for the first time. The works can start once these have their links and are stored.
   std::vector<Program*> unstored;
-  EnumSet<Graph> graphs;  // Those that the collectives run on.
+  EnumSet<Graph> graphs;                              // Those that the collectives run on.
   std::vector<std::shared_ptr<void>> graphResources;  // What must last as long as the graph being captured.
   double modelledMicros = 0;
 

@@ -31,10 +31,6 @@ size_t fusibleCount(std::span<const Work> works) {
   return std::ranges::find_if(works, needsAnother) - works.begin();
 }
 
-bool isOneWork(std::span<const Work> works) {
-  return works.size() == 1 && works[0].firstBlock == 0 && works[0].blocks == works[0].channels;
-}
-
 cudaError_t launchKernel(const Launch& launch) {
   if (launch.works.empty()) return launchCountingKernel(launch);
   if (launch.works[0].shots != Shots::none) return launchAllPairsKernel(launch);
@@ -46,7 +42,7 @@ int chooseBlockWarps(const Settings& settings) {
   const int64_t asked = *settings.integer("NCCL_NTHREADS");
   const int warps = blockWarpsFor(asked);
   if (warps * kWarpThreads != asked) {
-    logWarning(fmt::format("NCCL_NTHREADS={} is not a multiple of 32 from 96 to 1024, so {} is used.", asked,
+    logWarning(fmt::format("NCCL_NTHREADS={} is not a multiple of 32 from 96 to 512, so {} is used.", asked,
                            warps * kWarpThreads));
   }
   return warps;
@@ -99,7 +95,6 @@ class CudaExecutor final : public Executor, private StreamOrdering {
         allPairsContext_(context_),
         order_(kernels_.finished(), setup.proxy != nullptr ? &signals_.doorbell : nullptr, mixesGraphs_),
         lists_(setup.device) {
-    context_.knobs = getenv("K") ? atoi(getenv("K")) : 1;
     allPairsContext_.format = setup.allPairsFormat;
     if (setup.proxy != nullptr)
       proxy_.emplace(*setup.proxy, ordinal_, setup.placement, signals_.doorbell, stop_, setup.onFailure);
@@ -211,8 +206,8 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   // The first launch of a batch or of a graph logs its start, and the last of a batch counts its collectives.
   void launch(std::span<const Work> works) {
     const DeviceScope scope(ordinal_);
-    const WorkIndex* const index = works.empty() || isOneWork(works) ? nullptr : &lists_.index(works);
-    const bool hasList = index != nullptr && index->list != nullptr;
+    const bool hasList = works.size() > ManyWorks::kMostInline;
+    const StoredWorks* const list = hasList ? &lists_.store(works) : nullptr;
     if (hasList && captureId_ != 0) keepWithGraph(lists_.currentPage());
     const auto lock = kernels_.lock();
     StartId start = std::exchange(batch_.logsStart, false) ? kDirectStart : kNoStart;
@@ -228,7 +223,7 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     const bool mayStartEarly = canStartEarly_ && captureId_ != 0;
     const Launch launch{.context = context,
                         .works = works,
-                        .index = index,
+                        .list = list,
                         .stream = stream_,
                         .density = tenancy_.density(),
                         .blockWarps = blockWarps_,

@@ -57,27 +57,26 @@ struct KernelContext {
   ExecutorStatus* status;
   uint32_t batch;
   uint32_t collectives;  // Those of the batch if this is its last launch, and otherwise 0.
-  uint32_t knobs;
 };
 
-// Large arguments make a launch slower, so the common case has kernels of its own: one work, with a block for each of its
-// channels from block 0 on.
+// Large arguments make a launch slower, so the common case has kernels of its own: one work, with a block for each of
+// its channels from block 0 on.
 struct OneWork {
   Work work;
 };
 
 // The works of any other launch. A few travel among the kernel's arguments, of which there may be 4 KiB. More are in a
 // *work list* in host memory, which has those of block 0, then those of block 1, and so on.
-struct WorkIndex {
-  const Work* list;  // Null if there is none.
-  // With a list, where each block's works begin in it. Without, a bit for each work that the block has a part in.
-  uint32_t ofBlock[kMaxChannels + 1];
+struct StoredWorks {
+  const Work* works;  // Null if there is none.
+  uint32_t firstOfBlock[kMaxChannels + 1];
 };
 
 struct ManyWorks {
   static constexpr size_t kMostInline = 24;
 
-  WorkIndex index;
+  StoredWorks list;
+  uint32_t count;  // Of those here.
   Work works[kMostInline];
 };
 
@@ -85,9 +84,11 @@ template <class Works>
 struct Arguments {
   KernelContext context;
   StartId start;
-  // Only for the general kernel: the warps of a group, and a bit for each lane that gets one.
-  uint16_t groupWarps;
-  uint16_t lanes;
+  // Only for the general kernel: the warps of a group, a bit for each lane that gets one, and whether a block may let
+  // the next kernel start once its dispatchers have ended.
+  uint8_t groupWarps;
+  uint8_t lanes;
+  bool admitsNextKernel;
   Works works;
 };
 static_assert(sizeof(Arguments<ManyWorks>) <= 4096);
@@ -95,13 +96,17 @@ static_assert(sizeof(Arguments<ManyWorks>) <= 4096);
 struct Launch {
   const KernelContext& context;
   std::span<const Work> works;
-  const WorkIndex* index;  // Null if a kernel for OneWork can run it.
+  const StoredWorks* list;  // Null unless the works are more than ManyWorks holds.
   cudaStream_t stream;
   Density density;
   int blockWarps;
   bool mayStartEarly;  // See awaitEarlierKernels().
   bool isInRemoteDomain;
   StartId start;  // What the kernel is to write in the start log.
+
+  bool isOneWork() const {
+    return works.size() == 1 && works[0].firstBlock == 0 && works[0].blocks == works[0].channels;
+  }
 };
 
 // The works have the same number of lanes, and either all or none are plain.

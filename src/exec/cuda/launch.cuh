@@ -29,8 +29,10 @@ __device__ __forceinline__ void admitNextKernel() {
 struct BlockShape {
   int warps;
   size_t sharedBytes = 0;
-  int groupWarps = 0;  // These two are as in Arguments.
-  int lanes = 0;
+  // The rest is as in Arguments.
+  uint8_t groupWarps = 0;
+  uint8_t lanes = 0;
+  bool admitsNextKernel = false;
 };
 
 inline unsigned blocksOf(std::span<const Work> works) {
@@ -44,19 +46,18 @@ inline void setWorks(OneWork& one, const Launch& launch) {
 }
 
 inline void setWorks(ManyWorks& many, const Launch& launch) {
-  if (launch.index != nullptr) {
-    many.index = *launch.index;
+  if (launch.list != nullptr) {
+    many.list = *launch.list;
   } else {
-    std::fill_n(many.index.ofBlock, launch.works[0].blocks, 1);
+    many.count = static_cast<uint32_t>(launch.works.size());
+    std::copy(launch.works.begin(), launch.works.end(), many.works);
   }
-  if (many.index.list == nullptr) std::copy(launch.works.begin(), launch.works.end(), many.works);
 }
 
 // The grid has the blocks that the works name, unless `blocks` is given.
 template <class Works>
 cudaError_t launchWorks(Kernel<Works> kernel, const Launch& launch, BlockShape block, unsigned blocks = 0) {
-  Arguments<Works> arguments{
-      launch.context, launch.start, static_cast<uint16_t>(block.groupWarps), static_cast<uint16_t>(block.lanes), {}};
+  Arguments<Works> arguments{launch.context, launch.start, block.groupWarps, block.lanes, block.admitsNextKernel, {}};
   setWorks(arguments.works, launch);
   cudaLaunchAttribute attributes[2]{};
   cudaLaunchConfig_t config{.gridDim = blocks != 0 ? blocks : blocksOf(launch.works),

@@ -215,13 +215,14 @@ struct Ll : WordAccess<Ll> {
   }
 };
 
-// Eight threads hold a line, and the second word of the eighth is its flag.
+// Eight threads hold a line, and the second word of the eighth is its flag. Their first words are neighbours in a
+// buffer, and so are their second ones, or each access would touch every sector of the line's data.
 struct Ll128 : WordAccess<Ll128> {
   static constexpr Protocol kId = Protocol::ll128;
   static constexpr int kSlotRowBytes = kWarpBytes;
-  static constexpr int kSecondWord = 8;
+  static constexpr int kSecondWord = 64;
 
-  __device__ static int placeInLine() { return threadInWarp() % 8 * 16; }
+  __device__ static int placeInLine() { return threadInWarp() % 8 * 8; }
   __device__ static uint32_t placeInRow() { return threadInWarp() / 8 * kLl128DataBytes + placeInLine(); }
   __device__ static bool holdsFlag() { return threadInWarp() % 8 == 7; }
   __device__ static bool isUsed(RowPosition position, int row) {

@@ -26,7 +26,7 @@ class TrackWriter {
 struct NoTracer {
   __device__ NoTracer(const KernelContext&, int, bool) {}
   __device__ void beginWait() {}
-  __device__ void endWait(uint32_t, const Work&, int, int, uint32_t) {}
+  __device__ void endWait(uint32_t, const Work&, int, int, int, uint32_t) {}
   __device__ void endStep(uint32_t) {}
 };
 
@@ -38,8 +38,11 @@ class LaneTracer {
 
   __device__ void beginWait() { since_ = nanoseconds(); }
 
-  // Before the op is published, which also hands the record over.
-  __device__ void endWait(uint32_t op, const Work& work, int step, int chunk, uint32_t bytes) {
+  // Before the op is published, which also hands the record over. The last three are as thread `holder` has them.
+  __device__ void endWait(uint32_t op, const Work& work, int holder, int step, int chunk, uint32_t bytes) {
+    step = __shfl_sync(kWholeWarp, step, holder);
+    chunk = __shfl_sync(kWholeWarp, chunk, holder);
+    bytes = __shfl_sync(kWholeWarp, bytes, holder);
     if (threadInWarp() != 0) return;
     const uint64_t now = nanoseconds();
     const auto call = static_cast<uint32_t>(work.signature);

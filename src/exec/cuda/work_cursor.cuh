@@ -5,67 +5,48 @@
 
 namespace tutti {
 
-// Copies one work after another into shared memory, a word a thread. A work list is a trip over PCIe away, so each work
-// is fetched while the one before it runs.
+// Copies the works into shared memory, several at a time, since a work list is a trip over PCIe away. Those among the
+// arguments come whichever blocks they are for, so the caller asks each hasBlock().
 class WorkCursor {
  public:
-  // `thread` numbers the threads that use it together, which are at least a warp.
-  __device__ WorkCursor(const ManyWorks& works, unsigned thread)
-      : works_(works), thread_(thread), left_(works.index.ofBlock[blockIdx.x]) {
-    fetch();
+  // The most that a warp can take at once.
+  static constexpr int kWorksPerWarp = 12;
+
+  __device__ explicit WorkCursor(const ManyWorks& many) {
+    const StoredWorks& list = many.list;
+    const uint32_t first = list.firstOfBlock[blockIdx.x];
+    next_ = list.works != nullptr ? list.works + first : many.works;
+    left_ = static_cast<int>(list.works != nullptr ? list.firstOfBlock[blockIdx.x + 1] - first : many.count);
   }
 
-  __device__ bool done() const { return isDone_; }
+  __device__ bool done() const { return left_ == 0; }
 
-  // The threads must synchronise before they read `work`.
-  __device__ void take(Work& work) {
-    if (thread_ < kWords) reinterpret_cast<uint64_t*>(&work)[thread_] = word_;
-    fetch();
+  // Whole warps call it together, each thread with its number among the `threads`, and synchronise before they read
+  // `room`. Returns how many it took.
+  __device__ int take(Work* room, int most, unsigned thread, unsigned threads) {
+    const int count = min(left_, most);
+    uint64_t words[kWordsPerThread];
+#pragma unroll
+    for (unsigned i = 0; i < kWordsPerThread; ++i) {
+      const unsigned at = thread + i * threads;
+      words[i] = at < count * kWords ? reinterpret_cast<const uint64_t*>(next_)[at] : 0;
+    }
+#pragma unroll
+    for (unsigned i = 0; i < kWordsPerThread; ++i) {
+      const unsigned at = thread + i * threads;
+      if (at < count * kWords) reinterpret_cast<uint64_t*>(room)[at] = words[i];
+    }
+    next_ += count;
+    left_ -= count;
+    return count;
   }
 
  private:
   static constexpr unsigned kWords = sizeof(Work) / sizeof(uint64_t);
-  static_assert(kWords <= kWarpThreads && ManyWorks::kMostInline <= 32);
+  static constexpr unsigned kWordsPerThread = divideUp(kWorksPerWarp * kWords, kWarpThreads);
 
-  __device__ void fetch() {
-    const WorkIndex& index = works_.index;
-    isDone_ = left_ == (index.list != nullptr ? index.ofBlock[blockIdx.x + 1] : 0);
-    if (isDone_) return;
-    if (index.list != nullptr) {
-      // Past the caches, since the host reuses this memory.
-      if (thread_ < kWords) word_ = __ldcv(reinterpret_cast<const uint64_t*>(index.list + left_) + thread_);
-      ++left_;
-    } else {
-      const Work& lowest = works_.works[__ffs(static_cast<int>(left_)) - 1];
-      if (thread_ < kWords) word_ = reinterpret_cast<const uint64_t*>(&lowest)[thread_];
-      left_ &= left_ - 1;
-    }
-  }
-
-  const ManyWorks& works_;
-  unsigned thread_;
-  uint32_t left_;  // The next place in the list, or the bits of the works that are left.
-  uint64_t word_ = 0;
-  bool isDone_ = false;
+  const Work* next_;
+  int left_;
 };
-
-// The whole block calls run(work) for each of its works, until that returns false.
-template <class Run>
-__device__ __forceinline__ bool forEachWork(const OneWork& one, Run run) {
-  return run(one.work);
-}
-
-template <class Run>
-__device__ __forceinline__ bool forEachWork(const ManyWorks& many, Run run) {
-  // There are two, because some threads may still be reading the last work when the first warp takes the next.
-  __shared__ Work works[2];
-  int turn = 0;
-  for (WorkCursor cursor(many, threadIdx.x); !cursor.done(); turn ^= 1) {
-    cursor.take(works[turn]);
-    __syncthreads();
-    if (!run(works[turn])) return false;
-  }
-  return true;
-}
 
 }  // namespace tutti

@@ -17,22 +17,11 @@ void forEachBlockOf(const Work& work, Visit visit) {
 
 }  // namespace
 
-const WorkIndex& WorkLists::index(std::span<const Work> works) {
-  index_ = {};
-  if (works.size() > ManyWorks::kMostInline) {
-    writeList(works);
-  } else {
-    for (size_t at = 0; at < works.size(); ++at)
-      forEachBlockOf(works[at], [&](int block) { index_.ofBlock[block] |= 1U << at; });
-  }
-  return index_;
-}
-
-void WorkLists::writeList(std::span<const Work> works) {
+const StoredWorks& WorkLists::store(std::span<const Work> works) {
   std::array<uint32_t, kMaxChannels + 1> places{};
   for (const Work& work : works) forEachBlockOf(work, [&](int block) { ++places[block + 1]; });
   std::partial_sum(places.begin(), places.end(), places.begin());
-  std::ranges::copy(places, index_.ofBlock);
+  std::ranges::copy(places, stored_.firstOfBlock);
 
   const size_t length = places.back();
   if (current_ == nullptr || used_ + length > current_->capacity) {
@@ -41,8 +30,9 @@ void WorkLists::writeList(std::span<const Work> works) {
   }
   Work* const list = reinterpret_cast<Work*>(current_->host.get()) + used_;
   for (const Work& work : works) forEachBlockOf(work, [&](int block) { list[places[block]++] = work; });
-  index_.list = reinterpret_cast<const Work*>(current_->mapped.get()) + used_;
+  stored_.works = reinterpret_cast<const Work*>(current_->mapped.get()) + used_;
   used_ += length;
+  return stored_;
 }
 
 WorkLists::Page& WorkLists::findFreePage(size_t capacity) {

@@ -1,4 +1,4 @@
-// Says which block has a part in which works of a launch, and keeps the work lists of the launches that need one.
+// Keeps the work lists of the launches that need one. See ManyWorks.
 #pragma once
 
 #include <deque>
@@ -16,8 +16,8 @@ class WorkLists {
  public:
   explicit WorkLists(const Device& device) : device_(device) {}
 
-  // The answer lasts until the next. If it has a list, one of the next two must follow the launch.
-  const WorkIndex& index(std::span<const Work> works);
+  // The answer lasts until the next. A launch that uses it needs one of the next two.
+  const StoredWorks& store(std::span<const Work> works);
   void noteLaunch(cudaStream_t stream);
   // What a captured launch must keep for as long as its graph.
   Memory currentPage() const { return current_->mapped; }
@@ -30,11 +30,10 @@ class WorkLists {
     CudaEvent lastLaunch;
   };
 
-  void writeList(std::span<const Work> works);
   Page& findFreePage(size_t capacity);
 
   const Device& device_;
-  WorkIndex index_{};
+  StoredWorks stored_{};
   std::deque<Page> pages_;
   Page* current_ = nullptr;
   size_t used_ = 0;  // Of the current page.

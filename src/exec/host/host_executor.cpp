@@ -47,7 +47,8 @@ class HostExecutor final : public Executor {
     // the call has returned, so it ends only when its data has left.
     if (context_.proxy != nullptr) moved |= context_.proxy->progress();
     stuckPolls_ = moved ? 0 : stuckPolls_ + 1;
-    if (queues_.empty() && waiting_.empty() && (context_.proxy == nullptr || !context_.proxy->hasUnsent())) return Progress::done;
+    if (queues_.empty() && waiting_.empty() && (context_.proxy == nullptr || !context_.proxy->hasUnsent()))
+      return Progress::done;
     // A look at the network costs as much as this, and a spin made of them would keep a peer off the core for long.
     if (!moved && context_.proxy != nullptr) std::this_thread::yield();
     return moved ? Progress::moved : Progress::stuck;

@@ -16,9 +16,7 @@ class LaneTrace {
   }
 
   LaneTrace(const TraceRings& rings, const Work& work, int channel, int lane)
-      : rings_(rings),
-        ring_(work.blockOf(channel) * kMaxLanes + lane),
-        call_(static_cast<uint32_t>(work.signature)) {}
+      : rings_(rings), ring_(work.blockOf(channel) * kMaxLanes + lane), call_(static_cast<uint32_t>(work.signature)) {}
 
   // `attempt` says whether it moved anything, and so does this.
   template <class Attempt>

@@ -230,7 +230,9 @@ class Driver {
 
   // The log names a buffer once its peers have mapped it, or when they cannot.
   void awaitRegistrations() {
-    each([](Rank& rank) { await("word of a registration", [&] { return mentions(fmt::format("at {}", rank.buffer)) > 0; }); });
+    each([](Rank& rank) {
+      await("word of a registration", [&] { return mentions(fmt::format("at {}", rank.buffer)) > 0; });
+    });
   }
 
   void useInGraph(const Allocator& allocator) {
@@ -240,11 +242,13 @@ class Driver {
     callOnSharedBuffers("at-once", allocator);
     awaitRegistrations();
     callOnSharedBuffers("zero-copy-in-graph", allocator);
-    const bool isMappedByProcesses = isOwnProcess_ && mentions(fmt::format("address the {} bytes at {}", kBufferBytes, ranks_[0].buffer)) > 0;
+    const bool isMappedByProcesses =
+        isOwnProcess_ && mentions(fmt::format("address the {} bytes at {}", kBufferBytes, ranks_[0].buffer)) > 0;
     const size_t unmappings = mentions("has unmapped");
     meetAllRanks();
     each([](Rank& rank) { cuda_double::endCapture(rank.stream); });
-    if (isMappedByProcesses) await("the peers' buffers to be unmapped", [&] { return mentions("has unmapped") >= unmappings + kRanks - 1; });
+    if (isMappedByProcesses)
+      await("the peers' buffers to be unmapped", [&] { return mentions("has unmapped") >= unmappings + kRanks - 1; });
     meetAllRanks();
     each([&](Rank& rank) { allocator.free(rank.buffer); });
   }
@@ -299,7 +303,8 @@ int main(int argc, char** argv) {
     std::vector<std::jthread> threads;
     threads.reserve(ranksOfThread.size());
     for (const std::vector<Rank>& ranks : ranksOfThread)
-      threads.emplace_back([&, isFirst = threads.empty()] { Driver(ranks, meeting, isFirst, mode.size() == 1).run(id); });
+      threads.emplace_back(
+          [&, isFirst = threads.empty()] { Driver(ranks, meeting, isFirst, mode.size() == 1).run(id); });
   }
   fmt::print("live-memory {}\n", cuda_double::countLiveMemory());
 }

@@ -14,6 +14,12 @@ class RealFiles(PlanningTest):
                 best_ring(self.explain(f"--size {size}", FILES / "oci-h100-topo.xml")), 370, delta=37
             )
 
+    def test_a_lone_send_fills_nvlink_and_a_nic(self):
+        within = self.explain("sendrecv --size 1G", FILES / "oci-h100-topo.xml")
+        self.assertGreaterEqual(within["chosen"]["bus_bw"], 300)
+        between = self.explain("sendrecv --size 1G --nodes 4", FILES.parent / "cases/network/hgx-8x400g.xml")
+        self.assertGreaterEqual(between["chosen"]["bus_bw"], 40)
+
     def test_no_prediction_exceeds_what_the_files_channels_carry(self):
         for file in [*FILES.glob("*-topo.xml"), *FILES.glob("hwloc-*.xml")]:
             for nodes in ("1", "3"):

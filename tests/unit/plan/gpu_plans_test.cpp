@@ -19,7 +19,8 @@ struct GpuJob {
   Planner planner;
 };
 
-constexpr auto kShapes = std::to_array<std::pair<int, int>>({{1, 2}, {1, 4}, {2, 2}, {2, 8}, {16, 64}});  // Nodes, ranks.
+constexpr auto kShapes =
+    std::to_array<std::pair<int, int>>({{1, 2}, {1, 4}, {2, 2}, {2, 8}, {16, 64}});  // Nodes, ranks.
 
 TEST(GpuPlans, AWinnerThatHasLostDoesNotComeBack) {
   for (const auto& [nodes, ranks] : kShapes) {
@@ -55,7 +56,8 @@ TEST(GpuPlans, WithinANodeNothingThatCanRunIsModelledAsFasterThanTheChoice) {
 
 TEST(GpuPlans, WindowsArePricedAsZeroCopy) {
   const GpuJob gpus("nccl-dump.xml", 1, 2, {.most = 2});
-  const Plan plan = gpus.planner.plan({.collective = Collective::allReduce, .blockBytes = 1 << 26, .isInWindows = true});
+  const Plan plan =
+      gpus.planner.plan({.collective = Collective::allReduce, .blockBytes = 1 << 26, .isInWindows = true});
   EXPECT_EQ(plan.algorithm->label(), "TwoShot");
   EXPECT_EQ(plan.protocol, Protocol::simple);
   EXPECT_LT(plan.micros(), gpus.planner.plan({Collective::allReduce, 1 << 26}).micros());
@@ -83,7 +85,8 @@ TEST(GpuPlans, AGroupKeepsToItsChannelsAndIsNeverModelledAsSlowerThanItsCallsAlo
       std::vector<GroupCall> calls(1 + random() % 30);
       double alone = 0;
       for (GroupCall& call : calls) {
-        call.request = {static_cast<Collective>(random() % (trial % 2 == 0 ? 5 : 8)), 1 + random() % (16U << random() % 24)};
+        call.request = {static_cast<Collective>(random() % (trial % 2 == 0 ? 5 : 8)),
+                        1 + random() % (16U << random() % 24)};
         call.alone = gpus.planner.plan(call.request);
         alone += call.alone.micros();
       }

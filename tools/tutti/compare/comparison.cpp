@@ -23,6 +23,7 @@ Runner makeRunner(const Communicators& comms, const SweepPoint& point, const Opt
   const bool copies = workload == Benchmark::Workload::copies;
   Runner runner{std::make_unique<Benchmark>(comms, operation, Place::outOfPlace, loop, workload),
                 {.what = point.asCase(), .library = copies ? kCopies : nameOf(library), .bytes = operation.bytes()}};
+  runner.sample.blocks = runner.benchmark->threadBlocks();
   if (!library.isTutti() || copies) return runner;
   for (const tuttiCandidate_t& candidate : candidatesFor(comms, operation)) {
     if (candidate.chosen == 0) continue;

@@ -47,6 +47,7 @@ struct Sample {
   std::string algorithm;  // The algorithm and the protocol are known only for Tutti.
   std::string protocol;
   int64_t operations = 0;  // The number of operations in one timed loop.
+  int blocks = 0;          // The thread blocks of a rank's kernel. They are known only in a graph.
   int channels = 0;        // The channels and the modelled time are known only for Tutti.
   std::optional<double> modelledMicros;
 

@@ -37,6 +37,7 @@ Json jsonOf(const Sample& sample) {
           {"wrong", orNull(sample.wrong)},
           {"algorithm", sample.algorithm},
           {"protocol", sample.protocol},
+          {"blocks", sample.blocks},
           {"channels", sample.channels},
           {"modelled_us", orNull(sample.modelledMicros)}};
 }
@@ -99,6 +100,7 @@ Sample sampleOf(const Parsed& json) {
           .algorithm = json.at("algorithm"),
           .protocol = json.at("protocol"),
           .operations = static_cast<int64_t>(countOf(json.at("operations"))),
+          .blocks = json.contains("blocks") ? smallNumberOf(json["blocks"]) : 0,
           .channels = json.contains("channels") ? smallNumberOf(json["channels"]) : 0,
           .modelledMicros = optionalAt<double>(json, "modelled_us")};
 }

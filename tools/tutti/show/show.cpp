@@ -65,7 +65,7 @@ JobSchedule builtIn(const ShowOptions& options, size_t bytes) {
   if (options.root != 0 && !info(collective).rooted) fail(Exit::usage, "{} has no root.", info(collective).name);
   // As on one channel between nodes, under Simple.
   const int aggregation =
-      chooseAggregation(bytes / options.ranks, {kUsualNetworkFifoBytes / kSlots}, Protocol::simple, options.ranks);
+      chooseAggregation(bytes / options.ranks, {kLongFifoBytes / kSlots}, Protocol::simple, options.ranks);
   JobSchedule schedule =
       jobScheduleOf(algorithm, ChannelGraphs(evenNodes(options.ranks, nodes)), collective, options.root, aggregation);
   if (options.channel) schedule.variants = {schedule.variants[*options.channel % schedule.variants.size()]};

@@ -64,7 +64,8 @@ struct ChannelRange {
   uint64_t end;
 
   __device__ explicit ChannelRange(const Work& work)
-      : begin((blockIdx.x - work.firstBlock) * work.channelBytes), end(min(begin + work.channelBytes, work.chunkBytes)) {}
+      : begin((blockIdx.x - work.firstBlock) * work.channelBytes),
+        end(min(begin + work.channelBytes, work.chunkBytes)) {}
 
   // Empty outside the range. An offset that has wrapped below zero is outside too.
   __device__ Slice sliceAt(const Work& work, uint64_t offset) const {
@@ -85,6 +86,11 @@ struct PortState {
   FlagWrite callTag;  // In the header of the first slot.
   FlagWrite posts[2];
 };
+
+// They follow the table of pointers in shared memory.
+__device__ __forceinline__ PortState* portStates(int ranks) {
+  return reinterpret_cast<PortState*>(DataPtrTable(ranks).end());
+}
 
 // A thread's port. In a thread that has none, it is used neither early nor late.
 class PortThread {
@@ -115,9 +121,7 @@ class PortThread {
     return sends() ? work_.roles.destinations.contains(peer()) : work_.roles.gathers.contains(peer());
   }
 
-  __device__ PortState& state() const {
-    return reinterpret_cast<PortState*>(DataPtrTable(context_.ranks).end())[threadIdx.x];
-  }
+  __device__ PortState& state() const { return portStates(context_.ranks)[threadIdx.x]; }
   __device__ AllPairsPort& port() const { return state().port; }
 
   __device__ SlotRef nextSlot(uint32_t bytes) const {
@@ -172,25 +176,30 @@ class PortThread {
 __device__ __forceinline__ int warpCount() { return static_cast<int>(blockDim.x / kWarpThreads); }
 __device__ __forceinline__ int warpFromLast() { return warpCount() - 1 - static_cast<int>(threadIdx.x / kWarpThreads); }
 
-// Deals the pieces of each rank's slice to the warps. Piece p of every rank comes before piece p + 1 of any.
+// Division by a variable is slow, but for small numbers that of floats is exact.
+__device__ __forceinline__ int smallQuotient(int dividend, int divisor) {
+  return static_cast<int>(__fdividef(static_cast<float>(dividend) + 0.5F, static_cast<float>(divisor)));
+}
+
+// Deals the pieces of each rank's slice to a team of warps. Piece p of every rank comes before piece p + 1 of any.
 class PieceCursor {
  public:
-  __device__ explicit PieceCursor(RankRange ranks) : ranks_(ranks) { move(warpFromLast()); }
+  __device__ PieceCursor(RankRange ranks, int place, int warps) : ranks_(ranks), warps_(warps) { move(place); }
 
   __device__ int rank() const { return ranks_.first + index_; }
   __device__ uint32_t piece() const { return piece_; }
-  __device__ void advance() { move(warpCount()); }
+  __device__ void advance() { move(warps_); }
 
  private:
-  // Division by a variable is slow, and the numbers are small.
   __device__ void move(int distance) {
     index_ += distance;
-    const auto laps = static_cast<int>(__fdividef(static_cast<float>(index_) + 0.5F, static_cast<float>(ranks_.count)));
+    const int laps = smallQuotient(index_, ranks_.count);
     index_ -= laps * ranks_.count;
     piece_ += laps;
   }
 
   RankRange ranks_;
+  int warps_;
   int index_ = 0;
   uint32_t piece_ = 0;
 };

@@ -1,6 +1,6 @@
 // Chooses and launches the kernel for works whose schedule has the all-pairs shape. See algo/all_pairs.h.
-#include "exec/cuda/all_pairs/block.cuh"
 #include "exec/cuda/all_pairs/kernels.cuh"
+#include "exec/cuda/all_pairs/works.cuh"
 
 namespace tutti {
 namespace {
@@ -22,9 +22,9 @@ ArithmeticKind llKindOf(const Work& work) {
 
 // A warp for each row that can be moved at once, and one more that is free to check the call tags.
 int warpsWanted(const Work& work, int ranks) {
-  if (work.protocol == Protocol::simple) return kHalfBlockWarps;
+  if (work.protocol == Protocol::simple || work.bundleKey != 0) return kMaxBlockWarps;
   const auto rows = static_cast<int>(divideUp(work.sliceBytes, rowBytes(Protocol::ll)));
-  return std::min(1 + rows * (work.shots == Shots::two ? ranks - 1 : 1), kHalfBlockWarps);
+  return 1 + rows * (work.shots == Shots::two ? ranks - 1 : 1);
 }
 
 template <class Works>
@@ -38,14 +38,15 @@ cudaError_t launchSimple(const Launch& launch, BlockShape block) {
 cudaError_t launchLl(const Launch& launch, BlockShape block) {
   const Work& first = launch.works[0];
   ArithmeticKind kind = llKindOf(first);
-  if (launch.index != nullptr) {
+  if (!launch.isOneWork()) {
     if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
-    return launchWorks(llKernel<ManyWorks>(kind), launch, block);
+    return launchWorks(llKernel<ManyWorks>(kind, launch.density), launch, block);
   }
   const bool isShort =
       first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr && launch.context.trace == nullptr;
-  return launchWorks(isShort ? shortLlKernel(kind, first.shots, launch.context.ranks > 2) : llKernel<OneWork>(kind),
-                     launch, block);
+  return launchWorks(
+      isShort ? shortLlKernel(kind, first.shots, launch.context.ranks > 2) : llKernel<OneWork>(kind, launch.density),
+      launch, block);
 }
 
 }  // namespace
@@ -57,14 +58,17 @@ std::vector<const void*> allPairsKernels() {
     add(simpleKernel<OneWork, 1>(kind), simpleKernel<OneWork, 2>(kind));
     add(simpleKernel<ManyWorks, 1>(kind), simpleKernel<ManyWorks, 2>(kind));
     if (kind == folds) continue;
-    add(llKernel<OneWork>(kind), llKernel<ManyWorks>(kind));
+    for (const Density density : {Density::onePerMultiprocessor, Density::twoPerMultiprocessor})
+      add(llKernel<OneWork>(kind, density), llKernel<ManyWorks>(kind, density));
     for (const Shots shots : {Shots::one, Shots::two})
       add(shortLlKernel(kind, shots, false), shortLlKernel(kind, shots, true));
   }
   return kernels;
 }
 
-size_t sharedBytesOfAllPairs(int ranks) { return ranks * (4 * sizeof(DataPtr) + 2 * sizeof(PortState)); }
+size_t sharedBytesOfAllPairs(int ranks) {
+  return ranks * (4 * sizeof(DataPtr) + 2 * sizeof(PortState)) + kWorksInBlock * sizeof(Work);
+}
 
 // A Simple kernel has one kind of arithmetic, and can copy too.
 size_t countSharingAllPairsKernel(std::span<const Work> works) {
@@ -87,10 +91,11 @@ cudaError_t launchAllPairsKernel(const Launch& launch) {
   // empty. A waiting block that had asked for little would keep out the general kernel's, which could deadlock.
   if (launch.density == Density::twoPerMultiprocessor)
     block.sharedBytes = std::max(block.sharedBytes, sharedBytesOfGeneral());
+  if (!launch.isOneWork()) block.warps = std::max(block.warps, kFewestWarpsForManyWorks);
   for (const Work& work : launch.works)
     block.warps = std::max(block.warps, std::min(launch.blockWarps, warpsWanted(work, ranks)));
   if (launch.works[0].protocol == Protocol::ll) return launchLl(launch, block);
-  return launch.index == nullptr ? launchSimple<OneWork>(launch, block) : launchSimple<ManyWorks>(launch, block);
+  return launch.isOneWork() ? launchSimple<OneWork>(launch, block) : launchSimple<ManyWorks>(launch, block);
 }
 
 }  // namespace tutti

@@ -2,21 +2,20 @@
 // the flags order everything. Each thread handles 16 bytes of a row, as in the general kernel.
 #pragma once
 
-#include "exec/cuda/all_pairs/block.cuh"
 #include "exec/cuda/all_pairs/kernels.cuh"
+#include "exec/cuda/all_pairs/works.cuh"
 #include "exec/cuda/arithmetic.cuh"
 #include "exec/cuda/tracer.cuh"
-#include "exec/cuda/work_cursor.cuh"
 
 namespace tutti {
 
 // The fast path is for buffers that are made of whole, aligned words. Loads are issued for `Batch` ranks before any is
 // waited for. Unless `Known` is none, the work has those shots, one slice a channel, and sums in rank order.
-template <class Arithmetic, Path ThePath, int Batch, Shots Known>
+template <class Arithmetic, Path ThePath, int Batch, Shots Known, class Team>
 class AllPairsLl {
  public:
-  __device__ AllPairsLl(const KernelContext& context, const Work& work)
-      : context_(context), work_(work), pointers_(context.ranks), portThread_(context, work) {}
+  __device__ AllPairsLl(const KernelContext& context, const Work& work, Team team)
+      : context_(context), work_(work), team_(team), pointers_(context.ranks), portThread_(context, work) {}
 
   // Returns false if the communicator was stopped.
   __device__ bool run() {
@@ -50,7 +49,7 @@ class AllPairsLl {
     slice_ = slice;
     bool alive = !portThread_.hasPort() || open();
     // On its way while the port threads wait for their ports.
-    const Pack first = isOneShot() && work_.roles.scatters.count != 0 ? loadInput(0, warpFromLast()) : Pack{};
+    const Pack first = isOneShot() && work_.roles.scatters.count != 0 ? loadInput(0, team_.place()) : Pack{};
     if (__syncthreads_or(!alive)) return false;
     if (isOneShot()) {
       scatterWhole(first);
@@ -82,11 +81,13 @@ class AllPairsLl {
       if (portThread_.sends() && !portThread_.awaitCount(slot.awaited)) return false;
       (late != 0 ? pointers_.ownLate() : earlyPointer()) = {slot.data, slot.flag};
       if (portThread_.sends() && slot.stampsWholeSlot) {
-        // It happens a few times in 2^31 messages, so one thread may do it all.
-        const uint32_t lines = divideUp(bytesOf(late != 0 ? context_.rank : portThread_.peer()), kLlDataBytes);
-        Ll::stampUnused({slot.data, slot.flag}, context_.format.slotBytes, lines, 1, [](uint32_t) { return false; });
+        // It happens a few times in 2^31 messages, so one thread may do it all. It comes before the data, and gives
+        // every line the flag of the slot's last message, which will not be awaited again before the next stamp.
+        const uint64_t lastFlag = (count - kSlots) & context_.format.llFlagMask;
+        Ll::stampUnused({slot.data, lastFlag}, context_.format.slotBytes, 0, 1, [](uint32_t) { return false; });
       }
-      if (callTag.at == nullptr) callTag = {slot.header(), end.callTag(count, portThread_.signature())};
+      if (callTag.at == nullptr)
+        callTag = {slot.header(), end.callTag(count, portThread_.signature() + team_.otherSignatures())};
     }
     // Relaxed: a call tag includes its position, so it needs no order. As in the post warp,
     // the loads from the finished slots have returned.
@@ -108,7 +109,12 @@ class AllPairsLl {
     return true;
   }
 
-  __device__ RowPosition positionFor(int owner, uint32_t row) const { return positionIn<Ll>(row, bytesOf(owner)); }
+  __device__ RowPosition positionInSlice(uint32_t row, uint32_t bytes) const {
+    RowPosition position = positionIn<Ll>(row, bytes);
+    position.inSlot += team_.slotOffset();
+    return position;
+  }
+  __device__ RowPosition positionFor(int owner, uint32_t row) const { return positionInSlice(row, bytesOf(owner)); }
 
   __device__ Pack loadInput(int owner, uint32_t row) const {
     Pack packs[1];
@@ -136,9 +142,9 @@ class AllPairsLl {
   __device__ void scatterWhole(Pack pack) const {
     if (work_.roles.scatters.count == 0) return;
 #pragma unroll 1
-    for (uint32_t row = warpFromLast(); row * kRowBytes < slice_.length;) {
-      const RowPosition position = positionIn<Ll>(row, slice_.length);
-      row += warpCount();
+    for (uint32_t row = team_.place(); row * kRowBytes < slice_.length;) {
+      const RowPosition position = positionInSlice(row, slice_.length);
+      row += team_.size();
       const Pack next = row * kRowBytes < slice_.length ? loadInput(0, row) : Pack{};
       sendToAll(pointers_.scatters(), work_.roles.scatters, position, scaled(pack));
       pack = next;
@@ -150,7 +156,8 @@ class AllPairsLl {
   __device__ bool forEachBatch(RankRange owners, Visit visit) const {
     if (owners.count == 0) return true;
     // Counted without this rank, which the range always holds.
-    for (PieceCursor cursor({0, owners.count - 1}); cursor.piece() * kRowBytes < slice_.length;) {
+    for (PieceCursor cursor({0, owners.count - 1}, team_.place(), team_.size());
+         cursor.piece() * kRowBytes < slice_.length;) {
       int ranks[Batch];
       uint32_t rows[Batch];
 #pragma unroll
@@ -197,8 +204,8 @@ class AllPairsLl {
     const int ownPlace = Known == Shots::none ? work_.placeInSum(self) : self;
     const uint32_t bytes = sources.count == 0 ? 0 : bytesOf(self);
 #pragma unroll 1
-    for (uint32_t row = warpFromLast(); row * kRowBytes < bytes; row += warpCount()) {
-      const RowPosition position = positionIn<Ll>(row, bytes);
+    for (uint32_t row = team_.place(); row * kRowBytes < bytes; row += team_.size()) {
+      const RowPosition position = positionInSlice(row, bytes);
       const Pack own = sources.contains(self) ? loadInput(self, row) : Pack{};
       typename Arithmetic::Total total{};
 #pragma unroll 1
@@ -247,21 +254,22 @@ class AllPairsLl {
 
   const KernelContext& context_;
   const Work& work_;
+  Team team_;
   DataPtrTable pointers_;
   PortThread portThread_;
   Slice slice_;
   uint64_t scalars_ = 0;
 };
 
-template <class Works, class Arithmetic, Path ThePath, int Batch, Shots Known = Shots::none>
-__global__ void __launch_bounds__(kHalfBlockWarps* kWarpThreads, 2)
+template <class Works, class Arithmetic, Path ThePath, int Batch, Shots Known, int BlocksPerMultiprocessor>
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
     runAllPairsLl(const __grid_constant__ Arguments<Works> arguments) {
   const KernelContext& context = arguments.context;
   awaitEarlierKernels();
   if (threadIdx.x == 0) logStart(context, arguments.start);
-  const bool finishedAll = forEachWork(arguments.works, [&](const Work& work) {
+  const bool finishedAll = forEachWork<true>(context, arguments.works, [&]<class Team>(const Work& work, Team team) {
     if (Known == Shots::none) traceAllPairs(context, work, true);
-    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known>(context, work).run();
+    const bool finished = AllPairsLl<Arithmetic, ThePath, Batch, Known, Team>(context, work, team).run();
     if (Known == Shots::none) traceAllPairs(context, work, false);
     return finished;
   });

@@ -4,26 +4,29 @@
 namespace tutti {
 namespace {
 
-template <class Works, int Batch, Shots Known>
-constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, Path::fast, Batch, Known>,
-                                        runAllPairsLl<Works, FloatSum, Path::fast, Batch, Known>,
-                                        runAllPairsLl<Works, BfloatSum, Path::fast, Batch, Known>,
-                                        runAllPairsLl<Works, HalfSum, Path::fast, Batch, Known>,
-                                        runAllPairsLl<Works, AnySum, Path::general, 2>};
+// By ArithmeticKind. One instance serves `anything`, whatever the shots and the density.
+template <class Works, int Batch, Shots Known, int Blocks>
+constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, Path::fast, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, FloatSum, Path::fast, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, BfloatSum, Path::fast, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, HalfSum, Path::fast, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, AnySum, Path::general, 2, Shots::none, 2>};
 
 template <int Batch>
 Kernel<OneWork> shortKernel(ArithmeticKind kind, Shots shots) {
-  return (shots == Shots::one ? kLlKernels<OneWork, Batch, Shots::one> : kLlKernels<OneWork, Batch, Shots::two>)[kind];
+  return (shots == Shots::one ? kLlKernels<OneWork, Batch, Shots::one, 2>
+                              : kLlKernels<OneWork, Batch, Shots::two, 2>)[kind];
 }
 
 }  // namespace
 
 template <class Works>
-Kernel<Works> llKernel(ArithmeticKind kind) {
-  return kLlKernels<Works, 4, Shots::none>[kind];
+Kernel<Works> llKernel(ArithmeticKind kind, Density density) {
+  const bool isAlone = density == Density::onePerMultiprocessor;
+  return (isAlone ? kLlKernels<Works, 4, Shots::none, 1> : kLlKernels<Works, 4, Shots::none, 2>)[kind];
 }
-template Kernel<OneWork> llKernel(ArithmeticKind);
-template Kernel<ManyWorks> llKernel(ArithmeticKind);
+template Kernel<OneWork> llKernel(ArithmeticKind, Density);
+template Kernel<ManyWorks> llKernel(ArithmeticKind, Density);
 
 Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers) {
   return hasManyPeers ? shortKernel<4>(kind, shots) : shortKernel<2>(kind, shots);

@@ -3,9 +3,9 @@
 
 #include "exec/cuda/all_pairs/kernels.cuh"
 #include "exec/cuda/all_pairs/sweep.cuh"
+#include "exec/cuda/all_pairs/works.cuh"
 #include "exec/cuda/all_pairs/zero_copy.cuh"
 #include "exec/cuda/tracer.cuh"
-#include "exec/cuda/work_cursor.cuh"
 
 namespace tutti {
 
@@ -216,7 +216,7 @@ class AllPairsSimple {
       return {pointers_.sources() + sources.first, pointers_.destinations() + destinations.first, sources.count,
               destinations.count, scales ? scaled : RankRange{}};
     }
-    __shared__ DataPtr ownPointers[kHalfBlockWarps];
+    __shared__ DataPtr ownPointers[kMaxBlockWarps];
     DataPtr& own = ownPointers[threadIdx.x / kWarpThreads];
     __syncwarp();
     if (threadInWarp() == 0)
@@ -239,12 +239,12 @@ class AllPairsSimple {
 };
 
 template <class Works, class Arithmetic, int BlocksPerMultiprocessor, int Rows = 4 / BlocksPerMultiprocessor>
-__global__ void __launch_bounds__(kHalfBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
     runAllPairsSimple(const __grid_constant__ Arguments<Works> arguments) {
   const KernelContext& context = arguments.context;
   awaitEarlierKernels();
   if (threadIdx.x == 0) logStart(context, arguments.start);
-  const bool finishedAll = forEachWork(arguments.works, [&](const Work& work) {
+  const bool finishedAll = forEachWork<false>(context, arguments.works, [&](const Work& work, WholeBlock) {
     traceAllPairs(context, work, true);
     const bool finished = AllPairsSimple<Arithmetic, Rows>(context, work).run(std::is_same_v<Works, OneWork>);
     traceAllPairs(context, work, false);

@@ -45,6 +45,8 @@ struct alignas(16) RelayOperands {
   enum Role { fromBuffer, fromSlot, toBuffer, toSlot, kRoles };
 
   std::byte* data[kRoles];
+
+  __device__ bool has(Role role) const { return data[role] != nullptr; }
 };
 
 // One slice of one step.
@@ -70,9 +72,8 @@ struct CopyOpQueue {
   // Acquire: the op, and whatever the dispatcher acquired from peers for it, is read after this.
   __device__ bool isIssued(uint32_t number) { return inBlock(issued).load(cuda::memory_order_acquire) != number; }
 
-  __device__ CopyOp& await(uint32_t number, bool sleeps = false) {
+  __device__ CopyOp& await(uint32_t number) {
     while (!isIssued(number)) {
-      if (sleeps) __nanosleep(64);
     }
     return at(number);
   }

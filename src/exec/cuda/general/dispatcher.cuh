@@ -1,14 +1,16 @@
-// The warp that interprets a lane's program: it waits for the peers, and turns each slice of each step into a copy op.
-// Thread i looks after port i of the lane, and operand i of each step.
+// The warp that interprets a lane's program: it turns each slice of each step into a copy op, waits for the peers to
+// allow it, and hands it to the movers. It works ops out a batch at a time (op_batch.cuh), and hands them over one by
+// one.
 #pragma once
 
 #include "exec/cuda/call_count.cuh"
 #include "exec/cuda/general/copy_op.cuh"
+#include "exec/cuda/general/op_batch.cuh"
 #include "exec/cuda/launch.cuh"
 
 namespace tutti {
 
-// A link end while a work uses it.
+// A link end while a work uses it. Thread i opens and closes port i of the lane.
 struct Port {
   LinkEnd end;
   uint64_t position;
@@ -19,41 +21,33 @@ struct Port {
 template <bool HasRanges, class Tracer>
 class Dispatcher {
  public:
-  // `start` is what this warp is to write in the start log.
+  // `start` is what the block is to write in the start log.
   __device__ Dispatcher(const KernelContext& context, StartId start, CopyOpQueue& queue, Port* ports, int movers,
                         Tracer tracer)
       : context_(context), start_(start), queue_(queue), ports_(ports), movers_(movers), tracer_(tracer) {}
 
   // Returns false if the communicator was stopped.
   __device__ bool run(const Work& work, int channel, int lane) {
+    // A call's latency is a chain of trips to memory, so the loads of one trip are issued before any is used.
     const LaneProgram& program = work.laneProgram<LaneProgram>(channel, lane);
     const ProgramStep* const steps = program.steps;
-    const int stepCount = program.stepCount;
     const LinkEnd end = program.ports[threadInWarp()];
     const uint32_t sendingPorts = program.sendingPorts;
-    // A call's latency is a chain of trips to memory, so the loads of one trip are issued before any is used. Even an
-    // empty lane has a step to load.
-    LoadedStep next = loadStep(steps[0]);
+    const OpTeam team(program.mostOperands);
+    BatchCursor cursor(work, channel, program.stepCount, team);
+    if (cursor.done()) return true;
+    LoadedStep step = loadStep(steps, cursor, team);
     begin();
     openPort(end, (sendingPorts >> threadInWarp() & 1) != 0);
-    SliceCursor cursor(work, channel, stepCount);
-    if (cursor.done()) return true;
     if (__any_sync(kWholeWarp, abandoned_)) return false;
     const Reduction reduction = withScalarLoaded(work.reduction);
-    const uint32_t tiles = tilesIn(work.sliceBytes, work.protocol);
-    LoadedStep step{};
-    for (int loaded = -1; !cursor.done(); cursor.advance()) {
-      if (loaded != cursor.step()) {
-        // Each step is loaded while the one before it runs.
-        loaded = cursor.step();
-        step = next;
-        next = loadStep(steps[loaded + 1 == stepCount ? 0 : loaded + 1]);
-      }
-      const auto [head, operand] = step;
-      // A step that is skipped, because its chunks are empty, leaves its barrier to the next.
-      if constexpr (HasRanges) owesBarrier_ |= head.needsBarrier && cursor.offsetInPass() == 0;
-      if (cursor.bytes(head.chunk) != 0 && !issue(work, program, reduction, cursor, head, operand, tiles)) return false;
-    }
+    do {
+      const Draft draft = workOut(work, program, reduction, cursor, team, step);
+      // The next batch's steps are loaded while this one is handed over.
+      cursor.advance();
+      if (!cursor.done()) step = loadStep(steps, cursor, team);
+      if (!handOver(work, draft, team)) return false;
+    } while (!cursor.done());
     closePort();
     return true;
   }
@@ -65,14 +59,32 @@ class Dispatcher {
   }
 
  private:
-  // What one thread needs of a step.
+  // What one thread needs of its team's step. The head stays packed, or the compiler would wait for it to unpack it.
   struct LoadedStep {
-    StepHead head;
-    uint8_t operand;
+    uint64_t head;
+    uint32_t operand;
   };
 
-  // Programs never change, so the first is read before this, while the kernel before may still be running. The other warps
-  // touch global memory only when the dispatcher tells them to, so they need not wait themselves.
+  // One thread's part of an op that is yet to be handed over.
+  struct Draft {
+    CopyOpHead head;  // Its bytes are 0 if there is nothing to move.
+    Reduction reduction;
+    CopyOpRanges ranges;
+    Operand operand;
+    RelayOperands::Role role;
+    bool isUsed;  // Whether the op has this thread's operand.
+    bool sends;
+    int step;
+    int chunk;
+    // The rest is for a slot.
+    Port* port;
+    uint64_t count;
+    uint64_t awaited;
+    uint64_t request;  // For a receiver's proxy, or 0.
+  };
+
+  // Programs never change, so the first is read before this, while the kernel before may still be running. The other
+  // warps touch global memory only when the dispatcher tells them to, so they need not wait themselves.
   __device__ void begin() {
     if (hasBegun_) return;
     hasBegun_ = true;
@@ -82,15 +94,9 @@ class Dispatcher {
     if (threadIdx.x == 0) logStart(context_, start_);
   }
 
-  __device__ static LoadedStep loadStep(const ProgramStep& step) {
-    return {step.head, step.operands[threadInWarp() % kMaxOperands]};
-  }
-
-  __device__ static uint32_t tilesIn(uint32_t bytes, Protocol protocol) {
-    const auto count = [&](uint32_t tile) { return (bytes + tile - 1) / tile; };
-    // Spelt out so that each divisor is a constant.
-    if (protocol == Protocol::ll) return count(tileBytes(Protocol::ll));
-    return protocol == Protocol::ll128 ? count(tileBytes(Protocol::ll128)) : count(tileBytes(Protocol::simple));
+  __device__ static LoadedStep loadStep(const ProgramStep* steps, const BatchCursor& cursor, OpTeam team) {
+    const ProgramStep& step = steps[cursor.slice().step()];
+    return {__ldg(reinterpret_cast<const unsigned long long*>(&step.head)), __ldg(&step.operands[team.operand()])};
   }
 
   __device__ void openPort(const LinkEnd& end, bool sends) {
@@ -109,11 +115,13 @@ class Dispatcher {
     __syncwarp();
   }
 
-  // The movers read these, and share this warp's first-level cache.
-  __device__ static void prefetchRanges(const StepRanges& ranges, StepHead head) {
-    const BoundRange* const range =
-        threadInWarp() < head.operandCount ? &ranges.operands[threadInWarp()] : &ranges.chunks;
-    asm volatile("prefetch.global.L1 [%0];" : : "l"(range));
+  // ---- Working out a batch.
+
+  __device__ static uint32_t tilesIn(uint32_t bytes, Protocol protocol) {
+    const auto count = [&](uint32_t tile) { return (bytes + tile - 1) / tile; };
+    // Spelt out so that each divisor is a constant.
+    if (protocol == Protocol::ll) return count(tileBytes(Protocol::ll));
+    return protocol == Protocol::ll128 ? count(tileBytes(Protocol::ll128)) : count(tileBytes(Protocol::simple));
   }
 
   // In a slot, each chunk's data starts on a line of the protocol and on a pack's boundary.
@@ -121,143 +129,187 @@ class Dispatcher {
     return protocol == Protocol::ll128 ? roundUp(bytes, kLl128DataBytes) : roundUp(bytes, sizeof(Pack));
   }
 
-  __device__ static Operand bufferOperand(const Work& work, const LaneProgram& program, const SliceCursor& cursor,
-                                          int chunk, uint8_t code) {
-    if (code == kInputOperand)
-      return {.data = const_cast<std::byte*>(work.inputAt(chunk, cursor.offset())), .kind = OperandKind::input};
-    if (HasRanges && code == kScratchOperand)
-      return {.data = program.scratch.data + cursor.offsetInPass(), .kind = OperandKind::scratch};
-    return {.data = work.outputAt(chunk, cursor.offset()), .kind = OperandKind::output};
-  }
-
-  __device__ bool issue(const Work& work, const LaneProgram& program, Reduction reduction, const SliceCursor& cursor,
-                        StepHead head, uint8_t code, uint32_t tiles) {
-    if (!head.completesReduction) reduction.divisor = 1;
-    if constexpr (HasRanges) prefetchRanges(program.ranges[cursor.step()], head);
-    const uint32_t bytes = cursor.bytes(head.chunk);
-    const bool isUsed = threadInWarp() < head.operandCount;
-    const bool sends = threadInWarp() >= head.sourceCount;
-    Port* const port = isUsed && code < kMaxLanePorts ? &ports_[code] : nullptr;
-
-    SlotRef slot{};
-    Operand operand;
-    if (port != nullptr) {
-      uint32_t messageBytes = bytes;
-      // Only a proxy is told the length, so other links are spared the load.
-      if (HasRanges && port->end.requests != nullptr)
-        messageBytes += (program.ranges[cursor.step()].chunks.range.count - 1) * paddedBytes(work.protocol, bytes);
-      slot = nextSlot(*port, sends, work.protocol, messageBytes, cursor);
-      operand = {slot.data,     slot.flag, slot.counter, slot.posted, OperandKind::slot, slot.stampsWholeSlot,
-                 port->end.peer};
+  __device__ Draft workOut(const Work& work, const LaneProgram& program, const Reduction& reduction,
+                           const BatchCursor& cursor, OpTeam team, LoadedStep loaded) const {
+    const SliceCursor& slice = cursor.slice();
+    StepHead step;
+    memcpy(&step, &loaded.head, sizeof step);
+    const uint32_t bytes = cursor.hasOp() ? slice.bytes(step.chunk) : 0;
+    Draft draft{.reduction = reduction,
+                .isUsed = bytes != 0 && team.operand() < step.operandCount,
+                .sends = team.operand() >= step.sourceCount,
+                .step = slice.step(),
+                .chunk = step.chunk};
+    if (!step.completesReduction) draft.reduction.divisor = 1;
+    if (draft.isUsed && loaded.operand < kMaxLanePorts) draft.port = &ports_[loaded.operand];
+    draft.count = takeSlot(draft.port, loaded.operand);
+    if (draft.port != nullptr) {
+      pointAtSlot(draft, work.protocol, messageBytes(work, program, slice, *draft.port, bytes), slice);
     } else {
-      operand = bufferOperand(work, program, cursor, HasRanges ? 0 : head.chunk, code);
+      draft.operand = bufferOperand(work, program, slice, HasRanges ? 0 : step.chunk, loaded.operand);
     }
-    const int role = isUsed ? roleOf(operand, sends) : -1;
-    const uint32_t firstMover = firstMoverOf(head.chunk, tiles, tilesIn(cursor.offsetInPass(), work.protocol), movers_);
-    const CopyOpHead opHead{.bytes = bytes,
-                            .sourceCount = head.sourceCount,
-                            .operandCount = head.operandCount,
-                            .protocol = work.protocol,
-                            .path = choosePath(work, head, reduction, operand, role, bytes),
-                            .needsFence = __any_sync(kWholeWarp, sends && slot.counter != nullptr) != 0,
-                            .stampsSlots = __any_sync(kWholeWarp, slot.stampsWholeSlot) != 0,
-                            .firstMover = static_cast<uint8_t>(firstMover),
-                            .needsBarrier = HasRanges && owesBarrier_};
-    owesBarrier_ = false;
-    CopyOp& op = nextOp();
-    if (isUsed) op.operands[threadInWarp()] = operand;
-    if (opHead.path == Path::relay) {
-      if (threadInWarp() == 0) op.relay = {};
-      __syncwarp();
-      if (isUsed) op.relay.data[role] = operand.data;
-#if __CUDA_ARCH__ >= 900
-      if ((context_.knobs & 2) && role == 0)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(operand.data), "r"(bytes));
-#endif
+    draft.role = roleOf(draft);
+
+    const uint32_t tiles = tilesIn(work.sliceBytes, work.protocol);
+    const uint32_t firstMover = firstMoverOf(step.chunk, tiles, tilesIn(slice.offsetInPass(), work.protocol), movers_);
+    draft.head = {.bytes = bytes,
+                  .sourceCount = step.sourceCount,
+                  .operandCount = step.operandCount,
+                  .protocol = work.protocol,
+                  .path = choosePath(work, step, draft, bytes, team),
+                  .needsFence = team.any(draft.sends && draft.operand.counter != nullptr),
+                  .stampsSlots = team.any(draft.operand.stampsWholeSlot),
+                  .firstMover = static_cast<uint8_t>(firstMover),
+                  .needsBarrier = HasRanges && cursor.hasOp() && step.needsBarrier && slice.offsetInPass() == 0};
+    if constexpr (HasRanges) {
+      draft.ranges = rangesOf(work, program, slice, bytes, tiles);
+      // The movers read these, and share this warp's first-level cache.
+      const BoundRange* const range =
+          draft.isUsed ? &draft.ranges.step->operands[team.operand()] : &draft.ranges.step->chunks;
+      asm volatile("prefetch.global.L1 [%0];" : : "l"(range));
     }
-    if (threadInWarp() == 0) {
-      op.head = opHead;
-      op.moversLeft = movers_;
-      op.reduction = reduction;
-      if constexpr (HasRanges) op.ranges = rangesOf(work, program, cursor, bytes, tiles);
-    }
-    tracer_.beginWait();
-    const bool isAllowed = awaitPeers(port, slot, sends, signatureOf(work, callCount_));
-    tracer_.endWait(issued_, work, cursor.step(), head.chunk, bytes);
-    if (!isAllowed) return false;
-    publish();
-    return true;
+    return draft;
   }
 
-  __device__ static CopyOpRanges rangesOf(const Work& work, const LaneProgram& program, const SliceCursor& cursor,
+  // Returns the count of the thread's slot. Several ops of a batch may use one port, and take its slots in their order.
+  __device__ static uint64_t takeSlot(Port* port, uint32_t code) {
+    const unsigned users = __match_any_sync(kWholeWarp, port != nullptr ? code : kInputOperand);
+    const uint64_t count = port != nullptr ? port->position + __popc(users & ((2U << threadInWarp()) - 1)) : 0;
+    __syncwarp();
+    if (port != nullptr && users >> threadInWarp() == 1) port->position = count;
+    __syncwarp();
+    return count;
+  }
+
+  // Only a proxy is told the length of a range's message, so other links are spared the load.
+  __device__ static uint32_t messageBytes(const Work& work, const LaneProgram& program, const SliceCursor& slice,
+                                          const Port& port, uint32_t bytes) {
+    if (!HasRanges || port.end.requests == nullptr) return bytes;
+    return bytes + (program.ranges[slice.step()].chunks.range.count - 1) * paddedBytes(work.protocol, bytes);
+  }
+
+  __device__ void pointAtSlot(Draft& draft, Protocol protocol, uint32_t bytes, const SliceCursor& slice) const {
+    const LinkEnd end = draft.port->end;
+    const SlotRef slot = draft.sends ? end.sendSlot(draft.count, context_.format, protocol, bytes)
+                                     : end.receiveSlot(draft.count, context_.format, protocol);
+    draft.operand = {slot.data, slot.flag, slot.counter, slot.posted, OperandKind::slot, slot.stampsWholeSlot,
+                     end.peer};
+    draft.awaited = slot.awaited;
+    if (!draft.sends && end.requests != nullptr)
+      draft.request = ProxyRequest::wanted(end.route, draft.count + slice.certainRepeats()).word;
+  }
+
+  __device__ static Operand bufferOperand(const Work& work, const LaneProgram& program, const SliceCursor& slice,
+                                          int chunk, uint32_t code) {
+    if (HasRanges && code == kScratchOperand)
+      return {.data = program.scratch.data + slice.offsetInPass(), .kind = OperandKind::scratch};
+    const bool isInput = code == kInputOperand;
+    return {.data = isInput ? const_cast<std::byte*>(work.inputAt(chunk, slice.offset()))
+                            : work.outputAt(chunk, slice.offset()),
+            .kind = isInput ? OperandKind::input : OperandKind::output};
+  }
+
+  __device__ static CopyOpRanges rangesOf(const Work& work, const LaneProgram& program, const SliceCursor& slice,
                                           uint32_t bytes, uint32_t tiles) {
-    return {.step = program.ranges + cursor.step(),
+    return {.step = program.ranges + slice.step(),
             .chunkBytes = work.chunkBytes,
-            .bytesLeft = work.totalBytes - cursor.offset(),
+            .bytesLeft = work.totalBytes - slice.offset(),
             .slotPitch = LinkFormat::wireBytes(work.protocol, paddedBytes(work.protocol, bytes)),
             .scratchPitch = program.scratch.chunkPitch,
             .tiles = tiles};
   }
 
-  __device__ SlotRef nextSlot(Port& port, bool sends, Protocol protocol, uint32_t bytes,
-                              const SliceCursor& cursor) const {
-    const uint64_t count = ++port.position;
-    if (sends) return port.end.sendSlot(count, context_.format, protocol, bytes);
-    if (port.end.requests != nullptr) {
-      // Relaxed: it is a request, and orders no other memory.
-      inSystem(*port.end.requests)
-          .store(ProxyRequest::wanted(port.end.route, count + cursor.certainRepeats()).word,
-                 cuda::memory_order_relaxed);
-    }
-    return port.end.receiveSlot(count, context_.format, protocol);
+  __device__ static RelayOperands::Role roleOf(const Draft& draft) {
+    if (draft.port != nullptr) return draft.sends ? RelayOperands::toSlot : RelayOperands::fromSlot;
+    return draft.sends ? RelayOperands::toBuffer : RelayOperands::fromBuffer;
   }
 
-  __device__ static RelayOperands::Role roleOf(const Operand& operand, bool sends) {
-    if (operand.kind == OperandKind::slot) return sends ? RelayOperands::toSlot : RelayOperands::fromSlot;
-    return sends ? RelayOperands::toBuffer : RelayOperands::fromBuffer;
+  // Whether no two operands have one role, and a buffer that is read is the input and comes first. Each role has a byte
+  // in which it is counted, and a wrong buffer counts twice.
+  __device__ static bool isRelay(const Draft& draft, OpTeam team) {
+    const bool isWrong =
+        draft.role == RelayOperands::fromBuffer && (!team.isLeader() || draft.operand.kind != OperandKind::input);
+    return (team.sum(draft.isUsed ? (isWrong ? 2U : 1U) << 8 * draft.role : 0) & 0xfefefefe) == 0;
   }
 
-  // Whether no two operands have one role, and a buffer that is read is the input and comes first.
-  __device__ static bool isRelay(StepHead head, const Operand& operand, int role) {
-    int roles = 0;
-#pragma unroll
-    for (int each = 0; each < RelayOperands::kRoles; ++each) roles += __any_sync(kWholeWarp, role == each) != 0 ? 1 : 0;
-    const bool isOdd = role == RelayOperands::fromBuffer && (threadInWarp() > 0 || operand.kind != OperandKind::input);
-    return !__any_sync(kWholeWarp, isOdd) && roles == head.operandCount;
-  }
-
-  __device__ Path choosePath(const Work& work, StepHead head, const Reduction& reduction, const Operand& operand,
-                                    int role, uint32_t bytes) {
-    // One addition is rounded once whatever its width, unless a division follows it.
-    if (HasRanges && (head.sourceCount > 2 || reduction.divisor != 1) && widens(reduction)) return Path::wide;
+  __device__ static Path choosePath(const Work& work, StepHead step, const Draft& draft, uint32_t bytes, OpTeam team) {
+    const Reduction& reduction = draft.reduction;
     const bool scales = reduction.scaling != Scaling::none;
-    const bool onlyCopies = head.sourceCount == 1 && !scales && reduction.divisor == 1;
-    const bool scalesLate = scales && operand.kind == OperandKind::input && threadInWarp() > 0;
-    const bool isPlain = threadInWarp() >= head.operandCount || (isAligned(operand.data, sizeof(Pack)) && !scalesLate);
+    const bool onlyCopies = step.sourceCount == 1 && !scales && reduction.divisor == 1;
+    const bool scalesLate = scales && draft.operand.kind == OperandKind::input && !team.isLeader();
+    const bool hasOddOperand = team.any(draft.isUsed && (!isAligned(draft.operand.data, sizeof(Pack)) || scalesLate));
+    const bool relays = !HasRanges && work.protocol == Protocol::simple && isRelay(draft, team);
+    // One addition is rounded once whatever its width, unless a division follows it.
+    if (HasRanges && (step.sourceCount > 2 || reduction.divisor != 1) && widens(reduction)) return Path::wide;
     const uint64_t lengths = HasRanges ? bytes | work.chunkBytes | work.totalBytes : bytes;
-    const bool isFast =
-        __all_sync(kWholeWarp, isPlain) && lengths % sizeof(Pack) == 0 && (onlyCopies || isInline(reduction));
-    if (!isFast) return Path::general;
-    return !HasRanges && (context_.knobs & 1) && work.protocol == Protocol::simple && isRelay(head, operand, role) ? Path::relay : Path::fast;
+    if (hasOddOperand || lengths % sizeof(Pack) != 0 || !(onlyCopies || isInline(reduction))) return Path::general;
+    return relays ? Path::relay : Path::fast;
+  }
+
+  // ---- Handing it over.
+
+  __device__ bool handOver(const Work& work, const Draft& draft, OpTeam team) {
+    const uint64_t signature = signatureOf(work, callCount_);
+    // A step that is skipped, because its chunks are empty, leaves its barrier to the next.
+    unsigned barriers = HasRanges ? __ballot_sync(kWholeWarp, team.isLeader() && draft.head.needsBarrier) : 0;
+#pragma unroll 1
+    for (unsigned leaders = __ballot_sync(kWholeWarp, team.isLeader() && draft.isUsed); leaders != 0;
+         leaders &= leaders - 1) {
+      const int leader = __ffs(static_cast<int>(leaders)) - 1;
+      const unsigned upToLeader = (2U << leader) - 1;
+      const bool isOurs = draft.isUsed && team.isLedBy(leader);
+      write(nextOp(), draft, isOurs, team, HasRanges && (owesBarrier_ || (barriers & upToLeader) != 0));
+      owesBarrier_ = false;
+      barriers &= ~upToLeader;
+      tracer_.beginWait();
+      const bool isAllowed = awaitPeers(isOurs ? draft.port : nullptr, draft, signature);
+      tracer_.endWait(issued_, work, leader, draft.step, draft.chunk, draft.head.bytes);
+      if (!isAllowed) return false;
+      publish();
+    }
+    owesBarrier_ |= barriers != 0;
+    return true;
+  }
+
+  __device__ void write(CopyOp& op, const Draft& draft, bool isOurs, OpTeam team, bool needsBarrier) const {
+    if (isOurs) op.operands[team.operand()] = draft.operand;
+    if (isOurs && team.isLeader()) {
+      CopyOpHead head = draft.head;
+      head.needsBarrier = needsBarrier;
+      op.head = head;
+      op.moversLeft = movers_;
+      op.reduction = draft.reduction;
+      if constexpr (HasRanges) {
+        op.ranges = draft.ranges;
+      } else {
+        op.relay = {};
+      }
+    }
+    __syncwarp();
+    if (isOurs && draft.head.path == Path::relay) op.relay.data[draft.role] = draft.operand.data;
   }
 
   // A sender writes the call tag as soon as the slot has room, without waiting for the step's sources. The receiver
   // therefore usually finds it there before the data.
-  __device__ bool awaitPeers(Port* port, const SlotRef& slot, bool sends, uint64_t signature) {
-    bool needsCount = port != nullptr && port->peerCount < slot.awaited;
+  __device__ bool awaitPeers(Port* port, const Draft& draft, uint64_t signature) {
+    // Relaxed: it is a request, and orders no other memory.
+    if (port != nullptr && draft.request != 0)
+      inSystem(*port->end.requests).store(draft.request, cuda::memory_order_relaxed);
+    bool needsCount = port != nullptr && port->peerCount < draft.awaited;
     bool needsCallTag = port != nullptr && !port->isTagged;
     for (StopWatcher watcher(context_); __any_sync(kWholeWarp, needsCount || needsCallTag);) {
       if (watcher.shouldGiveUp(needsCount || needsCallTag ? &port->end.peer : nullptr)) return false;
-      if (needsCallTag && !(needsCount && (sends || port->end.requests != nullptr))) {
-        const uint64_t callTag = port->end.callTag(port->position, signature);
-        if (sends) inSystem(*slot.header()).store(callTag, cuda::memory_order_relaxed);
-        port->isTagged = sends || inSystem(*slot.header()).load(cuda::memory_order_relaxed) == callTag;
+      if (needsCallTag && !(needsCount && (draft.sends || port->end.requests != nullptr))) {
+        const uint64_t callTag = port->end.callTag(draft.count, signature);
+        auto header = inSystem(*SlotRef{draft.operand.data}.header());
+        if (draft.sends) header.store(callTag, cuda::memory_order_relaxed);
+        port->isTagged = draft.sends || header.load(cuda::memory_order_relaxed) == callTag;
         needsCallTag = !port->isTagged;
       }
       if (needsCount) {
         // Acquire: the movers read a slot after its tail, and overwrite one after its head.
         port->peerCount = inSystem(*port->end.peerCount).load(cuda::memory_order_acquire);
-        needsCount = port->peerCount < slot.awaited;
+        needsCount = port->peerCount < draft.awaited;
       }
     }
     return true;

@@ -13,8 +13,8 @@ namespace tutti {
 struct GeneralSharedMemory {
   CopyOpQueue queues[kMaxLanes];
   Port ports[kMaxBlockPorts];
-  Work works[kMaxLanes];  // The one that each dispatcher has, if the launch has many.
-  uint32_t warpsLeft;     // Of the warp groups whose dispatchers still run.
+  Work works[WorkCursor::kWorksPerWarp];  // If the launch has many. The dispatchers divide them.
+  uint32_t warpsLeft;                     // Of the warp groups whose dispatchers still run.
 };
 
 __device__ __forceinline__ Port* portsOf(GeneralSharedMemory& shared, int lane, unsigned busyLanes) {
@@ -22,37 +22,41 @@ __device__ __forceinline__ Port* portsOf(GeneralSharedMemory& shared, int lane, 
   return shared.ports + lane * portsPerLane(lanes);
 }
 
+// A dispatcher's share of the room for works.
+struct Room {
+  Work* works;
+  int size;
+};
+
 template <class TheDispatcher>
-__device__ __forceinline__ void dispatch(const OneWork& one, Work& /*room*/, int lane, TheDispatcher& dispatcher) {
+__device__ __forceinline__ void dispatch(const OneWork& one, Room /*room*/, int lane, TheDispatcher& dispatcher) {
   dispatcher.run(one.work, blockIdx.x, lane);
 }
 
 // Works follow each other through a warp group with no barrier between them. That is safe as long as the schedules that
 // share a link and a number of lanes give that link to the same lane, and a launch gives it to one block.
 template <class TheDispatcher>
-__device__ __forceinline__ void dispatch(const ManyWorks& many, Work& work, int lane, TheDispatcher& dispatcher) {
-  for (WorkCursor cursor(many, threadInWarp()); !cursor.done(); __syncwarp()) {
-    cursor.take(work);
+__device__ __forceinline__ void dispatch(const ManyWorks& many, Room room, int lane, TheDispatcher& dispatcher) {
+  for (WorkCursor cursor(many); !cursor.done(); __syncwarp()) {
+    const int count = cursor.take(room.works, room.size, threadInWarp(), kWarpThreads);
     __syncwarp();
-    if ((work.busyLanes >> lane & 1) == 0) continue;
+    const Work& seen = room.works[min(threadInWarp(), count - 1)];
+    const bool isOurs = threadInWarp() < count && seen.hasBlock(blockIdx.x) && (seen.busyLanes >> lane & 1) != 0;
 #pragma unroll 1
-    for (int channel = static_cast<int>(blockIdx.x) - work.firstBlock; channel < work.channels; channel += work.blocks) {
-      if (!dispatcher.run(work, channel, lane)) return;
+    for (unsigned left = __ballot_sync(kWholeWarp, isOurs); left != 0; left &= left - 1) {
+      const Work& work = room.works[__ffs(static_cast<int>(left)) - 1];
+#pragma unroll 1
+      for (int channel = static_cast<int>(blockIdx.x) - work.firstBlock; channel < work.channels;
+           channel += work.blocks) {
+        if (!dispatcher.run(work, channel, lane)) return;
+      }
     }
   }
 }
 
-// Whether the block is past waiting for blocks that may not have started, once its dispatchers have ended. Under LL
-// and LL128 the movers still wait for the peers, which the dispatchers have heard from, but those may wait for others.
-__device__ __forceinline__ bool mayAdmitNextKernel(const OneWork& one, int ranks) {
-  return one.work.protocol == Protocol::simple || ranks == 2;
-}
-__device__ __forceinline__ bool mayAdmitNextKernel(const ManyWorks& /*many*/, int /*ranks*/) { return false; }
-
-// Without `HasRanges` it runs only plain works, and is leaner for that. An instance for kMaxBlockWarps has few enough
-// registers that two blocks of half that size fit on a multiprocessor.
-template <class Works, int MostWarps, bool HasRanges, class Tracer = NoTracer>
-__global__ void __launch_bounds__(MostWarps* kWarpThreads, 1)
+// Without `HasRanges` it runs only plain works, and is leaner for that.
+template <class Works, int BlocksPerMultiprocessor, bool HasRanges, class Tracer = NoTracer>
+__global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultiprocessor)
     runWorks(const __grid_constant__ Arguments<Works> arguments) {
   const KernelContext& context = arguments.context;
   __shared__ GeneralSharedMemory shared;
@@ -72,25 +76,26 @@ __global__ void __launch_bounds__(MostWarps* kWarpThreads, 1)
   if (role == 0) {
     Dispatcher<HasRanges, Tracer> dispatcher(context, arguments.start, queue, portsOf(shared, lane, arguments.lanes),
                                              movers, Tracer(context, lane, true));
-    dispatch(arguments.works, shared.works[lane], lane, dispatcher);
+    const int size = WorkCursor::kWorksPerWarp / __popc(arguments.lanes);
+    dispatch(arguments.works, {shared.works + size * __popc(arguments.lanes ^ lanesLeft), size}, lane, dispatcher);
     dispatcher.stop();
     // The last dispatcher to end knows that all have read the count of calls.
     const bool isLast =
         threadInWarp() == 0 && inBlock(shared.warpsLeft).fetch_sub(arguments.groupWarps, cuda::memory_order_relaxed) ==
                                    static_cast<uint32_t>(arguments.groupWarps);
     if (!__any_sync(kWholeWarp, isLast)) return;
-    if (!(context.knobs & 8) && mayAdmitNextKernel(arguments.works, context.ranks)) admitNextKernel();
+    if (arguments.admitsNextKernel) admitNextKernel();
     advanceCallCount(context);
   } else if (role == 1) {
     runPostWarp(queue, Tracer(context, lane, false));
   } else {
-    runMover<HasRanges, kMaxBlockWarps / MostWarps>(
+    runMover<HasRanges, 4 / BlocksPerMultiprocessor>(
         context, queue, lane, {static_cast<uint32_t>(role - kHelperWarps), static_cast<uint32_t>(movers)});
   }
 }
 
 // These are in a file of their own, so that they compile beside the plain ones.
-Kernel<ManyWorks> rangeKernel(bool hasFewRegisters);
+Kernel<ManyWorks> rangeKernel(Density density);
 Kernel<ManyWorks> tracedRangeKernel();
 
 }  // namespace tutti

@@ -15,11 +15,18 @@ __global__ void countCalls(const __grid_constant__ Arguments<OneWork> arguments)
 }
 
 // One traced instance serves every number of works and every density, which keeps the build short.
-constexpr Kernel<ManyWorks> kTracedKernel = runWorks<ManyWorks, kMaxBlockWarps, false, LaneTracer>;
+constexpr Kernel<ManyWorks> kTracedKernel = runWorks<ManyWorks, 2, false, LaneTracer>;
 
 template <class Works>
-Kernel<Works> plainKernel(bool hasFewRegisters) {
-  return hasFewRegisters ? runWorks<Works, kMaxBlockWarps, false> : runWorks<Works, kHalfBlockWarps, false>;
+Kernel<Works> plainKernel(Density density) {
+  return density == Density::onePerMultiprocessor ? runWorks<Works, 1, false> : runWorks<Works, 2, false>;
+}
+
+// Under Simple a block waits for nobody once its dispatchers have ended. Under LL and LL128 its movers still wait for
+// the peers, which the dispatchers have heard from, but those may be waiting for others that have yet to start.
+bool mayAdmitNextKernel(const Launch& launch) {
+  const auto isSimple = [](const Work& work) { return work.protocol == Protocol::simple; };
+  return launch.context.ranks == 2 || std::all_of(launch.works.begin(), launch.works.end(), isSimple);
 }
 
 }  // namespace
@@ -27,8 +34,8 @@ Kernel<Works> plainKernel(bool hasFewRegisters) {
 std::vector<const void*> generalKernels() {
   std::vector<const void*> kernels;
   const auto add = [&](auto... each) { (kernels.push_back(reinterpret_cast<const void*>(each)), ...); };
-  for (const bool hasFewRegisters : {false, true})
-    add(plainKernel<OneWork>(hasFewRegisters), plainKernel<ManyWorks>(hasFewRegisters), rangeKernel(hasFewRegisters));
+  for (const Density density : {Density::onePerMultiprocessor, Density::twoPerMultiprocessor})
+    add(plainKernel<OneWork>(density), plainKernel<ManyWorks>(density), rangeKernel(density));
   add(kTracedKernel, tracedRangeKernel(), countCalls, readClock);
   return kernels;
 }
@@ -41,20 +48,22 @@ cudaError_t launchGeneralKernel(const Launch& launch) {
   for (const Work& work : launch.works) busyLanes |= work.busyLanes;
   busyLanes = std::max(busyLanes, 1U);
   const int lanes = std::popcount(busyLanes);
-  const bool isAlone = launch.density == Density::onePerMultiprocessor;
-  const int warps = isAlone ? launch.blockWarps : std::min(launch.blockWarps, kHalfBlockWarps);
-  const int groupWarps = kHelperWarps + moversPerGroup(warps, lanes);
-  const BlockShape block{.warps = lanes * groupWarps, .groupWarps = groupWarps, .lanes = static_cast<int>(busyLanes)};
-  const bool hasFewRegisters = !isAlone || block.warps > kHalfBlockWarps;
+  const int groupWarps = kHelperWarps + moversPerGroup(launch.blockWarps, lanes);
+  const BlockShape block{.warps = lanes * groupWarps,
+                         .groupWarps = static_cast<uint8_t>(groupWarps),
+                         .lanes = static_cast<uint8_t>(busyLanes),
+                         .admitsNextKernel = mayAdmitNextKernel(launch)};
   const bool isTraced = launch.context.trace != nullptr;
   if (!launch.works[0].isPlain)
-    return launchWorks(isTraced ? tracedRangeKernel() : rangeKernel(hasFewRegisters), launch, block);
+    return launchWorks(isTraced ? tracedRangeKernel() : rangeKernel(launch.density), launch, block);
   if (isTraced) return launchWorks(kTracedKernel, launch, block);
-  return launch.index == nullptr ? launchWorks(plainKernel<OneWork>(hasFewRegisters), launch, block)
-                                 : launchWorks(plainKernel<ManyWorks>(hasFewRegisters), launch, block);
+  return launch.isOneWork() ? launchWorks(plainKernel<OneWork>(launch.density), launch, block)
+                            : launchWorks(plainKernel<ManyWorks>(launch.density), launch, block);
 }
 
-cudaError_t launchCountingKernel(const Launch& launch) { return launchWorks<OneWork>(countCalls, launch, {.warps = 1}); }
+cudaError_t launchCountingKernel(const Launch& launch) {
+  return launchWorks<OneWork>(countCalls, launch, {.warps = 1});
+}
 
 cudaError_t launchClockReader(uint64_t* reading, cudaStream_t stream) {
   void* pointers[] = {&reading};

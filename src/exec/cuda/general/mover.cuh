@@ -205,7 +205,7 @@ template <bool HasRanges, int RelayTiles>
 __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQueue& queue, int lane, Share share) {
   bool alive = true;
   for (uint32_t number = 0;; ++number) {
-    CopyOp& op = queue.await(number, context.knobs & 4);
+    CopyOp& op = queue.await(number);
     __syncwarp();
     const CopyOpHead head = op.head;
     const RelayOperands relayed = op.relay;
@@ -215,7 +215,8 @@ __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQue
       if (head.needsBarrier) syncMovers(lane, share.movers);
       alive = alive && moveRange(op, share, context);
     } else if (head.path == Path::relay) {
-      if (alive) relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);
+      if (alive)
+        relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);
     } else {
       alive = alive && moveSlice<false>({op, head.bytes}, share.startingAt(head.firstMover), context);
     }

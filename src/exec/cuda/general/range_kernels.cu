@@ -3,10 +3,10 @@
 
 namespace tutti {
 
-Kernel<ManyWorks> rangeKernel(bool hasFewRegisters) {
-  return hasFewRegisters ? runWorks<ManyWorks, kMaxBlockWarps, true> : runWorks<ManyWorks, kHalfBlockWarps, true>;
+Kernel<ManyWorks> rangeKernel(Density density) {
+  return density == Density::onePerMultiprocessor ? runWorks<ManyWorks, 1, true> : runWorks<ManyWorks, 2, true>;
 }
 
-Kernel<ManyWorks> tracedRangeKernel() { return runWorks<ManyWorks, kMaxBlockWarps, true, LaneTracer>; }
+Kernel<ManyWorks> tracedRangeKernel() { return runWorks<ManyWorks, 2, true, LaneTracer>; }
 
 }  // namespace tutti

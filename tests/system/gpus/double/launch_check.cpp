@@ -1,6 +1,5 @@
 #include "launch_check.h"
 
-#include <bit>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -37,21 +36,15 @@ class LaunchCheck {
     work.shots == Shots::none ? checkLanes(work) : checkAllPairs(work);
   }
 
-  // Each work must be given to all of its blocks and to no other, and no FIFO to two blocks.
   void check(const ManyWorks& many, unsigned blocks) {
-    const WorkIndex& index = many.index;
     std::map<std::pair<const void*, int>, unsigned> blockOfChannel;
     for (unsigned block = 0; block < blocks; ++block) {
-      std::vector<Work> works;
-      if (index.list != nullptr) {
-        const size_t count = index.ofBlock[block + 1] - index.ofBlock[block];
-        if (count != 0) std::ranges::copy(read(index.list + index.ofBlock[block], count, "the work list"), std::back_inserter(works));
-      } else {
-        for (uint32_t left = index.ofBlock[block]; left != 0; left &= left - 1) works.push_back(many.works[std::countr_zero(left)]);
-      }
+      const uint32_t* const first = many.list.firstOfBlock + block;
+      std::span<const Work> works(many.works, many.count);
+      if (first[1] != first[0]) works = read(many.list.works + first[0], first[1] - first[0], "the work list");
       for (const Work& work : works) {
-        require(block - work.firstBlock < work.blocks && work.firstBlock + work.blocks <= static_cast<int>(blocks),
-                "block {} is given a work of other blocks", block);
+        require(work.firstBlock + work.blocks <= static_cast<int>(blocks), "a work lacks some of its blocks");
+        if (!work.hasBlock(block)) continue;
         for (int channel = static_cast<int>(block) - work.firstBlock; channel < work.channels; channel += work.blocks) {
           const auto known = blockOfChannel.try_emplace({work.program, work.firstChannel + channel}, block).first;
           require(known->second == block, "two blocks of a launch run one channel");
@@ -80,7 +73,7 @@ class LaunchCheck {
   void checkLanes(const Work& work) {
     const auto* const lanes = static_cast<const LaneProgram*>(work.program) + size_t{work.firstChannel} * work.lanes;
     for (const LaneProgram& lane : read(lanes, size_t{work.channels} * work.lanes, "the program")) {
-      use(lane.steps, std::max(lane.stepCount, 1), "the steps");
+      if (lane.stepCount != 0) use(lane.steps, lane.stepCount, "the steps");
       if (lane.ranges != nullptr) use(lane.ranges, lane.stepCount, "the steps' ranges");
       if (lane.scratch.data != nullptr) use(lane.scratch.data, lane.scratch.chunkPitch, "the scratch");
       for (int port = 0; port < kMaxLanePorts; ++port)
@@ -90,7 +83,8 @@ class LaunchCheck {
 
   void checkAllPairs(const Work& work) {
     const size_t ranks = context_.ranks;
-    const auto ports = read(static_cast<const AllPairsPort*>(work.program) + 2 * ranks * work.firstBlock, 2 * ranks * work.channels, "the ports");
+    const auto ports = read(static_cast<const AllPairsPort*>(work.program) + 2 * ranks * work.firstBlock,
+                            2 * ranks * work.channels, "the ports");
     for (size_t index = 0; index < ports.size(); ++index)
       checkEnd(ports[index].end, index / ranks % 2 == 0, work.protocol);
   }

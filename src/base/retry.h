@@ -12,12 +12,17 @@
 
 namespace tutti {
 
-// Sleeps. Throws abortedError() if `stop` is requested first.
-inline void sleepFor(std::chrono::steady_clock::duration time, const std::stop_token& stop) {
+// Sleeps. Returns false if `stop` is requested first.
+inline bool trySleepFor(std::chrono::steady_clock::duration time, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
-  if (stop.stop_requested()) throw abortedError();
+  return !stop.stop_requested();
+}
+
+// The same, but it throws abortedError().
+inline void sleepFor(std::chrono::steady_clock::duration time, const std::stop_token& stop) {
+  if (!trySleepFor(time, stop)) throw abortedError();
 }
 
 class Retry {

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/log.h"
+#include "base/retry.h"
 #include "base/shared_grace.h"
 #include "base/wire.h"
 #include "comm/user_memory.h"
@@ -50,7 +51,7 @@ RegistrationCache::RegistrationCache(const Device& device, ControlPlane& plane, 
       plane_(plane),
       map_(map),
       interrupt_(std::move(interrupt)),
-      grantsLeases_(settings.enabled("NCCL_GRAPH_REGISTER")),
+      grantsLeases_(settings.enabled("NCCL_GRAPH_REGISTER") && settings.enabled("NCCL_GRAPH_MIXING_SUPPORT")),
       arena_(device) {
   door_->cache = this;
   if (!map.allowsZeroCopy()) return;
@@ -176,12 +177,16 @@ void RegistrationCache::offer(const Export& exported) {
 }
 
 RegistrationCache::Lease RegistrationCache::lease(std::span<const std::byte> buffer) {
-  if (!grantsLeases_) return {};
   try {
+    if (!grantsLeases_) throw Error(ncclInvalidUsage, "NCCL_GRAPH_REGISTER or NCCL_GRAPH_MIXING_SUPPORT is 0.");
     const Allocation allocation = device_.findAllocation(buffer);
     if (allocation.id == 0 || !(allocation.usesLegacyIpc || isUserMemory(buffer.data())))
       throw Error(ncclInvalidUsage, "Its owner could map it anew, so a graph does not register it unasked.");
     if (!holds(allocation.memory, buffer)) throw Error(ncclInvalidUsage, "It runs past the end of its allocation.");
+    // Such a process unmaps nothing while the communicator lives. See KernelSource::holdReleases().
+    const auto imports = [&](int peer) { return mustImport(peer, allocation); };
+    if (map_.peerTable().hasRanksInOneProcess() && std::ranges::any_of(plane_.everyone(), imports))
+      throw Error(ncclInvalidUsage, "Ranks that share a process could not unmap it when the graph is destroyed.");
     Lease lease;
     const std::scoped_lock change(changing_);
     lease.offsets = reinterpret_cast<PeerOffsets>(openLease(allocation, lease.holder).offsets);
@@ -303,12 +308,25 @@ void RegistrationCache::unmap(int owner, const Notice& request) {
   const bool ownerWaits = request.kind == Notice::removeAndConfirm;
   if (imports_.erase({owner, request.number}) != 0) {
     const WaitLimit limit{.deadline = importerGrace.deadline()};
-    while (!device_.releaseDropped() && ownerWaits && !limit.isPastDeadline())
+    bool isUnmapped = false;
+    while (!(isUnmapped = device_.releaseDropped(Urgency::background)) && ownerWaits && !limit.isPastDeadline())
       std::this_thread::sleep_for(std::chrono::microseconds(200));
     if (ownerWaits && limit.isPastDeadline()) importerGrace.noteRunOut();
-    logInfo(Subsystem::reg, "Rank {} has unmapped a buffer of rank {}", plane_.rank(), owner);
+    isUnmapped ? logUnmapped(owner) : lateUnmappings_.add([this, owner] { unmapWhenIdle(owner); });
   }
   if (ownerWaits) plane_.post(owner, tags::kUnmapped, toBytes(request.number));
+}
+
+// The owner's memory goes back to its GPU only once every peer has unmapped it.
+void RegistrationCache::unmapWhenIdle(int owner) {
+  while (!device_.releaseDropped(Urgency::background)) {
+    if (!trySleepFor(std::chrono::milliseconds(20), closing_.get_token())) return;
+  }
+  logUnmapped(owner);
+}
+
+void RegistrationCache::logUnmapped(int owner) const {
+  logInfo(Subsystem::reg, "Rank {} has unmapped a buffer of rank {}", plane_.rank(), owner);
 }
 
 uint64_t RegistrationCache::importFrom(int owner, uint64_t number, const Bytes& handle) {

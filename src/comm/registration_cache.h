@@ -103,6 +103,8 @@ class RegistrationCache {
   void tellImporters(const Export& exported, const Notice& notice);
   void hear(int sender, std::string_view message);
   void unmap(int owner, const Notice& request);
+  void unmapWhenIdle(int owner);
+  void logUnmapped(int owner) const;
   uint64_t importFrom(int owner, uint64_t number, const Bytes& handle);
   void onAnswer(int peer, const Notice& answer);
 
@@ -110,6 +112,7 @@ class RegistrationCache {
   ControlPlane& plane_;
   const ClusterTopology& map_;
   std::stop_token interrupt_;  // Requested once a call may have been given up.
+  // Without the event nodes of graph mixing, a peer could not tell when its replays allow it to unmap.
   bool grantsLeases_;
   std::shared_ptr<Door> door_ = std::make_shared<Door>();
   std::stop_source closing_;
@@ -138,6 +141,7 @@ class RegistrationCache {
 
   // The peers' exports, by owner and number. Only the thread of tasks_ touches this.
   std::map<std::pair<int, uint64_t>, Memory> imports_;
+  TaskQueue lateUnmappings_{"tutti-unmap", device_};
   TaskQueue tasks_{"tutti-register", device_};
   Subscription notices_;
 };

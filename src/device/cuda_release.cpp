@@ -89,6 +89,7 @@ bool releaseIfIdle(Urgency urgency) noexcept {
   for (KernelSource* source : sources.all) {
     if (!held.emplace_back(source->mutex_, std::try_to_lock) || source->holdsReleases_ || !source->isIdle())
       return false;
+    if (urgency == Urgency::background && source->hasUnrecordedKernels_) return false;
   }
   for (const int device : std::exchange(sources.toWaitFor, {})) cleanUpOn(device, waitForDevice);
   // In this order, because what is kept may be waiting for a peer that in turn waits for us to unmap its own.

@@ -47,8 +47,9 @@ struct DeviceInfo {
   int multiprocessors = 0;
 };
 
-// After an abort, nothing may wait for work that Tutti cannot end.
-enum class Urgency { usual, abort };
+// After an abort, nothing may wait for work that Tutti cannot end. And in the background, the application has promised
+// nothing about its graphs.
+enum class Urgency { usual, abort, background };
 
 // No method waits for the application's streams, and all may be called while a graph is being captured.
 class Device {

@@ -127,6 +127,14 @@ bool PeerTable::mayNeedNetwork() const {
                               }));
 }
 
+bool PeerTable::hasRanksInOneProcess() const {
+  return std::ranges::any_of(nodes, [&](const std::vector<int>& node) {
+    return std::ranges::any_of(node, [&](int rank) {
+      return std::ranges::count_if(node, [&](int other) { return peers[rank].sharesProcess(peers[other]); }) > 1;
+    });
+  });
+}
+
 int PeerTable::channelsThatFit() const {
   int channels = kMaxChannels;
   std::map<std::string, int> sharers;

@@ -43,6 +43,7 @@ struct PeerTable {
 
   // False only if P2P or SHM will join every pair, whatever the topology says.
   bool mayNeedNetwork() const;
+  bool hasRanksInOneProcess() const;
   // The most channels that each rank can have. A kernel waits for its peers' kernels, so the thread blocks of all ranks
   // that share a GPU must be resident on it at the same time.
   int channelsThatFit() const;

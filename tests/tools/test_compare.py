@@ -82,7 +82,7 @@ class Compare(ToolTest):
         output, saved = self.saved(f"all_reduce all_gather -d float,half --copies --csv {self.folder}/out.csv")
         sample = json.loads(Path(__file__).with_name("sample_compare.json").read_text())
         for part in (lambda d: d, lambda d: d["samples"][0], lambda d: d["libraries"][0]):
-            self.assertEqual(list(part(saved)), list(part(sample)))
+            self.assertEqual([key for key in part(saved) if key != "blocks"], list(part(sample)))
         self.assertEqual((saved["version"], saved["finished"]), (sample["version"], True))
         cases = [(c, t) for c in ("all_reduce", "all_gather") for t in ("float", "half") for _ in range(4 * 3)]
         self.assertEqual([(each["collective"], each["type"]) for each in saved["samples"]], cases)

@@ -17,6 +17,12 @@ uint64_t digestOf(const PlanRequest& request) {
   return scramble(scramble(request.blockBytes) + rest);
 }
 
+uint64_t digestOf(const std::vector<GroupCall>& calls) {
+  uint64_t digest = 0;
+  for (const GroupCall& call : calls) digest = scramble(digest + digestOf(call.request) + call.arithmetic);
+  return digest;
+}
+
 bool isPlanned(const Call& call) { return !call.isTransfer() && !call.isEmpty(); }
 
 // What a call is bundled with depends on the whole group.
@@ -34,20 +40,18 @@ uint32_t layoutOf(const Plan& plan, const Plan& usual, uint64_t groupDigest) {
 
 const PlanCache::PlannedGroup& PlanCache::planCollectives(std::span<const Call> calls) {
   calls_.clear();
-  uint64_t digest = 0;
   for (const Call& call : calls) {
-    if (!isPlanned(call)) continue;
-    const GroupCall& described = calls_.emplace_back(describe(call));
-    digest = scramble(digest + digestOf(described.request) + described.arithmetic);
+    if (isPlanned(call)) calls_.push_back(describe(call));
   }
   // A lone call is the common case, and is kept out of the map so that new sizes allocate nothing.
   if (calls_.size() <= 1) {
-    plan(single_, digest);
+    plan(single_);
     return single_;
   }
+  const uint64_t digest = digestOf(calls_);
   if (const auto known = groups_.find(digest); known != groups_.end()) return known->second;
   PlannedGroup group;
-  plan(group, digest);
+  plan(group);
   if ((callsInGroups_ += calls_.size()) > kMostCallsInGroups) {
     groups_.clear();
     callsInGroups_ = calls_.size();
@@ -55,7 +59,7 @@ const PlanCache::PlannedGroup& PlanCache::planCollectives(std::span<const Call> 
   return groups_[digest] = std::move(group);
 }
 
-void PlanCache::plan(PlannedGroup& group, uint64_t digest) {
+void PlanCache::plan(PlannedGroup& group) {
   group.plans.clear();
   group.layouts.clear();
   group.micros = 0;
@@ -65,11 +69,13 @@ void PlanCache::plan(PlannedGroup& group, uint64_t digest) {
   } else if (!calls_.empty()) {
     group.micros = group.plans.emplace_back(calls_[0].alone).micros();
   }
-  for (size_t index = 0; index < calls_.size(); ++index) {
-    PlanRequest& request = calls_[index].request;
-    const Plan usual = std::exchange(request.isInWindows, false) ? planAlone(request) : calls_[index].alone;
-    group.layouts.push_back(layoutOf(group.plans[index], usual, digest));
+  // Windows count only through the plans, so ranks may differ in those that change none.
+  for (GroupCall& call : calls_) {
+    if (std::exchange(call.request.isInWindows, false)) call.alone = planAlone(call.request);
   }
+  const uint64_t digest = digestOf(calls_);
+  for (size_t index = 0; index < calls_.size(); ++index)
+    group.layouts.push_back(layoutOf(group.plans[index], calls_[index].alone, digest));
 }
 
 GroupCall PlanCache::describe(const Call& call) const {

@@ -34,7 +34,7 @@ class PlanCache {
 
   GroupCall describe(const Call& call) const;
   Plan planAlone(const PlanRequest& request);
-  void plan(PlannedGroup& group, uint64_t digest);
+  void plan(PlannedGroup& group);
 
   Planner& planner_;
   RegistrationCache& registrations_;

@@ -238,6 +238,9 @@ class Driver {
   void useInGraph(const Allocator& allocator) {
     if (mentions("Zero copy is turned off") > 0 || mentions("need no registration") > 0) return;
     each([&](Rank& rank) { rank.buffer = allocator.allocate(rank.device); });
+    // The peers are busy when the graph ends, and so have to unmap later.
+    once([] { cuda_double::holdKernels(true); });
+    grouped([](Rank& rank) { rank.allReduce(rank.comm, 64); });
     each([](Rank& rank) { cuda_double::beginCapture(rank.stream); });
     callOnSharedBuffers("at-once", allocator);
     awaitRegistrations();
@@ -247,6 +250,8 @@ class Driver {
     const size_t unmappings = mentions("has unmapped");
     meetAllRanks();
     each([](Rank& rank) { cuda_double::endCapture(rank.stream); });
+    meetAllRanks();
+    once([] { cuda_double::holdKernels(false); });
     if (isMappedByProcesses)
       await("the peers' buffers to be unmapped", [&] { return mentions("has unmapped") >= unmappings + kRanks - 1; });
     meetAllRanks();

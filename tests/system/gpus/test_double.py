@@ -103,7 +103,8 @@ class Matrix(DoubleTest):
         unmappable = {"cudaMalloc"} if view == "namespaces" and in_processes else set()
         self.assertEqual(job.zero_copy(), ALLOCATORS - unmappable if p2p == PAIRS else set())
         if not shares_a_gpu:
-            self.assertEqual(job.zero_copy("zero-copy-in-graph"), job.zero_copy() - {"pieces"})
+            leased = {"cudaMalloc", "ncclMemAlloc"} if in_processes else {"cudaMalloc"}
+            self.assertEqual(job.zero_copy("zero-copy-in-graph"), job.zero_copy() & leased)
         self.assertEqual({count for (count,) in job.facts("live-memory")}, {"0"})
 
 

@@ -73,7 +73,7 @@ GroupPlan planFamily(const Choices& choices, int channels) {
     for (size_t call = 0; call < choices.size(); ++call) {
       // By halves, so that the ranges fit together. The margin keeps an even division from being upset by rounding.
       int width = channels;
-      while (width > 1 && micros[call] <= grain * evenShare * 1.01 * (width / 2)) width /= 2;
+      for (int half = width / 2; half > 0 && micros[call] <= grain * evenShare * 1.01 * half; half /= 2) width = half;
       candidate.plans.push_back(fastestOn(choices[call], width, channels));
     }
     candidate.micros = place(candidate.plans, channels);

@@ -75,7 +75,7 @@ class Benchmark(unittest.TestCase):
         }.items():
             self.assertEqual(["least" in cell for cell in self.cells(case)], expected, case)
         settings = json.loads((self.folder / "blocks-4.2.json").read_text())["env"]
-        self.assertLessEqual({"NCCL_MAX_CTAS=4", "NCCL_P2P_DIRECT_DISABLE=1"}, set(settings))
+        self.assertLessEqual({"NCCL_MAX_CTAS=4", "NCCL_P2P_DIRECT_DISABLE=1", "NCCL_GRAPH_REGISTER=0"}, set(settings))
 
     def test_a_real_job_is_judged_by_the_worse_of_its_types(self):
         for ranks in (2, 8):
@@ -104,7 +104,9 @@ class Benchmark(unittest.TestCase):
     def test_a_topology_file_is_modelled_and_said_to_be(self):
         file = Path(__file__).parents[1] / "topo" / "samples" / "nccl-dump.xml"
         result = self.measure(f"--cases alone --model {file}:2")
-        self.assertRegex(result.stdout, r"modelled, not measured\n\n.*\n.*\n\| nccl-dump.xml \| 2 \| 8 \| \d+ \| \d+ \|")
+        self.assertRegex(
+            result.stdout, r"modelled, not measured\n\n.*\n.*\n\| nccl-dump.xml \| 2 \| 8 \| \d+ \| \d+ \|"
+        )
         self.assertIn("absent.xml", self.measure("--cases alone --model absent.xml").stderr)
 
     def test_a_hang_is_ended_and_an_earlier_result_does_not_pass_for_it(self):

@@ -49,8 +49,11 @@ class Job:
 
 
 def staged(name: str, flags: str, blocks: int, ranks: tuple[int, ...], **variables: str) -> Job:
-    """A job whose ranks cannot use each other's buffers, as between processes, and have few thread blocks."""
-    variables |= {"NCCL_P2P_DIRECT_DISABLE": "1", "NCCL_MAX_CTAS": str(blocks)}
+    """A job whose ranks cannot use each other's buffers, as between processes, and have few thread blocks.
+
+    The buffers are from ncclMemAlloc, which NCCL would register in a graph in spite of NCCL_P2P_DIRECT_DISABLE.
+    """
+    variables |= {"NCCL_P2P_DIRECT_DISABLE": "1", "NCCL_GRAPH_REGISTER": "0", "NCCL_MAX_CTAS": str(blocks)}
     return Job(name, f"-d float,bfloat16 -e 256M {flags}", variables, only_ranks=ranks)
 
 

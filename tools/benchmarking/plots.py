@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .jobs import ALGORITHMS, OTHER_COLLECTIVES, PROTOCOLS
+from .jobs import ALGORITHMS, EVERY_COLLECTIVE, OTHER_COLLECTIVES, PROTOCOLS
 from .raw import BadFile, Folder, NoFigure
 
 # What gives the samples of each line of a plot, for a number of ranks. A line's name is passed as its settings.
@@ -69,8 +69,10 @@ def draw(folder: Folder, tutti: Path) -> list[str]:
     }
     equal = {f"{a}, {p}": pair(f"equal-{a}-{p}") for a in ALGORITHMS for p in PROTOCOLS}
     others = {name: pair("collectives", collective=each) for each, name in OTHER_COLLECTIVES.items()}
+    staged = {name: pair("blocks-4", collective=each) for each, name in EVERY_COLLECTIVE.items()}
     host: Lines = {"Float AllReduce": on_host}
     plots = {
+        "staged-ratio.svg": ("Staged, with 4 thread blocks: NCCL's time over Tutti's", "ratio", staged),
         "all-reduce-time.svg": ("Float AllReduce in CUDA graphs: time in µs", "time", times),
         "all-reduce-bandwidth.svg": ("Float AllReduce in CUDA graphs: bus bandwidth in GB/s", "bandwidth", rates),
         "all-reduce-ratio.svg": ("Float AllReduce: NCCL's time over Tutti's", "ratio", paths),

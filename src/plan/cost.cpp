@@ -20,7 +20,7 @@ constexpr ExecutorCost kGpuExecutor{.launch = 3.56,
                                     .perSlice = {1.13, 1.35, 0.43},
                                     .withLanes = {1.9, 1.9, 1.23},
                                     .perTransfer = 2.2,
-                                    .perStep = 0.17,
+                                    .perStep = 0.4,
                                     .perChunk = 0.14,
                                     .perStepWithRanges = {1.5, 2, 2.2},
                                     .channelSpeedWithRanges = 15.8};
@@ -30,7 +30,7 @@ constexpr ExecutorCost kGpuAllPairsExecutor{.launch = 1.1,
                                             .channelSpeed = 62,
                                             .loadWeight = 0.25,
                                             .slotWeight = {4.24, 0, 1.71},
-                                            .memoryWeight = {3.14, 0, 1.53},
+                                            .memoryWeight = {2.4, 0, 1.53},
                                             .bytesPerChannel = {1024, 0, 4096},
                                             .perSlice = {1.26, 0, 3.13},
                                             .zeroCopyHop = 2.3,
@@ -230,8 +230,7 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
   // A channel has one of the rank's wires, but the peers of a lowered schedule are spread over them all.
   const double onOneWire = query.lowering == Lowering::none ? onWires * wires_ : onWires;
   const double launch = executor.launch + (query.lowering == Lowering::transfers ? executor.perTransfer : 0);
-  const double latency = peers * (isZeroCopy(query, analysis) ? 1 : analysis.hops.total()) * executor.perPeer +
-                         latencyOfPass(query, analysis);
+  const double latency = peers * analysis.hops.total() * executor.perPeer + latencyOfPass(query, analysis);
   const bool isBundled = query.lowering == Lowering::allPairs && query.protocol == Protocol::ll;
   Estimate estimate{.channels = channelsFor(query, analysis.form.chunks),
                     .latencyMicros = launch + latency,

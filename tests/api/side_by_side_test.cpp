@@ -66,6 +66,22 @@ TEST_F(SideBySide, GroupsOfAnyLengthAreRightUnderEveryKernel) {
   }
 }
 
+TEST_F(SideBySide, AGroupOfOneKindMayHaveCallsOfAnyLengthAndAlignment) {
+  const Variable algorithm("NCCL_ALGO", "Direct");
+  const Variable protocol("NCCL_PROTO", "LL");
+  Team team(3);
+  for (const Kind kind : {Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather}) {
+    for (const ncclDataType_t type : {ncclFloat32, ncclBfloat16, ncclFloat16}) {
+      Calls calls = randomGroup(team.size(), 12, type, false);
+      for (Call& call : calls) {
+        call.kind = kind;
+        call.type = type;
+      }
+      team.runGrouped(calls);
+    }
+  }
+}
+
 // Their lists fill several pages.
 TEST_F(SideBySide, LongGroupsThatQueueUpKeepTheirOwnWorks) {
   Team(2).run([](Rank& rank) {

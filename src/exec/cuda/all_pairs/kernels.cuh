@@ -16,6 +16,9 @@ Kernel<Works> simpleKernel(ArithmeticKind kind);
 // The LL kernels have no `folds`: `anything` serves for those.
 template <class Works>
 Kernel<Works> llKernel(ArithmeticKind kind, Density density);
+// For works of which some are not whole, aligned words, as when a group has a lone scalar beside its tensors. A block
+// must have a multiprocessor to itself.
+Kernel<ManyWorks> raggedLlKernel(ArithmeticKind kind);
 // For one work of one slice a channel, in rank order. A lone warp takes about 3 ns an instruction, so these leave out
 // all that they can, tracing too.
 Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);

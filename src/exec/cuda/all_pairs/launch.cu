@@ -14,10 +14,10 @@ ArithmeticKind kindOf(const Work& work) {
   return reduction.type == ncclBfloat16 ? bfloatSums : halfSums;
 }
 
-ArithmeticKind llKindOf(const Work& work) {
-  const bool isWords =
-      isAligned(work.input, 8) && isAligned(work.output, 8) && work.chunkBytes % 8 == 0 && work.totalBytes % 8 == 0;
-  return isWords ? std::min(kindOf(work), anything) : anything;
+ArithmeticKind llKindOf(const Work& work) { return std::min(kindOf(work), anything); }
+
+bool isWholeWords(const Work& work) {
+  return isAligned(work.input, 8) && isAligned(work.output, 8) && work.chunkBytes % 8 == 0 && work.totalBytes % 8 == 0;
 }
 
 // A warp for each row that can be moved at once, and one more that is free to check the call tags.
@@ -38,10 +38,13 @@ cudaError_t launchSimple(const Launch& launch, BlockShape block) {
 cudaError_t launchLl(const Launch& launch, BlockShape block) {
   const Work& first = launch.works[0];
   ArithmeticKind kind = llKindOf(first);
-  if (!launch.isOneWork()) {
-    if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
-    return launchWorks(llKernel<ManyWorks>(kind, launch.density), launch, block);
+  if (!std::ranges::all_of(launch.works, [&](const Work& work) { return llKindOf(work) == kind; })) kind = anything;
+  if (!std::ranges::all_of(launch.works, isWholeWords)) {
+    if (!launch.isOneWork() && launch.density == Density::onePerMultiprocessor)
+      return launchWorks(raggedLlKernel(kind), launch, block);
+    kind = anything;
   }
+  if (!launch.isOneWork()) return launchWorks(llKernel<ManyWorks>(kind, launch.density), launch, block);
   const bool isShort =
       first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr && launch.context.trace == nullptr;
   return launchWorks(
@@ -58,6 +61,7 @@ std::vector<const void*> allPairsKernels() {
     add(simpleKernel<OneWork, 1>(kind), simpleKernel<OneWork, 2>(kind));
     add(simpleKernel<ManyWorks, 1>(kind), simpleKernel<ManyWorks, 2>(kind));
     if (kind == folds) continue;
+    add(raggedLlKernel(kind));
     for (const Density density : {Density::onePerMultiprocessor, Density::twoPerMultiprocessor})
       add(llKernel<OneWork>(kind, density), llKernel<ManyWorks>(kind, density));
     for (const Shots shots : {Shots::one, Shots::two})

@@ -5,11 +5,11 @@ namespace tutti {
 namespace {
 
 // By ArithmeticKind. One instance serves `anything`, whatever the shots and the density.
-template <class Works, int Batch, Shots Known, int Blocks>
-constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, Path::fast, Batch, Known, Blocks>,
-                                        runAllPairsLl<Works, FloatSum, Path::fast, Batch, Known, Blocks>,
-                                        runAllPairsLl<Works, BfloatSum, Path::fast, Batch, Known, Blocks>,
-                                        runAllPairsLl<Works, HalfSum, Path::fast, Batch, Known, Blocks>,
+template <class Works, int Batch, Shots Known, int Blocks, Path ThePath = Path::fast>
+constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, ThePath, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, FloatSum, ThePath, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, BfloatSum, ThePath, Batch, Known, Blocks>,
+                                        runAllPairsLl<Works, HalfSum, ThePath, Batch, Known, Blocks>,
                                         runAllPairsLl<Works, AnySum, Path::general, 2, Shots::none, 2>};
 
 template <int Batch>
@@ -27,6 +27,10 @@ Kernel<Works> llKernel(ArithmeticKind kind, Density density) {
 }
 template Kernel<OneWork> llKernel(ArithmeticKind, Density);
 template Kernel<ManyWorks> llKernel(ArithmeticKind, Density);
+
+Kernel<ManyWorks> raggedLlKernel(ArithmeticKind kind) {
+  return kLlKernels<ManyWorks, 4, Shots::none, 1, Path::general>[kind];
+}
 
 Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers) {
   return hasManyPeers ? shortKernel<4>(kind, shots) : shortKernel<2>(kind, shots);

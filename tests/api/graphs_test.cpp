@@ -118,6 +118,7 @@ TEST_F(Graphs, ReplayBetweenProcesses) {
 
 // The test's buffers are from cudaMalloc, which peers in other PID namespaces cannot map.
 TEST_F(Graphs, BetweenProcessesRegisterTheirBuffersUntilTheyAreDestroyed) {
+  if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "memcheck denies a kernel what is mapped after its launch";
   if (childrenAreInNamespaces()) GTEST_SKIP() << "needs one PID namespace";
   const Variable algorithm("NCCL_ALGO", "TwoShot");
   const Variable protocol("NCCL_PROTO", "Simple");

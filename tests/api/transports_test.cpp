@@ -75,6 +75,7 @@ TEST(Processes, AreLinkedBySharedMemoryWhenP2pIsDisabled) {
 class ProcessesInNamespaces : public testing::Test {
   void SetUp() override {
     if (!isChildProcess() && !canMakeNamespaces()) GTEST_SKIP() << "needs PID and user namespaces";
+    if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "ranks in PID namespaces hang under memcheck";
   }
 
   Variable namespaces_{"TUTTI_TEST_NAMESPACES", "1"};

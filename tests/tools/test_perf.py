@@ -72,7 +72,7 @@ class Table(PerfTest):
     def test_header_and_footer_come_in_the_order_of_nccl_tests(self):
         output = self.sweep("all_reduce_perf -g 2 -b 8 -e 1K -f 2")
         lines = [
-            r"# nccl-tests version 2\.19\.6 nccl-headers=22809 nccl-library=22809",
+            r"# nccl-tests version 2\.19\.6 nccl-headers=23203 nccl-library=23203",
             r"# Collective test starting: all_reduce_perf",
             (
                 r"# nThread 1 nGpus 2 minBytes 8 maxBytes 1024 step: 2\(factor\) warmup iters: 1 iters: 20 "
@@ -151,6 +151,28 @@ class Flags(PerfTest):
         for flags in ("-m 3 -z 1 -a 0", "-m 3 -z 2 -a 2", "-m 3 -z 3 -a 3", "-m 5 -c 2", "-u 1 -R 1 -T 100", "-R 2"):
             with self.subTest(flags):
                 self.sweep(f"reduce_scatter_perf -t 2 -g 2 -b 1K -e 64K -f 8 -n 2 {flags}")
+
+    def test_the_other_flags_of_nccl_tests_are_taken(self):
+        for flags, shown in (
+            ("-n 0 -p 1 -y 1 -x 1 -D 0 -V 4", "iters: 0"),
+            ("-C 1", "cputime"),
+            ("-S 1", r"0  \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n"),
+            ("-M 1", "MiB taken by init"),
+        ):
+            self.assertRegex(self.sweep(f"all_reduce_perf -g 2 -b 1K -e 1K {flags}"), shown)
+        self.fails(5, "device-side API", "all_reduce_perf -D 1")
+
+    def test_each_iteration_can_be_timed(self):
+        (line,) = table_lines(self.sweep("all_reduce_perf -g 2 -b 1K -e 1K -n 9 -I 1 -K 2"))
+        least, most, p99 = map(float, line.split()[9:12])
+        self.assertTrue(0 < least <= p99 == most, line)
+        self.fails(6, "above -K", "all_reduce_perf -n 2 -I 1 -K 2")
+
+    def test_hypercube_and_alltoallv_are_checked(self):
+        for command in ("hypercube_perf -g 4", "hypercube_perf --procs 2", "alltoallv_perf -g 3"):
+            table = rows(self.sweep(f"{command} -b 1K -e 1M -f 32 -n 2"))
+            self.assertEqual([row.wrong[0] for row in table], ["0"] * 3)
+        self.fails(5, "power of two", "hypercube_perf -g 3")
 
     def test_graphs_give_right_results(self):
         self.need_gpu()

@@ -13,7 +13,7 @@ class BadInput(ToolTest):
     def test_bad_flags_exit_6_with_the_cause(self):
         for flags, cause in {
             "--frobnicate": "--frobnicate",
-            "-n 0": "--iters",
+            "-n -1": "--iters",
             "-g two": "--ngpus",
             "-d quad": "bfloat16",
             "-o xor": "mulsum",

@@ -25,7 +25,8 @@ else()
   target_sources(tutti_perf PRIVATE device_no_cuda.cpp)
 endif()
 
-foreach(collective all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather scatter)
+foreach(collective all_reduce all_gather reduce_scatter broadcast reduce alltoall sendrecv gather scatter hypercube
+                   alltoallv)
   tutti_add_tool(${collective}_perf main.cpp)
   target_compile_definitions(${collective}_perf PRIVATE TUTTI_COLLECTIVE="${collective}")
 endforeach()

@@ -50,7 +50,7 @@ Benchmark::Benchmark(const Communicators& comms, const Operation& operation, Pla
   // A library may connect ranks on first use. With a graph there is at least one warm-up, to keep that out of the
   // capture.
   run([&] { issueLoop(std::max(options_.warmUps, usesGraph ? 1 : 0), options_.aggregated); });
-  if (usesGraph) {
+  if (usesGraph && options_.iterations > 0) {
     timedLoop_ = capture(options_.iterations, options_.aggregated);
     run([&] { replay(timedLoop_, 1); });
   }
@@ -71,10 +71,27 @@ double Benchmark::busBandwidth(double microseconds) const {
 }
 
 double Benchmark::time() {
-  const double microseconds = timedLoop_.empty() ? run([&] { issueLoop(options_.iterations, options_.aggregated); })
-                                                 : run([&] { replay(timedLoop_, options_.graphReplays); });
+  if (options_.iterations == 0) return 0;
+  std::chrono::duration<double, std::micro> inCalls{};
+  const double microseconds = run([&] {
+    const auto start = std::chrono::steady_clock::now();
+    timedLoop_.empty() ? issueLoop(options_.iterations, options_.aggregated, options_.timesEachIteration)
+                       : replay(timedLoop_, options_.graphReplays);
+    inCalls = std::chrono::steady_clock::now() - start;
+  });
   const auto operations = static_cast<double>(operationsInLoop());
+  cpuMicroseconds_ = inCalls.count() / operations;
+  if (options_.timesEachIteration) collectIterationTimes();
   return combine(worker_.team().allGather(microseconds / operations), options_.average);
+}
+
+void Benchmark::collectIterationTimes() {
+  iterationTimes_.assign(options_.iterations, 0);
+  for (const Rank& rank : worker_.ranks()) {
+    const std::vector<double> intervals = rank.device->takeIntervals();
+    for (size_t index = 0; index < intervals.size(); ++index)
+      iterationTimes_[index] = std::max(iterationTimes_[index], intervals[index] / options_.aggregated);
+  }
 }
 
 std::optional<uint64_t> Benchmark::check() {
@@ -111,9 +128,15 @@ ncclRedOp_t Benchmark::makeOperator(size_t i) {
   return op;
 }
 
-// Issues operations on all the worker's ranks, as one group.
 void Benchmark::issue(size_t firstRepetition, int operations) const {
   if (workload_ == Workload::copies) return issueCopies(firstRepetition, operations);
+  const auto stagesOf = operation_.collective->stages;
+  for (int stage = 0; stage < (stagesOf != nullptr ? stagesOf(operation_.ranks) : 1); ++stage)
+    issueStage(firstRepetition, operations, stage);
+}
+
+// Issues operations on all the worker's ranks, as one group.
+void Benchmark::issueStage(size_t firstRepetition, int operations, int stage) const {
   const Library& library = comms_.library();
   const bool needsGroup = operations > 1 || worker_.ranks().size() > 1;
   if (needsGroup) library.call(library.groupStart);
@@ -130,7 +153,9 @@ void Benchmark::issue(size_t firstRepetition, int operations) const {
                                              .comm = comms_[i],
                                              .stream = rank.device->stream(),
                                              .rank = rank.inGroup,
-                                             .ranks = operation_.ranks});
+                                             .ranks = operation_.ranks,
+                                             .stage = stage,
+                                             .elementBytes = static_cast<size_t>(operation_.type->format.bytes)});
     }
   }
   if (needsGroup) library.call(library.groupEnd);
@@ -145,17 +170,22 @@ void Benchmark::issueCopies(size_t firstRepetition, int operations) const {
   }
 }
 
-void Benchmark::issueLoop(int iterations, int operations) const {
+void Benchmark::issueLoop(int iterations, int operations, bool marksIterations) const {
   const Blocking blocking = options_.blocking;
   // An operation inside a group cannot be waited for, so -z 1 and -z 2 issue each operation alone.
   const int groupSize = blocking == Blocking::waitAndBarrier || blocking == Blocking::wait ? 1 : operations;
   const size_t repetitions = static_cast<size_t>(iterations) * operations;
+  const auto mark = [&] {
+    for (const Rank& rank : worker_.ranks()) rank.device->mark();
+  };
   for (size_t repetition = 0; repetition < repetitions; repetition += groupSize) {
+    if (marksIterations && repetition % operations == 0) mark();
     issue(repetition, groupSize);
     if (blocking == Blocking::never) continue;
     comms_.wait();
     if (blocking != Blocking::wait) worker_.team().barrier();
   }
+  if (marksIterations) mark();
 }
 
 Benchmark::Graphs Benchmark::capture(int iterations, int operations) const {

@@ -29,6 +29,10 @@ class Benchmark {
 
   // Runs the timed loop, and returns the microseconds that one operation took.
   double time();
+  // These speak of the last time(), in microseconds an operation: how long the calls took to return, and if the options
+  // ask for it, how long each iteration took on this worker's slowest rank.
+  double cpuTime() const { return cpuMicroseconds_; }
+  const std::vector<double>& iterationTimes() const { return iterationTimes_; }
 
   // Runs the operation on known inputs, directly and from a graph if the options ask for one. Returns the number of
   // wrong elements over all ranks, or nothing if there is no right answer or checking is off.
@@ -40,8 +44,10 @@ class Benchmark {
   Operation callOfGroup(size_t number) const;
   ncclRedOp_t makeOperator(size_t i);
   void issue(size_t firstRepetition, int operations) const;
+  void issueStage(size_t firstRepetition, int operations, int stage) const;
   void issueCopies(size_t firstRepetition, int operations) const;
-  void issueLoop(int iterations, int operations) const;
+  void issueLoop(int iterations, int operations, bool marksIterations = false) const;
+  void collectIterationTimes();
   Graphs capture(int iterations, int operations) const;
   double run(const std::function<void()>& enqueue) const;
   uint64_t checkOnce(int operations, const std::function<void()>& enqueue);
@@ -57,6 +63,8 @@ class Benchmark {
   std::vector<ncclRedOp_t> ops_;
   Cleanup createdOps_;
   Graphs timedLoop_;
+  double cpuMicroseconds_ = 0;
+  std::vector<double> iterationTimes_;
 };
 
 }  // namespace tutti::perf

@@ -1,5 +1,8 @@
 #include "perf/collective.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace tutti::perf {
 namespace {
 
@@ -58,6 +61,43 @@ void sendRecv(const Library& nccl, const Call& c) {
   nccl.call(nccl.groupEnd);
 }
 
+void exchange(const Library& nccl, const Call& c, int peer, const void* from, size_t sent, size_t block,
+              size_t received) {
+  nccl.call(nccl.send, from, sent, c.type, peer, c.comm, c.stream);
+  nccl.call(nccl.recv, static_cast<std::byte*>(c.recv) + block * c.count * c.elementBytes, received, c.type, peer,
+            c.comm, c.stream);
+}
+
+// An AllGather by recursive doubling. Stage 0 copies the rank's own block, and each later one doubles what it has.
+int hypercubeStages(int ranks) { return static_cast<int>(std::bit_width(static_cast<unsigned>(ranks))); }
+double hypercubeShare(int ranks) { return othersShare(ranks); }
+void hypercube(const Library& nccl, const Call& c) {
+  const int blocks = 1 << std::max(c.stage - 1, 0);
+  const int peer = c.stage == 0 ? c.rank : c.rank ^ blocks;
+  const void* const held = static_cast<std::byte*>(c.recv) + (c.rank & -blocks) * c.count * c.elementBytes;
+  nccl.call(nccl.groupStart);
+  exchange(nccl, c, peer, c.stage == 0 ? c.send : held, blocks * c.count, peer & -blocks, blocks * c.count);
+  nccl.call(nccl.groupEnd);
+}
+
+// Each pair has from one to four quarters of its block. Even ranks send more than odd ones.
+size_t unevenElements(size_t count, int from, int to) { return count - count * ((from + 2 * to) % 4) / 4; }
+double busiestShare(int ranks) {
+  size_t quarters = 0;
+  for (int to = 0; to < ranks; ++to) quarters += unevenElements(4, 0, to);
+  size_t received = 0;
+  for (int from = 0; from < ranks; ++from) received += unevenElements(4, from, 0);
+  return static_cast<double>(std::max(quarters, received)) / (4.0 * ranks);
+}
+void alltoAllV(const Library& nccl, const Call& c) {
+  nccl.call(nccl.groupStart);
+  for (int peer = 0; peer < c.ranks; ++peer) {
+    exchange(nccl, c, peer, static_cast<const std::byte*>(c.send) + peer * c.count * c.elementBytes,
+             unevenElements(c.count, c.rank, peer), peer, unevenElements(c.count, peer, c.rank));
+  }
+  nccl.call(nccl.groupEnd);
+}
+
 using Source = Collective::Source;
 
 // clang-format off
@@ -72,6 +112,10 @@ constexpr Collective kCollectives[] = {
     {"sendrecv",       "Send",          Source::previousRank, false, false,    false,    whole,       sendRecv},
     {"gather",         "Gather",        Source::everyRank,    false, true,     true,     othersShare, gather},
     {"scatter",        "Scatter",       Source::root,         true,  false,    true,     othersShare, scatter},
+    {"hypercube",      "Send",          Source::everyRank,    false, false,    true,     whole,       hypercube,
+     hypercubeStages, nullptr, hypercubeShare},
+    {"alltoallv",      "Send",          Source::everyRank,    true,  false,    false,    othersShare, alltoAllV,
+     nullptr, unevenElements, busiestShare},
 };
 // clang-format on
 
@@ -79,6 +123,7 @@ constexpr Collective kCollectives[] = {
 
 std::span<const DataType> dataTypes() { return kDataTypes; }
 std::span<const Operator> operators() { return kOperators; }
-std::span<const Collective> collectives() { return kCollectives; }
+std::span<const Collective> collectives() { return std::span(kCollectives).first(std::size(kCollectives) - 2); }
+std::span<const Collective> collectivesOfPerf() { return kCollectives; }
 
 }  // namespace tutti::perf

@@ -35,6 +35,8 @@ struct Call {
   cudaStream_t stream;
   int rank;
   int ranks;
+  int stage;
+  size_t elementBytes;
 };
 
 // A row of the table of collectives. A block is `count` elements. A rank's input is either one block or one block for
@@ -52,6 +54,12 @@ struct Collective {
   // Bus bandwidth over algorithm bandwidth: the share of the message that must cross one rank's link.
   double (*busFactor)(double ranks);
   void (*issue)(const Library&, const Call&);
+  // The rest is for those that are made of Sends and Recvs. Each *stage* is a group that needs the one before.
+  int (*stages)(int ranks) = nullptr;
+  // How many of a block's `count` elements go from one rank to another, if not all.
+  size_t (*elementsBetween)(size_t count, int from, int to) = nullptr;
+  // The share of the message that the algorithm bandwidth counts, if not all.
+  double (*countedShare)(int ranks) = nullptr;
 
   bool reduces() const { return source == Source::reduction; }
   bool joinsOutput() const { return source == Source::everyRank; }
@@ -60,6 +68,8 @@ struct Collective {
 
 std::span<const DataType> dataTypes();
 std::span<const Operator> operators();
+// The first are those that all tools take. The second has two more, which only have perf programs.
 std::span<const Collective> collectives();
+std::span<const Collective> collectivesOfPerf();
 
 }  // namespace tutti::perf

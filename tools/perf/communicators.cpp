@@ -27,13 +27,19 @@ void Communicators::connect() {
   const int leader = options.split.firstRankOfGroup(worker_.ranks()[0].number) / options.shape.ranksPerThread;
   if (worker_.team().index() == leader) library_.call(library_.getUniqueId, &id);
   id = worker_.team().allGather(id)[leader];
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.CTAPolicy = options.ctaPolicy.value_or(NCCL_CONFIG_UNDEF_INT);
 
   library_.call(library_.groupStart);
   inTurnOnEachNode(worker_.team(), options, [&] {
     for (size_t i = 0; i < comms_.size(); ++i) {
       const Rank& rank = worker_.ranks()[i];
       rank.device->select();
-      library_.call(library_.commInitRank, &comms_[i], options.ranksInGroup(), id, rank.inGroup);
+      if (options.ctaPolicy) {
+        library_.call(library_.commInitRankConfig, &comms_[i], options.ranksInGroup(), id, rank.inGroup, &config);
+      } else {
+        library_.call(library_.commInitRank, &comms_[i], options.ranksInGroup(), id, rank.inGroup);
+      }
     }
   });
   library_.call(library_.groupEnd);

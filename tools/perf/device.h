@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "nccl.h"
 #include "perf/pattern.h"
@@ -46,6 +48,13 @@ class Device {
   virtual bool isIdle() const = 0;
   // Enqueues a device-to-device copy on the stream.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  // From now on the stream is CUDA's legacy default one.
+  virtual void useNullStream() {}
+
+  // Notes the time at which the stream gets here. Once it is idle, takeIntervals() gives the microseconds between
+  // successive marks, and forgets them. Without a stream, the host's clock serves.
+  virtual void mark() { marks_.push_back(std::chrono::steady_clock::now()); }
+  virtual std::vector<double> takeIntervals();
 
   // The functions below are synchronous, and may synchronise the whole GPU. They would deadlock if another rank on that
   // GPU were waiting in a collective.
@@ -54,6 +63,9 @@ class Device {
   virtual uint64_t countWrong(const void* array, const PatternRange& expected) = 0;
   virtual void beginCapture() = 0;
   virtual std::unique_ptr<Graph> endCapture() = 0;
+
+ private:
+  std::vector<std::chrono::steady_clock::time_point> marks_;
 };
 
 std::unique_ptr<Device> makeHostDevice();

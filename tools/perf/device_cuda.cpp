@@ -69,7 +69,7 @@ class CudaDevice final : public Device {
   explicit CudaDevice(int gpu) : gpu_(gpu) {
     select();
     check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreate");
-    cleanup_.add([this] { cudaStreamDestroy(stream_); });
+    cleanup_.add([own = stream_] { cudaStreamDestroy(own); });
     check(cudaMalloc(&wrong_, sizeof *wrong_), "cudaMalloc");
     cleanup_.add([this] { cudaFree(wrong_); });
     check(loadPatternKernels(), "loading the kernels that check results");
@@ -89,6 +89,7 @@ class CudaDevice final : public Device {
   cudaStream_t stream() const override { return stream_; }
 
   bool isIdle() const override {
+    if (stream_ == nullptr) select();
     const cudaError_t state = cudaStreamQuery(stream_);
     if (state == cudaErrorNotReady) return false;
     check(state, "work on a rank's stream");
@@ -98,6 +99,28 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, size_t bytes) override {
     select();
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "cudaMemcpyAsync");
+  }
+
+  void useNullStream() override { stream_ = nullptr; }
+
+  void mark() override {
+    select();
+    if (marksUsed_ == events_.size()) {
+      check(cudaEventCreate(&events_.emplace_back()), "cudaEventCreate");
+      cleanup_.add([event = events_.back()] { cudaEventDestroy(event); });
+    }
+    check(cudaEventRecord(events_[marksUsed_++], stream_), "cudaEventRecord");
+  }
+
+  std::vector<double> takeIntervals() override {
+    std::vector<double> intervals;
+    for (size_t end = 1; end < marksUsed_; ++end) {
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, events_[end - 1], events_[end]), "cudaEventElapsedTime");
+      intervals.push_back(1000.0 * milliseconds);
+    }
+    marksUsed_ = 0;
+    return intervals;
   }
 
   void poison(void* memory, size_t bytes) override {
@@ -134,6 +157,8 @@ class CudaDevice final : public Device {
   int gpu_;
   cudaStream_t stream_ = nullptr;
   unsigned long long* wrong_ = nullptr;
+  std::vector<cudaEvent_t> events_;
+  size_t marksUsed_ = 0;
   Cleanup cleanup_;
 };
 

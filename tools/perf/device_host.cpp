@@ -82,6 +82,14 @@ class HostDevice final : public Device {
 
 }  // namespace
 
+std::vector<double> Device::takeIntervals() {
+  std::vector<double> intervals;
+  for (size_t end = 1; end < marks_.size(); ++end)
+    intervals.push_back(std::chrono::duration<double, std::micro>(marks_[end] - marks_[end - 1]).count());
+  marks_.clear();
+  return intervals;
+}
+
 std::unique_ptr<Device> makeHostDevice() { return std::make_unique<HostDevice>(); }
 
 }  // namespace tutti::perf

@@ -1,6 +1,7 @@
 #include "perf/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <bit>
 
 #include "base/text.h"
 #include "common/wording.h"
@@ -77,7 +78,7 @@ void addRankFlags(CLI::App& app, Options& options) {
 }
 
 void addTimingFlags(CLI::App& app, Options& options) {
-  addNumber(app, "-n,--iters", options.iterations, 1, kMaxRepetitions, "Timed iterations");
+  addNumber(app, "-n,--iters", options.iterations, 0, kMaxRepetitions, "Timed iterations");
   addNumber(app, "-w,--warmup_iters", options.warmUps, 0, kMaxRepetitions, "Untimed iterations before them");
   addNumber(app, "-m,--agg_iters", options.aggregated, 1, 1 << 20, "Operations grouped into one iteration");
   addNumber(app, "-G,--cudagraph", options.graphReplays, 0, kMaxRepetitions,
@@ -88,6 +89,50 @@ void addTimingFlags(CLI::App& app, Options& options) {
             "1 wait and barrier after each operation, 2 only wait, 3 both after each iteration");
   addNumber(app, "-T,--timeout", options.timeoutSeconds, 0, kMaxRepetitions,
             "Seconds that initialisation or one timed loop may take; 0 for no limit");
+}
+
+// Those of nccl-tests that only the perf programs take.
+void addReportingFlags(CLI::App& app, PerfOptions& options) {
+  addNumber(app, "-N,--run_cycles", options.cycles, 0, kMaxRepetitions, "Times to run the sweep; 0 for ever");
+  addNumber(app, "-C,--report_cputime", options.showsCpuTime, 0, 1, "1 shows how long the calls took to return");
+  addNumber(app, "-S,--report_timestamps", options.showsTimestamps, 0, 1, "1 ends each row with the date and time");
+  addNumber(app, "-M,--memory", options.showsMemory, 0, 1, "1 reports the memory that the library took");
+  addNumber(app, "-I,--per_iter_timing", options.sweep.timesEachIteration, 0, 1,
+            "1 adds the spread of the iterations' times");
+  addNumber(app, "-K,--per_iter_skip", options.skippedIterations, 0, kMaxRepetitions,
+            "Leading iterations to leave out of that");
+  app.add_option("-J,--output_file", options.jsonPath, "Also write the results to this .json file")->type_name("PATH");
+}
+
+void addLibraryFlags(CLI::App& app, Options& options) {
+  app.add_option("--lib", options.library, "A library with NCCL's ABI to run in place of Tutti")->type_name("PATH");
+  addNumber(app, "-y,--stream_null", options.usesNullStream, 0, 1, "1 uses CUDA's legacy default stream");
+  app.add_option("-x,--cta_policy", options.ctaPolicy, "The communicator's CTAPolicy")
+      ->check(CLI::Range(0, 3).description(""));
+  const auto refuseKernels = [](int number) {
+    if (number != 0)
+      fail(Exit::unsupported, "-D {} needs NCCL's device-side API, which these programs do not use.", number);
+  };
+  app.add_option_function<int>("-D,--device_implementation", refuseKernels, "Only 0, the library's own kernels");
+  app.add_option_function<int>(
+      "-V,--device_cta_count", [](int /*blocks*/) {}, "No effect, since it belongs to -D");
+  app.add_option_function<int>(
+      "-p,--parallel_init", [](int /*flag*/) {}, "No effect: each thread always inits its own ranks");
+}
+
+void checkPerfOptions(PerfOptions& options) {
+  Options& sweep = options.sweep;
+  if (sweep.collective->stages != nullptr && !std::has_single_bit(static_cast<unsigned>(sweep.ranksInGroup())))
+    fail(Exit::unsupported, "a hypercube needs a power of two of ranks, and there are {}.", sweep.ranksInGroup());
+  if (sweep.usesNullStream && sweep.graphReplays > 0)
+    fail(Exit::usage, "the null stream (-y) cannot be captured in a graph (-G). Give only one of them.");
+  if (sweep.timesEachIteration && sweep.graphReplays > 0) {
+    fmt::print(stderr, "The iterations of a graph (-G) cannot be timed apart, so -I is passed over.\n");
+    sweep.timesEachIteration = false;
+  }
+  constexpr int kMostTimedApart = 1 << 20;
+  if (sweep.timesEachIteration && (sweep.iterations > kMostTimedApart || options.skippedIterations >= sweep.iterations))
+    fail(Exit::usage, "with -I, -n must be above -K and at most {}.", kMostTimedApart);
 }
 
 void adoptLaunch(Options& options) {
@@ -167,13 +212,12 @@ std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc
 
   CLI::App app(fmt::format("Times and checks {} over a range of sizes.", collective.name));
   addSweepFlags(app, options.sweep);
-  addNumber(app, "-N,--run_cycles", options.cycles, 0, kMaxRepetitions, "Times to run the sweep; 0 for ever");
-  app.add_option("-J,--output_file", options.jsonPath, "Also write the results to this .json file")->type_name("PATH");
-  app.add_option("--lib", options.sweep.library, "A library with NCCL's ABI to run in place of Tutti")
-      ->type_name("PATH");
+  addReportingFlags(app, options);
+  addLibraryFlags(app, options.sweep);
   if (!parseFlags(app, argc, argv)) return std::nullopt;
 
   finishOptions(options.sweep);
+  checkPerfOptions(options);
   if (app.count("-J") > 0 && !options.jsonPath.ends_with(".json")) {
     fail(Exit::usage, "-J '{}' must end in .json, the only format there is.", options.jsonPath);
   }

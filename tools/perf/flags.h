@@ -24,6 +24,10 @@ void finishOptions(Options& options);
 struct PerfOptions {
   Options sweep;
   int cycles = 1;  // Zero repeats the sweep for ever.
+  bool showsCpuTime = false;
+  bool showsTimestamps = false;
+  bool showsMemory = false;
+  int skippedIterations = 0;
   std::string jsonPath;
   std::optional<double> minBandwidth;
   std::vector<std::string> arguments;

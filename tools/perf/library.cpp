@@ -38,10 +38,11 @@ void bind(void* handle, Entry<Signature>& entry) {
 
 Library::Library(void* handle, std::string path) : path_(std::move(path)) {
   const auto bindAll = [handle](auto&... entries) { (bind(handle, entries), ...); };
-  bindAll(memAlloc, memFree, getUniqueId, commInitRank, commDestroy, commGetAsyncError, commRegister, commDeregister,
-          commWindowRegister, commWindowDeregister, commGetPlan, commGetCandidates, commDescribe, redOpCreatePreMulSum,
-          redOpDestroy, groupStart, groupEnd, allReduce, allGather, reduceScatter, broadcast, reduce, alltoAll, gather,
-          scatter, send, recv, version_, errorString_, lastError_, tuttiVersion_, tuttiBackend_);
+  bindAll(memAlloc, memFree, getUniqueId, commInitRank, commInitRankConfig, commDestroy, commGetAsyncError,
+          commRegister, commDeregister, commWindowRegister, commWindowDeregister, commGetPlan, commGetCandidates,
+          commDescribe, redOpCreatePreMulSum, redOpDestroy, groupStart, groupEnd, allReduce, allGather, reduceScatter,
+          broadcast, reduce, alltoAll, gather, scatter, send, recv, version_, errorString_, lastError_, tuttiVersion_,
+          tuttiBackend_);
 }
 
 std::optional<Library> Library::tryOpen(const std::string& name, std::string& whyNot) {

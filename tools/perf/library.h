@@ -52,6 +52,7 @@ class Library {
   Entry<decltype(ncclMemFree)> memFree{"ncclMemFree"};
   Entry<decltype(ncclGetUniqueId)> getUniqueId{"ncclGetUniqueId"};
   Entry<decltype(ncclCommInitRank)> commInitRank{"ncclCommInitRank"};
+  Entry<decltype(ncclCommInitRankConfig)> commInitRankConfig{"ncclCommInitRankConfig"};
   Entry<decltype(ncclCommDestroy)> commDestroy{"ncclCommDestroy"};
   Entry<decltype(ncclCommGetAsyncError)> commGetAsyncError{"ncclCommGetAsyncError"};
   Entry<decltype(ncclCommRegister)> commRegister{"ncclCommRegister"};

@@ -22,7 +22,8 @@ Operation Operation::inMixedGroup(size_t number) const {
 size_t Operation::bytes() const { return std::max(inputCount() * type->format.bytes, outputBytes()); }
 
 double Operation::algorithmBandwidth(double microseconds) const {
-  return microseconds > 0 ? static_cast<double>(bytes()) / microseconds / 1e3 : 0;
+  const double share = collective->countedShare != nullptr ? collective->countedShare(ranks) : 1;
+  return microseconds > 0 ? share * static_cast<double>(bytes()) / microseconds / 1e3 : 0;
 }
 
 double Operation::busBandwidth(double microseconds) const {
@@ -33,7 +34,10 @@ std::vector<PatternRange> Operation::expectedOutput(const Pattern& pattern, int 
   std::vector<PatternRange> blocks;
   if (collective->onlyRootReceives && rank != root) return blocks;
   const uint64_t first = collective->splitsInput ? rank * count : 0;
-  const auto from = [&](int source) { blocks.push_back({pattern, source, first, count}); };
+  const auto from = [&](int source) {
+    const auto partial = collective->elementsBetween;
+    blocks.push_back({pattern, source, first, partial != nullptr ? partial(count, source, rank) : count});
+  };
   switch (collective->source) {
     case Collective::Source::reduction: from(PatternRange::kReduced); break;
     case Collective::Source::root: from(root); break;

@@ -59,6 +59,9 @@ struct Options {
   int checks = 1;
   int timeoutSeconds = 0;
   int unalignedElements = 0;
+  std::optional<int> ctaPolicy;
+  bool usesNullStream = false;
+  bool timesEachIteration = false;
   Average average = Average::mean;
   Blocking blocking = Blocking::never;
   Registration registration = Registration::none;

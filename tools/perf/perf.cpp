@@ -16,7 +16,8 @@ using Reports = std::vector<std::unique_ptr<Report>>;
 
 Measurement measure(const Communicators& comms, const Operation& operation, Place place) {
   Benchmark benchmark(comms, operation, place);
-  return {benchmark.time(), benchmark.check()};
+  const double microseconds = benchmark.time();
+  return {microseconds, benchmark.cpuTime(), benchmark.iterationTimes(), benchmark.check()};
 }
 
 // Asks Tutti for the plan of each size of the sweep, and returns whether that size runs a custom schedule. The sizes
@@ -101,12 +102,22 @@ Exit work(Team& team, Setup setup) {
     reports.push_back(makeTableReport(setup));
   }
 
+  // Asking may wait for the GPU, so all workers stand still meanwhile.
+  const auto freeBytes = [&] {
+    if (!options.showsMemory) return 0.0;
+    team.barrier();
+    return static_cast<double>(team.allGather(worker.ranks()[0].device->freeBytes())[0]);
+  };
+  const double freeBeforeInit = freeBytes();
   const Communicators comms(worker, setup.library);
+  const double freeAfterInit = freeBytes();
   const std::string customSizes = team.isLeader() ? describeCustomSizes(comms) : "";
   for (const auto& report : reports) report->start(customSizes);
   warmUpLinks(comms);
   Summary summary{options.minBandwidth};
   for (int64_t cycle = 0; options.cycles == 0 || cycle < options.cycles; ++cycle) sweep(comms, reports, summary);
+  summary.initBytes = freeBeforeInit - freeAfterInit;
+  summary.sweepBytes = freeAfterInit - freeBytes();
   for (const auto& report : reports) report->finish(summary);
   return summary.wrong == 0 && summary.isFastEnough() ? Exit::success : Exit::wrongResult;
 }
@@ -123,10 +134,10 @@ WorkerMain setUpProcess(const PerfOptions& options, Peers& peers) {
 
 int perfMain(const char* collective, int argc, char** argv) {
   return static_cast<int>(guarded([&] {
-    const auto options = parsePerfFlags(findByName(collectives(), collective, "a collective"), argc, argv);
+    const auto options = parsePerfFlags(findByName(collectivesOfPerf(), collective, "a collective"), argc, argv);
     if (!options) return Exit::success;
     reserveHardwareQueues();
-    return runJob(options->sweep, fmt::format("perf -N {}", options->cycles),
+    return runJob(options->sweep, fmt::format("perf -N {}{}", options->cycles, options->showsMemory ? " -M 1" : ""),
                   [&](Peers& peers) { return setUpProcess(*options, peers); });
   }));
 }

@@ -17,6 +17,8 @@ struct Setup {
 
 struct Measurement {
   double microseconds;
+  double cpuMicroseconds;
+  std::vector<double> iterationTimes;  // Empty without -I.
   std::optional<uint64_t> wrong;
 };
 
@@ -31,6 +33,9 @@ struct Summary {
   uint64_t wrong = 0;
   uint64_t measurements = 0;
   double totalBandwidth = 0;
+  // What rank 0's device had less free after init, and after the sweeps, than just before each.
+  double initBytes = 0;
+  double sweepBytes = 0;
 
   void add(const Row& row) {
     for (const Measurement& measurement : {row.outOfPlace, row.inPlace}) {

@@ -49,10 +49,12 @@ Json configOf(const Setup& setup) {
 }
 
 Json jsonOf(const Operation& operation, const Measurement& measurement) {
-  return {{"time", measurement.microseconds},
-          {"alg_bw", operation.algorithmBandwidth(measurement.microseconds)},
-          {"bus_bw", operation.busBandwidth(measurement.microseconds)},
-          {"nwrong", measurement.wrong ? Json(*measurement.wrong) : Json()}};
+  Json json = {{"time", measurement.microseconds},
+               {"alg_bw", operation.algorithmBandwidth(measurement.microseconds)},
+               {"bus_bw", operation.busBandwidth(measurement.microseconds)},
+               {"nwrong", measurement.wrong ? Json(*measurement.wrong) : Json()}};
+  if (!measurement.iterationTimes.empty()) json["iteration_times"] = measurement.iterationTimes;
+  return json;
 }
 
 class JsonReport final : public Report {

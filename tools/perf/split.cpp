@@ -59,7 +59,7 @@ Split Split::fromEnvironment(int processes, int ranksPerProcess) {
   const Rule* rule = isMask ? std::begin(kRules) : std::ranges::find_if(kRules, isNamed);
   const int value = valueOf(text);
   if (rule == std::end(kRules) || value < rule->leastValue) {
-    fail(Exit::usage, "{}='{}' must be {}.", name, cli::printable(std::getenv(name)),
+    fail(Exit::usage, "{}='{}' must be {}.", name, printable(std::getenv(name)),
          isMask ? "a number, such as 0x7" : "AND, OR, MOD or DIV and a number, such as 'MOD 8'");
   }
 
@@ -71,7 +71,7 @@ Split Split::fromEnvironment(int processes, int ranksPerProcess) {
   result.groups_ = static_cast<int>(sizes.size());
   if (std::ranges::any_of(sizes, [&](const auto& entry) { return entry.second * result.groups_ != processes; })) {
     fail(Exit::usage, "{}='{}' divides {} processes into groups of different sizes, whose times cannot be averaged.",
-         name, cli::printable(std::getenv(name)), processes);
+         name, printable(std::getenv(name)), processes);
   }
   return result;
 }

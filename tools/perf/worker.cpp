@@ -20,6 +20,11 @@ Worker::Worker(Team& team, const Options& options, const Placement& placement, c
     const int number = team.index() * options.shape.ranksPerThread + i;
     ranks_.push_back({number, options.split.rankInGroup(number), placement.makeDevice(number)});
     requireMemory(ranks_.back(), placement);
+    if (!options.usesNullStream) continue;
+    if (placement.sharesGpus() && options.shape.threads > 1)
+      fail(Exit::unsupported,
+           "threads that share a GPU would wait for each other on its one null stream. Use -g, or -y 0.");
+    ranks_.back().device->useNullStream();
   }
   // Every worker must have measured the free memory before any worker allocates.
   team.barrier();

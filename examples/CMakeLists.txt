@@ -13,3 +13,9 @@ if(TUTTI_WITH_CUDA)
   tutti_example(one_process.cpp CUDA::cudart_static)
   tutti_example(process_per_rank.cpp CUDA::cudart_static)
 endif()
+
+# tests/system/plugins runs these.
+foreach(kind net tuner)
+  add_library(nccl-${kind}-example MODULE ${kind}_plugin.c)
+  target_link_libraries(nccl-${kind}-example PRIVATE tutti_headers)
+endforeach()

@@ -20,9 +20,10 @@ endfunction()
 
 tutti_layer(base
   USES tutti_headers fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp process.cpp text.cpp wire.cpp settings/conf_file.cpp
+  SOURCES data_type.cpp error.cpp files.cpp fork.cpp log.cpp plugin_library.cpp process.cpp text.cpp wire.cpp settings/conf_file.cpp
           settings/findings.cpp settings/names.cpp settings/settings.cpp settings/sources.cpp)
 target_compile_definitions(tutti_base PUBLIC TUTTI_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tutti_base PRIVATE ${CMAKE_DL_LIBS})
 
 tutti_layer(device
   USES tutti_base
@@ -68,7 +69,7 @@ target_link_libraries(tutti_algo PRIVATE nlohmann_json::nlohmann_json)
 tutti_layer(transport
   USES tutti_bootstrap tutti_trace
   SOURCES link_table.cpp mapped_link.cpp peer_info.cpp segment.cpp net/network_choice.cpp net/network_link.cpp
-          net/proxy.cpp)
+          net/proxy.cpp net/plugin/net_plugin.cpp net/plugin/plugin_connection.cpp net/plugin/plugin_network.cpp)
 add_subdirectory(transport/net/ib)
 add_subdirectory(transport/net/socket)
 
@@ -90,12 +91,12 @@ set_source_files_properties(exec/host/reducer.cpp PROPERTIES COMPILE_OPTIONS "-f
 tutti_layer(plan
   USES tutti_exec tutti_topo
   SOURCES agreement.cpp cluster_topology.cpp constraints.cpp cost.cpp discovery.cpp group_plan.cpp peer_table.cpp
-          planner.cpp routing.cpp schedule_file.cpp slicing.cpp transport_trials.cpp tuning.cpp)
+          planner.cpp routing.cpp schedule_file.cpp selection.cpp slicing.cpp transport_trials.cpp tuner.cpp tuning.cpp)
 target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(sim
   USES tutti_plan
-  SOURCES modelled_job.cpp timeline.cpp)
+  SOURCES modelled_job.cpp preflight.cpp timeline.cpp)
 
 tutti_layer(health
   USES tutti_exec
@@ -103,13 +104,13 @@ tutti_layer(health
 
 tutti_layer(comm
   USES tutti_health tutti_plan
-  SOURCES async_job.cpp communicator.cpp config.cpp engine.cpp handles.cpp init.cpp red_op_table.cpp
-          registration_cache.cpp user_memory.cpp
+  SOURCES async_job.cpp call_config.cpp communicator.cpp config.cpp engine.cpp handles.cpp init.cpp red_op_table.cpp
+          registration_cache.cpp suspension.cpp user_memory.cpp
           enqueue/group.cpp enqueue/plan_cache.cpp enqueue/submission.cpp enqueue/transfers.cpp
           enqueue/work_builder.cpp)
 
-add_library(tutti_api OBJECT api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/queries.cpp
-                             api/resources.cpp)
+add_library(tutti_api OBJECT api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/parameters.cpp
+                             api/queries.cpp api/resources.cpp)
 target_include_directories(tutti_api PRIVATE .)
 target_link_libraries(tutti_api PUBLIC tutti_comm)
 

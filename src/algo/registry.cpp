@@ -38,6 +38,7 @@ constexpr Algorithm kAlgorithms[] = {
 // clang-format on
 }  // namespace table
 using table::kAlgorithms;
+static_assert(std::size(kAlgorithms) <= 20, "A Selection has three bits for each row.");
 
 }  // namespace
 

@@ -1,6 +1,7 @@
 // The entry points that move data, and groups.
 #include "api/entry.h"
 #include "base/log.h"
+#include "comm/call_config.h"
 #include "comm/communicator.h"
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
@@ -19,6 +20,7 @@ struct Arguments {
   int root = 0;              // For Send and Recv, the peer.
   ncclComm_t comm;
   cudaStream_t stream;
+  const ncclCollConfig_t* config = nullptr;
 };
 
 void checkPointer(const void* buffer, const char* name, const Call& call) {
@@ -44,6 +46,7 @@ ncclResult_t checkAndIssue(Collective collective, const Arguments& given) {
             .op = std::min(given.op, ncclNumOps)};
   checkRank(given.root, ranks, call.isTransfer() ? "peer" : "root");
   if (about.reduces) call.reduction = communicator->redOps().reductionFor(given.op, given.type, ranks);
+  if (given.config != nullptr) applyCallConfig(*given.config, call);
   logInfo(Subsystem::coll,
           "{}: sendbuff {} recvbuff {} count {} datatype {} op {} root {} comm {} [nranks={}] stream {}", about.name,
           given.send, given.recv, given.count, static_cast<int>(given.type), static_cast<int>(given.op), given.root,
@@ -148,6 +151,54 @@ ncclResult_t pncclRecv(void* buffer, size_t count, ncclDataType_t type, int peer
                   {.recv = buffer, .count = count, .type = type, .root = peer, .comm = comm, .stream = stream});
 }
 TUTTI_EXPORT(ncclRecv);
+
+ncclResult_t pncclAllReduceConfig(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                  ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::allReduce, {send, recv, count, type, op, 0, comm, stream, config});
+}
+TUTTI_EXPORT(ncclAllReduceConfig);
+
+ncclResult_t pncclReduceConfig(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                               int root, ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::reduce, {send, recv, count, type, op, root, comm, stream, config});
+}
+TUTTI_EXPORT(ncclReduceConfig);
+
+ncclResult_t pncclBroadcastConfig(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                                  ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::broadcast, {send, recv, count, type, ncclSum, root, comm, stream, config});
+}
+TUTTI_EXPORT(ncclBroadcastConfig);
+
+ncclResult_t pncclAllGatherConfig(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
+                                  cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::allGather, {send, recv, count, type, ncclSum, 0, comm, stream, config});
+}
+TUTTI_EXPORT(ncclAllGatherConfig);
+
+ncclResult_t pncclReduceScatterConfig(const void* send, void* recv, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                      ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::reduceScatter, {send, recv, count, type, op, 0, comm, stream, config});
+}
+TUTTI_EXPORT(ncclReduceScatterConfig);
+
+ncclResult_t pncclAlltoAllConfig(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
+                                 cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::allToAll, {send, recv, count, type, ncclSum, 0, comm, stream, config});
+}
+TUTTI_EXPORT(ncclAlltoAllConfig);
+
+ncclResult_t pncclGatherConfig(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                               ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::gather, {send, recv, count, type, ncclSum, root, comm, stream, config});
+}
+TUTTI_EXPORT(ncclGatherConfig);
+
+ncclResult_t pncclScatterConfig(const void* send, void* recv, size_t count, ncclDataType_t type, int root,
+                                ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t* config) {
+  return dataCall(Collective::scatter, {send, recv, count, type, ncclSum, root, comm, stream, config});
+}
+TUTTI_EXPORT(ncclScatterConfig);
 
 ncclResult_t pncclGroupStart() { return entry(beginGroup); }
 TUTTI_EXPORT(ncclGroupStart);

@@ -5,14 +5,20 @@
 #include "comm/enqueue/group.h"
 #include "comm/handles.h"
 #include "comm/init.h"
+#include "comm/suspension.h"
 #include "device/backend.h"
 
 using namespace tutti;
 
 namespace {
 
-void checkRankCount(int ranks, const char* name) {
+// ncclCommInitAll starts a thread for each rank.
+constexpr int kMostRanksOfInitAll = 1024;
+
+void checkRankCount(int ranks, const char* name, int most = kMaxRanks) {
   if (ranks < 1) throw Error(ncclInvalidArgument, fmt::format("{} is {}, but must be at least 1.", name, ranks));
+  if (ranks > most)
+    throw Error(ncclInvalidArgument, fmt::format("{} is {}, but must be at most {}.", name, ranks, most));
 }
 
 ncclResult_t initRank(ncclComm_t* comm, int ranks, int rank, int idCount, const ncclUniqueId* ids,
@@ -25,7 +31,7 @@ ncclResult_t initRank(ncclComm_t* comm, int ranks, int rank, int idCount, const 
       throw Error(ncclInvalidArgument,
                   fmt::format("nId is {}, but must be from 1 to nranks, which is {}.", idCount, ranks));
     }
-    const std::span<const ncclUniqueId> allIds(notNull(ids, "ids"), idCount);
+    const std::span<const ncclUniqueId> allIds(notNull(ids, idCount == 1 ? "id" : "ids"), idCount);
     return issue(initJob(comm, {.origin = origin, .ranks = ranks, .rank = rank, .ids = allIds, .config = config}));
   };
   return entry<InGroup::failsGroup>(body, origin);
@@ -85,8 +91,8 @@ TUTTI_EXPORT(ncclCommInitRankScalable);
 ncclResult_t pncclCommInitAll(ncclComm_t* comms, int ndev, const int* devlist) {
   return entry<InGroup::failsGroup>([&] {
     notNull(comms, "comms");
-    checkRankCount(ndev, "ndev");
-    const Settings settings = Settings::fromEnvironment();
+    checkRankCount(ndev, "ndev", kMostRanksOfInitAll);
+    const Settings settings = settingsForInit();
     const std::vector<int> devices = checkedDevices(ndev, devlist, settings);
     const ncclUniqueId id = makeUniqueId(settings);
     std::vector<AsyncJob> jobs;
@@ -130,6 +136,54 @@ ncclResult_t pncclCommShrink(ncclComm_t comm, int* exclude, int nExclude, ncclCo
   });
 }
 TUTTI_EXPORT(ncclCommShrink);
+
+ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
+  return entry([&] {
+    findCommunicator(comm)->requireInitialised();
+    notNull(id, "id");
+    *id = makeUniqueId(Settings::fromEnvironment());
+  });
+}
+TUTTI_EXPORT(ncclCommGetUniqueId);
+
+ncclResult_t pncclCommGrow(ncclComm_t comm, int nranks, const ncclUniqueId* id, int rank, ncclComm_t* newcomm,
+                           ncclConfig_t* config) {
+  if (comm == nullptr) return initRank(newcomm, nranks, rank, 1, id, config, "ncclCommGrow");
+  return entry<InGroup::failsGroup>([&] {
+    const CommunicatorPtr parent = findCommunicator(comm);
+    parent->requireInitialised();
+    checkRankCount(nranks, "nranks");
+    if (nranks <= parent->ranks()) {
+      throw Error(ncclInvalidArgument,
+                  fmt::format("nranks is {}, but must be above the {} ranks that comm has.", nranks, parent->ranks()));
+    }
+    if (rank != -1)
+      throw Error(ncclInvalidArgument, fmt::format("rank is {}, but a member keeps its rank, and passes -1.", rank));
+    return issue(growJob(notNull(newcomm, "newcomm"), parent, nranks, id, config));
+  });
+}
+TUTTI_EXPORT(ncclCommGrow);
+
+ncclResult_t pncclCommSuspend(ncclComm_t comm, int flags) {
+  return entry<InGroup::failsGroup>([&] {
+    const CommunicatorPtr communicator = findCommunicator(comm);
+    if (flags != 0 && flags != NCCL_SUSPEND_MEM)
+      throw Error(ncclInvalidArgument, fmt::format("flags is {}, but must be NCCL_SUSPEND_MEM or 0.", flags));
+    communicator->requireAbleToWork();
+    return flags == 0 ? ncclSuccess : issue(suspendJob(communicator));
+  });
+}
+TUTTI_EXPORT(ncclCommSuspend);
+
+ncclResult_t pncclCommResume(ncclComm_t comm) {
+  return entry<InGroup::failsGroup>([&] {
+    const CommunicatorPtr communicator = findCommunicator(comm);
+    communicator->requireInitialised();
+    communicator->requireSuspended();
+    return issue(resumeJob(communicator));
+  });
+}
+TUTTI_EXPORT(ncclCommResume);
 
 ncclResult_t pncclCommFinalize(ncclComm_t comm) {
   return entry([&] { return comm == nullptr ? ncclSuccess : issue(finaliseJob(findCommunicator(comm))); });

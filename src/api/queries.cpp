@@ -39,6 +39,7 @@ const char* pncclGetErrorString(ncclResult_t result) {
     case ncclInvalidUsage: return "invalid usage (ncclGetLastError says why)";
     case ncclRemoteError: return "remote process exited or could not be reached";
     case ncclInProgress: return "NCCL operation in progress";
+    case ncclTimeout: return "timeout";
     default: return "unknown result code";
   }
 }
@@ -75,6 +76,19 @@ ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 }
 TUTTI_EXPORT(ncclCommGetAsyncError);
 
+ncclResult_t pncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value) {
+  return entry([&] {
+    const Communicator::Use use(findInitialised(comm));
+    const MemoryUse memory = use.engine().memoryUse();
+    const std::array<uint64_t, 4> stats = {memory.releasable, use.communicator()->isSuspended(), memory.kept,
+                                           memory.releasable + memory.kept};
+    if (static_cast<unsigned>(stat) >= stats.size())
+      throw Error(ncclInvalidArgument, fmt::format("stat is {}, but must be from 0 to 3.", static_cast<int>(stat)));
+    *notNull(value, "value") = stats[stat];
+  });
+}
+TUTTI_EXPORT(ncclCommMemStats);
+
 const char* tuttiGetVersion() { return TUTTI_VERSION; }
 
 ncclResult_t tuttiGetBackend(tuttiBackend_t* backend) {
@@ -88,7 +102,7 @@ ncclResult_t tuttiCommGetPlan(ncclComm_t comm, const char* collective, size_t co
                               tuttiPlan_t* plan) {
   return entry([&] {
     const Communicator::Use use(findInitialised(comm));
-    const Plan chosen = use.engine().planner.plan({findCollective(collective), checkedBytes(count, type, 1)});
+    const Plan chosen = use.engine().plan({findCollective(collective), checkedBytes(count, type, 1)});
     *notNull(plan, "plan") = {chosen.algorithm->row.family, nameOf(chosen.protocol), chosen.estimate.channels};
   });
 }
@@ -100,7 +114,7 @@ ncclResult_t tuttiCommGetCandidates(ncclComm_t comm, const char* collective, siz
     const Planner& planner = use.engine().planner;
     const Collective named = findCollective(collective);
     const size_t bytes = checkedBytes(count, type, 1);
-    const Plan winner = planner.plan({named, bytes});
+    const Plan winner = use.engine().plan({named, bytes});
     const int room = std::exchange(*notNull(number, "number"), 0);
     for (const Planner::Candidate& candidate : planner.candidates({named, bytes})) {
       const Plan& plan = candidate.plan;

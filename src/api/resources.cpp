@@ -57,12 +57,14 @@ TUTTI_EXPORT(ncclCommDeregister);
 ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void* buffer, size_t size, ncclWindow_t* window, int flags) {
   return entry([&] {
     *notNull(window, "window") = nullptr;
-    if (flags != NCCL_WIN_DEFAULT && flags != NCCL_WIN_COLL_SYMMETRIC) {
-      throw Error(ncclInvalidArgument,
-                  fmt::format("flags is {}, but must be NCCL_WIN_DEFAULT or NCCL_WIN_COLL_SYMMETRIC.", flags));
-    }
-    *window = static_cast<ncclWindow_t>(
-        addRegistration(comm, RegistrationKind::window, buffer, size, flags == NCCL_WIN_COLL_SYMMETRIC));
+    // All but the first concern the device-side API.
+    constexpr int kKnown =
+        NCCL_WIN_COLL_SYMMETRIC | NCCL_WIN_STRICT_ORDERING | NCCL_WIN_GIN_ONLY | NCCL_WIN_CFT_COUNTED;
+    if ((flags & ~kKnown) != 0)
+      throw Error(ncclInvalidArgument, fmt::format("flags is {}, but must be made of the NCCL_WIN_ flags.", flags));
+    if (size == 0) throw Error(ncclInvalidArgument, "size is 0, but a window cannot be empty.");
+    const bool isSymmetric = (flags & NCCL_WIN_COLL_SYMMETRIC) != 0;
+    *window = static_cast<ncclWindow_t>(addRegistration(comm, RegistrationKind::window, buffer, size, isSymmetric));
   });
 }
 TUTTI_EXPORT(ncclCommWindowRegister);
@@ -71,6 +73,14 @@ ncclResult_t pncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window) {
   return entry([&] { removeRegistration(comm, RegistrationKind::window, window); });
 }
 TUTTI_EXPORT(ncclCommWindowDeregister);
+
+ncclResult_t pncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void** buffer) {
+  return entry([&] {
+    *notNull(buffer, "buffer") = findCommunicator(comm)->findWindow(window).data();
+    if (*buffer == nullptr && window != nullptr) throw notRegisteredError(RegistrationKind::window, window);
+  });
+}
+TUTTI_EXPORT(ncclWinGetUserPtr);
 
 ncclResult_t pncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t type,
                                        ncclScalarResidence_t residence, ncclComm_t comm) {

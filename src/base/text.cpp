@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 
 namespace tutti {
 
@@ -66,6 +67,20 @@ std::string_view asClause(std::string_view text) {
   if (text.starts_with("[json")) text.remove_prefix(text.find(' ') + 1);
   if (text.ends_with('.')) text.remove_suffix(1);
   return text;
+}
+
+std::string printable(const std::string& text) {
+  const auto isControl = [](unsigned char byte) { return byte < ' ' || byte == 0x7f; };
+  std::string valid = text;
+  std::ranges::replace_if(valid, isControl, '?');
+  if (std::ranges::all_of(valid, [](unsigned char byte) { return byte < 0x80; })) return valid;
+  // A round trip through the JSON library replaces invalid UTF-8 by U+FFFD.
+  using Json = nlohmann::json;
+  valid = Json::parse(Json(valid).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
+  for (const char* noCharacter : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
+    for (size_t at = 0; (at = valid.find(noCharacter, at)) != std::string::npos;) valid[at + 2] = '\xBD';
+  }
+  return valid;
 }
 
 NameList::NameList(std::string_view text) : excludes_(consume(text, '^')), exact_(consume(text, '=')) {

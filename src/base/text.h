@@ -28,6 +28,9 @@ std::string counted(size_t count, std::string_view noun, std::string_view ending
 // Makes an exception's text fit inside a sentence, by removing nlohmann's "[json...]" prefix and a final full stop.
 std::string_view asClause(std::string_view text);
 
+// Replaces control characters and what is not valid UTF-8 text, which a terminal would act on and XML forbids.
+std::string printable(const std::string& text);
+
 // A list of network interfaces or HCAs in NCCL's grammar, [^][=]name,name. "^" selects all but those listed. With "=" a
 // name must match exactly, and without it a name is a prefix.
 class NameList {

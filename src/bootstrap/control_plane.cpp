@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/rank_list.h"
+#include "base/settings/findings.h"
 #include "base/wire.h"
 #include "bootstrap/reachability.h"
 
@@ -80,8 +81,9 @@ class ControlPlane::Gather {
     } catch (const Error&) {
       if (!limit_.stop.stop_requested() || !limit_.explainStop) throw;
       const Error why = limit_.explainStop();
-      plane_.watch_.abandon(id_, {ncclRemoteError, fmt::format("{} has given up its split or shrink. {}",
-                                                               capitalised(plane_.nameOf(plane_.rank_)), why.what())});
+      plane_.watch_.abandon(
+          id_, {ncclRemoteError, fmt::format("{} has given up its {}. {}", capitalised(plane_.nameOf(plane_.rank_)),
+                                             functionOf(id_.occasion), why.what())});
       throw Error(why);
     }
   }
@@ -144,9 +146,10 @@ class ControlPlane::Gather {
       const steady_clock::duration waited = steady_clock::now() - since;
       if (waited >= plane_.limits_.warning && std::exchange(warns, false)) {
         logWarning(
-            fmt::format("Rank {} has waited {} s in an init, split or shrink for {}, which is late, stopped, cut off "
+            fmt::format("Rank {} has waited {} s in {} for {}, which is late, stopped, cut off "
                         "or itself waiting.",
-                        plane_.numberOf(plane_.rank_), plane_.limits_.warning.count(), plane_.nameOf(peer)));
+                        plane_.numberOf(plane_.rank_), plane_.limits_.warning.count(),
+                        id_.occasion == Occasion::init ? "init" : functionOf(id_.occasion), plane_.nameOf(peer)));
       }
       if (id_.occasion == Occasion::init) continue;
       throwIfHopeless();
@@ -275,7 +278,7 @@ std::vector<Bytes> ControlPlane::allOrNone(const GatherLimit& limit, const std::
   try {
     own.value = step();
   } catch (...) {
-    failure = currentError();
+    failure = withOrigins(currentError());
     own.error = RemoteError::of(*failure);
   }
   std::vector<Bytes> values = allGather(Occasion::init, everyone(), wire::encode(own), limit);

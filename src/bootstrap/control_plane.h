@@ -18,6 +18,9 @@
 
 namespace tutti {
 
+// Each rank keeps a few hundred bytes on every other.
+inline constexpr int kMaxRanks = 1 << 18;
+
 // A message's tag says which part of Tutti it is for.
 namespace tags {
 inline constexpr uint32_t kCheckIn = 1;

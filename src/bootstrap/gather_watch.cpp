@@ -19,6 +19,17 @@ std::vector<int> excludedBy(const GatherId& gather, const ControlPlane& plane) {
 
 }  // namespace
 
+const char* functionOf(Occasion occasion) {
+  switch (occasion) {
+    case Occasion::init: return "ncclCommInitRank";
+    case Occasion::shrink: return "ncclCommShrink";
+    case Occasion::grow: return "ncclCommGrow";
+    case Occasion::suspend: return "ncclCommSuspend";
+    case Occasion::resume: return "ncclCommResume";
+    default: return "ncclCommSplit";
+  }
+}
+
 struct GatherWatch::Notice {
   enum Kind : uint8_t { announcement, abandonment, exclusion };
 
@@ -114,7 +125,7 @@ std::optional<Error> GatherWatch::findObstacle(const GatherId& gather, bool hasW
   return why;
 }
 
-// A shrink is how ranks recover from a failure, so a split gives way to it.
+// A shrink is how ranks recover from a failure, so any other call gives way to it.
 void GatherWatch::resolveConflict(const GatherId& own, int peer, const GatherId& theirs) {
   const bool weShrink = own.occasion == Occasion::shrink;
   if (weShrink && theirs.occasion == Occasion::shrink) {
@@ -127,13 +138,18 @@ void GatherWatch::resolveConflict(const GatherId& own, int peer, const GatherId&
              plane_.nameOf(plane_.rank()), nameRanks(excludedBy(own, plane_)), plane_.nameOf(peer),
              nameRanks(excludedBy(theirs, plane_)))});
   }
-  if (!weShrink && theirs.occasion != Occasion::shrink) return;
-  const GatherId& split = weShrink ? theirs : own;
-  skip(split);
-  abandon(split,
-          {ncclRemoteError,
-           fmt::format("{} has called ncclCommShrink, while rank {} waits for it in ncclCommSplit.",
-                       capitalised(plane_.nameOf(weShrink ? plane_.rank() : peer)), weShrink ? peer : plane_.rank())});
+  if (!weShrink && theirs.occasion != Occasion::shrink) {
+    if (std::string_view(functionOf(own.occasion)) == functionOf(theirs.occasion)) return;
+    return abandon({own, theirs},
+                   {ncclInvalidUsage,
+                    fmt::format("{} has called {}, but {} has called {}.", capitalised(plane_.nameOf(plane_.rank())),
+                                functionOf(own.occasion), plane_.nameOf(peer), functionOf(theirs.occasion))});
+  }
+  const GatherId& other = weShrink ? theirs : own;
+  skip(other);
+  abandon(other, {ncclRemoteError, fmt::format("{} has called ncclCommShrink, while rank {} waits for it in {}.",
+                                               capitalised(plane_.nameOf(weShrink ? plane_.rank() : peer)),
+                                               weShrink ? peer : plane_.rank(), functionOf(other.occasion))});
 }
 
 }  // namespace tutti

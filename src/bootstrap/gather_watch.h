@@ -1,4 +1,5 @@
-// Ends the gathers of a split or a shrink that can never complete, on all their ranks.
+// Ends the gathers of a split, a shrink or another call on a live communicator that can never complete, on all their
+// ranks.
 //
 // A gather runs over a tree, so a rank that waits in one hears only of its neighbours there, and of those only when
 // they call. But any rank may be busy, and ranks may be in different gathers. So a rank that gives up *abandons* the
@@ -18,7 +19,10 @@ namespace tutti {
 class ControlPlane;
 
 // What a gather is for. A split has two: one of the colours among all ranks, and then one for each child.
-enum class Occasion : uint8_t { init, split, splitChild, shrink };
+enum class Occasion : uint8_t { init, split, splitChild, shrink, grow, suspend, resume };
+
+// The API function that has such a gather.
+const char* functionOf(Occasion occasion);
 
 // The same on all ranks of a gather.
 struct GatherId {

@@ -64,13 +64,9 @@ std::vector<Interface> listInterfaces() {
 InterfaceOptions InterfaceOptions::from(const Settings& settings) {
   InterfaceOptions options{settings.text("NCCL_SOCKET_IFNAME")};
   if (options.names.size() == 1) options.names.clear();  // NCCL too ignores a value of one character.
-  if (const std::string family = settings.text("NCCL_SOCKET_FAMILY"); !family.empty()) {
-    if (!equalsIgnoringCase(family, "AF_INET") && !equalsIgnoringCase(family, "AF_INET6")) {
-      throw Error(ncclInvalidUsage,
-                  fmt::format("NCCL_SOCKET_FAMILY={} is not a family. Use AF_INET or AF_INET6.", family));
-    }
-    options.family = family.ends_with('6') ? AF_INET6 : AF_INET;
-  }
+  const std::string family = settings.text("NCCL_SOCKET_FAMILY");
+  if (equalsIgnoringCase(family, "AF_INET")) options.family = AF_INET;
+  if (equalsIgnoringCase(family, "AF_INET6")) options.family = AF_INET6;
   if (const std::string id = settings.text("NCCL_COMM_ID"); !id.empty())
     options.commId = Address::parse(id, options.family);
   return options;

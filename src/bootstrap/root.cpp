@@ -43,7 +43,8 @@ class BootstrapRoot {
       if (message->tag != tags::kCheckIn) continue;
       const auto checkIn = wire::decode<CheckIn>(message->body);
       if (checkIn.ranks == 0) return false;
-      wire::require(checkIn.rank >= 0 && checkIn.rank < checkIn.ranks, "it names an unknown rank");
+      wire::require(checkIn.rank >= 0 && checkIn.rank < checkIn.ranks && checkIn.ranks <= kMaxRanks,
+                    "it names an unknown rank");
       admit(checkIn);
     }
     return true;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
+#include "base/settings/findings.h"
 
 namespace tutti {
 namespace {
@@ -60,6 +61,25 @@ void runAndWait(const std::vector<Queue>& queues) {
 
 }  // namespace
 
+JobWaits::JobWaits(CommunicatorPtr communicator, Occasion occasion)
+    : communicator_(std::move(communicator)),
+      occasion_(occasion),
+      cancellation_(std::make_shared<Cancellation>(communicator_->tokenForJob(occasion != Occasion::shrink))) {}
+
+// A shrink is how ranks recover, so it takes no notice of a failure or a revoke, unless that is of this rank itself.
+GatherLimit JobWaits::limit(const Communicator::Use& use) const {
+  const bool blamesRevoked = occasion_ != Occasion::shrink && !communicator_->isRevoked();
+  return {stop(),
+          [&health = use.health(), blamesRevoked](const std::vector<int>& among) {
+            return health.findDeparted(among, blamesRevoked);
+          },
+          [this] { return communicator_->explainStop(); }};
+}
+
+AsyncJob JobWaits::job(std::function<void()> run) const {
+  return {communicator_, std::move(run), [undone = cancellation_] { undone->source.request_stop(); }};
+}
+
 ncclResult_t runJobs(const std::vector<AsyncJob>& jobs, const std::vector<CommunicatorPtr>& mustBlock) {
   ncclResult_t result = ncclSuccess;
   std::vector<Queue> blocking;
@@ -90,7 +110,7 @@ void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<v
       beginThreadFor(*owners[0]);
       work();
     } catch (...) {
-      failure = currentError();
+      failure = withOrigins(currentError());
       if (!owners[0]->isAborted()) logWarning(failure->what(), failure->where());
     }
     work = nullptr;  // Release what the task has captured, such as a Use, before the owners stop being busy.

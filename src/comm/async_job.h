@@ -1,5 +1,6 @@
-// An *async job* is an operation that may wait for other ranks: init, split, shrink or finalize. This file runs the
-// jobs of a group on threads, so that several can wait at once and a non-blocking communicator can return at once.
+// An *async job* is an operation that may wait for other ranks: init, split, shrink, grow, suspend, resume or
+// finalize. This file runs the jobs of a group on threads, so that several can wait at once and a non-blocking
+// communicator can return at once.
 #pragma once
 
 #include <functional>
@@ -15,6 +16,29 @@ struct AsyncJob {
   std::function<void()> run;
   // Reverts what the API call did in preparing the job, and makes the job give up if it is running.
   std::function<void()> undo;
+};
+
+// The limits of a job that waits for the other ranks of a live communicator.
+class JobWaits {
+ public:
+  JobWaits(CommunicatorPtr communicator, Occasion occasion);
+
+  std::stop_token stop() const { return cancellation_->source.get_token(); }
+  GatherLimit limit(const Communicator::Use& use) const;
+  // Undoing the job ends its waits.
+  AsyncJob job(std::function<void()> run) const;
+
+ private:
+  struct Cancellation {
+    explicit Cancellation(const std::stop_token& cause) : onCause(cause, [this] { source.request_stop(); }) {}
+
+    std::stop_source source;
+    std::stop_callback<std::function<void()>> onCause;
+  };
+
+  CommunicatorPtr communicator_;
+  Occasion occasion_;
+  std::shared_ptr<Cancellation> cancellation_;
 };
 
 // Jobs of one owner run in order, and those of different owners at the same time, since they may wait for each other.

@@ -50,6 +50,7 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
                               std::string_view lineage) {
   const DeviceInfo& gpu = device_->info();
   setLogDevice(gpu.ordinal);
+  refreshUncachedLog(settings_);
   logVersionAndBackend(*this);
   plane_ = bootstrap(encodePeerInfo(*device_, config_.channelBounds(settings_), settings_));
 
@@ -74,7 +75,7 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
                                         [this](const Error& error) { acceptAsyncError(error); });
     monitor_ = health_.get();
     healthRegistration_ = std::make_unique<HealthRegistration>(*health_);
-    return encodeDecisions(engine_->planner, settings_);
+    return encodeDecisions(engine_->planner, engine_->tuner.get(), settings_);
   });
   requireSameDecisions(decisions, *plane_);
   plane_->useOwnNumbers();
@@ -156,9 +157,29 @@ void Communicator::requireNoFailure() const {
 void Communicator::requireAbleToWork() const {
   requireNoFailure();
   requireInitialised();
+  requireReady();
+}
+
+void Communicator::requireReady() const {
   if (work_.stop_requested())
     throw Error(ncclInvalidUsage, "comm has been revoked. It can only be split, shrunk or destroyed.");
   if (state_ == State::finalised) throw Error(ncclInvalidUsage, "comm has been finalized. It can only be destroyed.");
+  if (isSuspended()) throw Error(ncclInvalidUsage, "comm is suspended. Call ncclCommResume first.");
+}
+
+void Communicator::requireSuspended() const {
+  requireNoFailure();
+  if (!isSuspended()) throw Error(ncclInvalidUsage, "comm is not suspended.");
+}
+
+void Communicator::changeState(State from, State to) {
+  const std::scoped_lock lock(mutex_);
+  if (state_ == from) state_ = to;
+}
+
+std::span<std::byte> Communicator::findWindow(ncclWindow_t window) const {
+  const std::scoped_lock lock(mutex_);
+  return isInitialised() && engine_ ? engine_->registrations.findWindow(window) : std::span<std::byte>();
 }
 
 void Communicator::markFinalised() {
@@ -176,7 +197,7 @@ void Communicator::markRevoked() {
   const std::scoped_lock lock(mutex_);
   if (state_ == State::finalised) throw Error(ncclInvalidArgument, "comm has been finalized, so it cannot be revoked.");
   if (state_ == State::revoked) throw Error(ncclInvalidArgument, "comm has already been revoked.");
-  if (state_ == State::ready) state_ = State::revoked;
+  if (state_ == State::ready || state_ == State::suspended) state_ = State::revoked;
 }
 
 ncclResult_t Communicator::revoke() {

@@ -1,12 +1,14 @@
 // What stands behind an ncclComm_t: one rank's share of a job, and the state of its life.
 //
-//   State          Entered from                    By                                Allows
-//   initialising                                   the constructor                   abort, revoke; destroy, if init
-//   failed ready          initialising                    initialise() succeeding           everything finalised ready
-//   ncclCommFinalize                  all but data calls and revoke revoked        ready ncclCommRevoke all but data
-//   calls and finalize ended          ready, finalised or revoked     ncclCommDestroy, ncclCommAbort    nothing that
-//   needs a Use abandoned      initialising                    ncclCommDestroy, ncclCommAbort    nothing that needs a
-//   Use
+//   State         Entered from        By                   Allows
+//   initialising                      the constructor      abort, revoke; destroy, if init failed
+//   ready         initialising        initialise()         everything
+//                 suspended           ncclCommResume
+//   suspended     ready               ncclCommSuspend      all but data calls
+//   finalised     ready, suspended    ncclCommFinalize     all but data calls and revoke
+//   revoked       ready, suspended    ncclCommRevoke       all but data calls and finalize
+//   ended         any of those four   destroy or abort     nothing that needs a Use
+//   abandoned     initialising        destroy or abort     nothing that needs a Use
 //
 // An init that succeeds while it is being aborted takes `abandoned` on to `ended`. In both, the handle stays valid
 // until the kernels have finished, so that another thread can still abort a destroy that is stuck.
@@ -18,11 +20,10 @@
 //
 // Three stop tokens end waits. Each event also stops the tokens of the rows above it:
 //
-//   Token        Stopped by                                Ends
-//   interrupt_   a failure                                 the waits of host threads in data calls, and those of a
-//   split work_        revoke, or a shrink with the abort flag   those of kernels, init and shrink; refuses later data
-//   calls life_        abort                                     those of a split or shrink that was called after a
-//   revoke
+//   Token       Stopped by                Ends the waits of
+//   interrupt_  a failure                 host threads in data calls, and a split
+//   work_       revoke, or shrink-abort   kernels, init and shrink. It also refuses later data calls
+//   life_       abort                     a split or shrink that was called after a revoke
 #pragma once
 
 #include <atomic>
@@ -115,6 +116,17 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void requireAbleToWork() const;
   void requireNoFailure() const;
 
+  bool isSuspended() const { return state_ == State::suspended; }
+  // Each throws unless the communicator is in that state. It may be busy.
+  void requireReady() const;
+  void requireSuspended() const;
+  // They change nothing if it has been revoked or ended meanwhile.
+  void markSuspended() { changeState(State::ready, State::suspended); }
+  void markResumed() { changeState(State::suspended, State::ready); }
+
+  // The memory of one of its windows. It is empty for any other handle.
+  std::span<std::byte> findWindow(ncclWindow_t window) const;
+
   void markFinalised();
   // Waits until the last kernels have ended, and all that was sent has reached its receiver's machine. Returns an error
   // if some may not have. The caller must hold a Use, or be ending the communicator.
@@ -127,12 +139,13 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void abort();
 
  private:
-  enum class State { initialising, ready, finalised, revoked, ended, abandoned };
+  enum class State { initialising, ready, suspended, finalised, revoked, ended, abandoned };
 
   bool hasEnded() const {
     const State state = state_;
     return state == State::ended || state == State::abandoned;
   }
+  void changeState(State from, State to);
   void markInitialised();
   void markRevoked();
   void requireIdle() const;
@@ -171,8 +184,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::unique_ptr<ControlPlane> plane_;
   // Never call the monitor with mutex_ held: it calls acceptAsyncError() under its own lock.
   std::unique_ptr<HealthMonitor> health_;
-  HealthMonitor* monitor_ =
-      nullptr;  // The same for the engine's threads, which run on while end() moves the parts out.
+  // The same for the engine's threads, which run on while end() moves the parts out.
+  HealthMonitor* monitor_ = nullptr;
   std::unique_ptr<HealthRegistration> healthRegistration_;
   std::unique_ptr<Engine> engine_;
 };

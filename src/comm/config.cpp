@@ -19,19 +19,28 @@ struct FieldRange {
   int most;
 };
 
-constexpr std::array<FieldRange, 11> kRanges = {{
+constexpr auto kRanges = std::to_array<FieldRange>({
     {"blocking", &ncclConfig_t::blocking, 0, 1},
     {"cgaClusterSize", &ncclConfig_t::cgaClusterSize, 0, INT_MAX},
     {"minCTAs", &ncclConfig_t::minCTAs, 1, INT_MAX},
     {"maxCTAs", &ncclConfig_t::maxCTAs, 1, INT_MAX},
     {"splitShare", &ncclConfig_t::splitShare, 0, 1},
     {"collnetEnable", &ncclConfig_t::collnetEnable, 0, 1},
-    {"CTAPolicy", &ncclConfig_t::CTAPolicy, 0, 2},
+    {"CTAPolicy", &ncclConfig_t::CTAPolicy, 0, NCCL_CTA_POLICY_EFFICIENCY | NCCL_CTA_POLICY_ZERO},
     {"shrinkShare", &ncclConfig_t::shrinkShare, 0, 1},
     {"nvlsCTAs", &ncclConfig_t::nvlsCTAs, 1, INT_MAX},
     {"nChannelsPerNetPeer", &ncclConfig_t::nChannelsPerNetPeer, 1, 64},
     {"nvlinkCentricSched", &ncclConfig_t::nvlinkCentricSched, 0, 1},
-}};
+    {"graphUsageMode", &ncclConfig_t::graphUsageMode, 0, 2},
+    {"numRmaCtx", &ncclConfig_t::numRmaCtx, 0, INT_MAX},
+    {"maxP2pPeers", &ncclConfig_t::maxP2pPeers, 1, INT_MAX},
+    {"graphStreamOrdering", &ncclConfig_t::graphStreamOrdering, 0, 1},
+    {"launchOrderImplicit", &ncclConfig_t::launchOrderImplicit, 0, 1},
+    {"numRmaSig", &ncclConfig_t::numRmaSig, 0, INT_MAX},
+    {"rmaEagerInit", &ncclConfig_t::rmaEagerInit, 0, 1},
+    {"hostCftMode", &ncclConfig_t::hostCftMode, ncclHostCftEnable, ncclHostCftFallback},
+    {"nvlsHostMode", &ncclConfig_t::nvlsHostMode, 0, INT_MAX},
+});
 
 // The size of ncclConfig_t's fields in a given release of NCCL. In a caller built against that release, any bytes
 // beyond are padding and must not be read as fields.
@@ -42,6 +51,11 @@ size_t sizeInVersion(unsigned version) {
   if (version < NCCL_VERSION(2, 25, 0)) return offsetof(ncclConfig_t, trafficClass);
   if (version < NCCL_VERSION(2, 27, 0)) return offsetof(ncclConfig_t, commName);
   if (version < NCCL_VERSION(2, 28, 0)) return offsetof(ncclConfig_t, nChannelsPerNetPeer);
+  if (version < NCCL_VERSION(2, 29, 0)) return offsetof(ncclConfig_t, graphUsageMode);
+  if (version < NCCL_VERSION(2, 30, 0)) return offsetof(ncclConfig_t, maxP2pPeers);
+  if (version < NCCL_VERSION(2, 30, 5)) return offsetof(ncclConfig_t, graphStreamOrdering);
+  if (version < NCCL_VERSION(2, 31, 0)) return offsetof(ncclConfig_t, launchOrderImplicit);
+  if (version < NCCL_VERSION(2, 32, 0)) return offsetof(ncclConfig_t, nvlsHostMode);
   return sizeof(ncclConfig_t);
 }
 
@@ -53,14 +67,7 @@ ncclConfig_t readConfig(const ncclConfig_t* given) {
                 "config has the wrong size or magic number. Start it from NCCL_CONFIG_INITIALIZER.");
   }
   std::memcpy(&config, given, std::min(given->size, sizeInVersion(given->version)));
-  for (const FieldRange& range : kRanges) {
-    const int value = config.*range.field;
-    if (value == NCCL_CONFIG_UNDEF_INT || (value >= range.least && value <= range.most)) continue;
-    throw Error(ncclInvalidArgument,
-                fmt::format("config.{} is {}, but must be {}.", range.name, value,
-                            range.most == INT_MAX ? fmt::format("at least {}", range.least)
-                                                  : fmt::format("from {} to {}", range.least, range.most)));
-  }
+  for (const FieldRange& range : kRanges) checkConfigField(range.name, config.*range.field, range.least, range.most);
   if (config.minCTAs > config.maxCTAs) {
     throw Error(
         ncclInvalidArgument,
@@ -75,6 +82,13 @@ int limitOr(std::optional<int64_t> limit, int otherwise) {
 }
 
 }  // namespace
+
+void checkConfigField(const char* name, int value, int least, int most) {
+  if (value == NCCL_CONFIG_UNDEF_INT || (value >= least && value <= most)) return;
+  throw Error(ncclInvalidArgument, fmt::format("config.{} is {}, but must be {}.", name, value,
+                                               most == INT_MAX ? fmt::format("at least {}", least)
+                                                               : fmt::format("from {} to {}", least, most)));
+}
 
 Config Config::with(const ncclConfig_t* given, const Settings& settings) const {
   const ncclConfig_t fields = readConfig(given);

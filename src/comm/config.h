@@ -11,6 +11,9 @@
 
 namespace tutti {
 
+// Throws unless the value of a field is undefined or in its range.
+void checkConfigField(const char* name, int value, int least, int most);
+
 struct Config {
   bool blocking = true;
   int minCtas = 1;

@@ -79,12 +79,24 @@ Engine::Engine(DiscoveredCluster cluster, const Setup& setup)
       trace(Trace::open(setup.settings, setup.plane.id(), rank, setup.plane.size())),
       topology(std::move(cluster.topology)),
       planner(topology, setup.settings, loadTuning(setup)),
+      tuner(Tuner::open(planner, setup.plane.id(), setup.settings)),
       links(linkSetup(setup, planner), std::move(cluster.network)),
       registrations(setup.device, setup.plane, topology, setup.settings, setup.interrupt),
       executor(makeExecutor(setup, planner, trace.get(), links.proxy())),
-      builder(setup.device, planner, *executor, registrations, rank, trace.get()) {
+      builder(setup.device, planner, tuner.get(), *executor, registrations, rank, trace.get()) {
   const std::string tuningPath = setup.settings.text("TUTTI_TUNING_FILE");
   if (!tuningPath.empty() && rank == 0 && topology.ranks() > 1) logTuning(tuningPath, planner);
+}
+
+Plan Engine::plan(PlanRequest request) const {
+  if (tuner) request.constraints = tuner->advise(request, {});
+  return planner.plan(request);
+}
+
+MemoryUse Engine::memoryUse() const {
+  MemoryUse use = links.memoryUse();
+  use.kept += registrations.deviceBytes() + builder.deviceBytes();
+  return use;
 }
 
 void Engine::logGraphs(const void* handle) const {

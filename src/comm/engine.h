@@ -6,6 +6,7 @@
 #include "comm/enqueue/work_builder.h"
 #include "plan/discovery.h"
 #include "plan/planner.h"
+#include "plan/tuner.h"
 #include "trace/trace.h"
 
 namespace tutti {
@@ -24,6 +25,11 @@ struct Engine {
   Engine(DiscoveredCluster cluster, const Setup& setup);
   ~Engine() { executor->drain(); }
 
+  // The plan of a lone call on unregistered buffers.
+  Plan plan(PlanRequest request) const;
+  // Of the rank's device. Any thread may ask.
+  MemoryUse memoryUse() const;
+
   // NCCL's lines on nodes, rings and trees.
   void logGraphs(const void* handle) const;
   // Its line on the links that `list` was the first to need.
@@ -40,6 +46,7 @@ struct Engine {
   const std::unique_ptr<Trace> trace;  // Null unless TUTTI_TRACE is set.
   const ClusterTopology topology;
   Planner planner;
+  const std::unique_ptr<Tuner> tuner;  // Null unless there is a tuner plugin.
   LinkTable links;
   RegistrationCache registrations;
   const std::unique_ptr<Executor> executor;

@@ -65,4 +65,13 @@ CommunicatorPtr findCommunicator(ncclComm_t handle) {
                           static_cast<void*>(handle)));
 }
 
+std::vector<CommunicatorPtr> liveCommunicators() {
+  std::vector<CommunicatorPtr> all;
+  for (Shard& shard : perProcess<Handles>().shards) {
+    const std::scoped_lock lock(shard.mutex);
+    for (const auto& [handle, communicator] : shard.live) all.push_back(communicator);
+  }
+  return all;
+}
+
 }  // namespace tutti

@@ -6,6 +6,7 @@
 #include <nccl.h>
 
 #include <memory>
+#include <vector>
 
 namespace tutti {
 
@@ -20,5 +21,6 @@ void forgetHandle(ncclComm_t handle);
 
 // Throws if the handle is not live, or was inherited from a parent process by fork.
 CommunicatorPtr findCommunicator(ncclComm_t handle);
+std::vector<CommunicatorPtr> liveCommunicators();
 
 }  // namespace tutti

@@ -2,27 +2,17 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
+#include "base/fork.h"
 #include "base/wire.h"
 #include "bootstrap/rendezvous.h"
 #include "comm/handles.h"
 #include "device/backend.h"
+#include "transport/net/plugin/net_plugin.h"
 
 namespace tutti {
 namespace {
-
-// A stop token for a job's waits, which is stopped with `cause` or when the job is undone.
-class Cancellation {
- public:
-  explicit Cancellation(const std::stop_token& cause) : onCause_(cause, [this] { request(); }) {}
-
-  void request() { source_.request_stop(); }
-  std::stop_token token() const { return source_.get_token(); }
-
- private:
-  std::stop_source source_;
-  std::stop_callback<std::function<void()>> onCause_;
-};
 
 // The makings of a child communicator. The settings and the config are read during the API call, since the job may run
 // later and on another thread.
@@ -31,38 +21,26 @@ struct Child {
       : out(where),
         parent(std::move(from)),
         occasion(purpose),
-        settings(Settings::fromEnvironment()),
+        settings(settingsForInit()),
         config((given != nullptr ? Config() : parent->config()).with(given, settings)) {
     *out = nullptr;
   }
 
-  std::stop_token stop() const { return cancellation->token(); }
-  // A shrink is how ranks recover, so it takes no notice of a failure or a revoke, unless that is of this rank itself.
-  GatherLimit limit(const Communicator::Use& use) const {
-    const bool blamesRevoked = occasion != Occasion::shrink && !parent->isRevoked();
-    return {stop(),
-            [&health = use.health(), blamesRevoked](const std::vector<int>& among) {
-              return health.findDeparted(among, blamesRevoked);
-            },
-            [this] { return parent->explainStop(); }};
-  }
-  AsyncJob job(std::function<void()> run) const {
-    return {parent, std::move(run), [undone = cancellation] { undone->request(); }};
-  }
-
   // `members` are the parent's ranks, in the child's order.
-  void make(const std::vector<int>& members, std::string_view origin, std::string_view lineage) const {
-    const auto rank = static_cast<int>(std::ranges::find(members, parent->rank()) - members.begin());
-    const auto child =
-        std::make_shared<Communicator>(parent->device(), settings, config, static_cast<int>(members.size()), rank);
+  void branch(const std::vector<int>& members, std::string_view lineage) const {
     const Communicator::Use use(parent);
     // The child's init is part of a call on the parent.
     TimeLimits limits(settings);
     limits.init = std::min(limits.init, limits.call);
-    const auto bootstrap = [&](const Bytes& peerInfo) {
-      return use.plane().branch(occasion, members, peerInfo, limits, limit(use));
-    };
-    child->initialise(bootstrap, stop(), origin,
+    const auto rank = static_cast<int>(std::ranges::find(members, parent->rank()) - members.begin());
+    make(static_cast<int>(members.size()), rank, lineage, [&](const Bytes& peerInfo) {
+      return use.plane().branch(occasion, members, peerInfo, limits, waits.limit(use));
+    });
+  }
+
+  void make(int ranks, int rank, std::string_view lineage, const Communicator::Bootstrap& bootstrap) const {
+    const auto child = std::make_shared<Communicator>(parent->device(), settings, config, ranks, rank);
+    child->initialise(bootstrap, waits.stop(), functionOf(occasion),
                       fmt::format("parent {} {}", static_cast<void*>(parent->handle()), lineage));
     child->endBackgroundTask();
     publishHandle(child->handle(), child);
@@ -74,9 +52,19 @@ struct Child {
   Occasion occasion;
   Settings settings;
   Config config;
-  std::shared_ptr<Cancellation> cancellation =
-      std::make_shared<Cancellation>(parent->tokenForJob(occasion != Occasion::shrink));
+  JobWaits waits{parent, occasion};
 };
+
+// `ids` has each member's id, or nothing for one that passed none.
+ncclUniqueId theOneId(const std::vector<Bytes>& ids) {
+  std::set<Bytes> distinct(ids.begin(), ids.end());
+  distinct.erase(Bytes());
+  if (distinct.size() == 1) return fromBytes<ncclUniqueId>(*distinct.begin());
+  throw Error(ncclInvalidArgument,
+              fmt::format("The members passed {} different ids. The one that called ncclCommGetUniqueId passes that "
+                          "id, and the others pass null.",
+                          distinct.size()));
+}
 
 struct SplitRequest {
   int color;
@@ -87,8 +75,19 @@ struct SplitRequest {
 
 }  // namespace
 
-AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
+Settings settingsForInit() {
+  // No other rank of this process may read the environment while a plugin changes it.
+  struct Turn {
+    std::mutex mutex;
+  };
+  const std::scoped_lock lock(perProcess<Turn>().mutex);
   const Settings settings = Settings::fromEnvironment();
+  const std::vector<const NetPluginProbe*> tried = probeNetPlugins(settings, settings.text("NCCL_NET"));
+  return std::ranges::any_of(tried, &NetPluginProbe::wasStarted) ? Settings::fromEnvironment() : settings;
+}
+
+AsyncJob initJob(ncclComm_t* out, const InitRequest& request) {
+  const Settings settings = settingsForInit();
   Config config = Config().with(request.config, settings);
   config.blocking |= request.mustBlock;
   for (const ncclUniqueId& id : request.ids) checkUniqueId(id, settings);
@@ -125,15 +124,15 @@ AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int
     std::vector<int> members = use.plane().everyone();
     const Bytes own = wire::encode(SplitRequest{color, key});
     std::vector<SplitRequest> requests;
-    for (const Bytes& each : use.plane().allGather(Occasion::split, members, own, child.limit(use)))
+    for (const Bytes& each : use.plane().allGather(Occasion::split, members, own, child.waits.limit(use)))
       requests.push_back(wire::decode<SplitRequest>(each));
     const int splitCount = child.parent->countSplit();
     if (color == NCCL_SPLIT_NOCOLOR) return;
     std::erase_if(members, [&](int rank) { return requests[rank].color != color; });
     std::ranges::stable_sort(members, {}, [&](int rank) { return requests[rank].key; });
-    child.make(members, "ncclCommSplit", fmt::format("splitCount {} color {} key {}", splitCount, color, key));
+    child.branch(members, fmt::format("splitCount {} color {} key {}", splitCount, color, key));
   };
-  return child.job(run);
+  return child.waits.job(run);
 }
 
 AsyncJob shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded,
@@ -143,12 +142,29 @@ AsyncJob shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<con
   std::vector<int> members = Communicator::Use(parent).plane().everyone();
   std::erase_if(members, [&](int rank) { return std::ranges::count(excluded, rank) != 0; });
   if (cancelsParent) parent->cancelWork();
-  child.cancellation = std::make_shared<Cancellation>(parent->tokenForJob(false));
+  child.waits = JobWaits(parent, Occasion::shrink);
   const auto run = [child, members, cancelsParent] {
-    child.make(members, "ncclCommShrink", fmt::format("excluded {}", child.parent->ranks() - members.size()));
+    child.branch(members, fmt::format("excluded {}", child.parent->ranks() - members.size()));
     if (cancelsParent) Communicator::Use(child.parent).plane().tellExcluded(members);
   };
-  return child.job(run);
+  return child.waits.job(run);
+}
+
+// The members learn the id from each other, and then meet the newcomers at its bootstrap root, as in any init.
+AsyncJob growJob(ncclComm_t* out, const CommunicatorPtr& parent, int ranks, const ncclUniqueId* id,
+                 const ncclConfig_t* config) {
+  const Child child(out, parent, config, Occasion::grow);
+  if (id != nullptr) checkUniqueId(*id, child.settings);
+  const auto run = [child, ranks, own = id != nullptr ? toBytes(*id) : Bytes()] {
+    const Communicator::Use use(child.parent);
+    const ncclUniqueId shared =
+        theOneId(use.plane().allGather(Occasion::grow, use.plane().everyone(), own, child.waits.limit(use)));
+    const int rank = child.parent->rank();
+    child.make(ranks, rank, fmt::format("added {}", ranks - child.parent->ranks()), [&](const Bytes& peerInfo) {
+      return joinRendezvous(shared, ranks, rank, peerInfo, child.settings, child.waits.stop());
+    });
+  };
+  return child.waits.job(run);
 }
 
 AsyncJob finaliseJob(const CommunicatorPtr& communicator) {

@@ -1,4 +1,4 @@
-// Makes the async jobs for init, split, shrink and finalize. The API functions have already checked the arguments.
+// Makes the async jobs for init, split, shrink, grow and finalize. The API functions have checked the arguments.
 #pragma once
 
 #include <span>
@@ -17,6 +17,9 @@ struct InitRequest {
   bool mustBlock = false;  // Overrides a non-blocking config.
 };
 
+// Reads the settings after the net plugin has started, since that may set variables.
+Settings settingsForInit();
+
 // Sets `*out` at once, so that another thread can abort the init.
 AsyncJob initJob(ncclComm_t* out, const InitRequest& request);
 
@@ -24,6 +27,9 @@ AsyncJob initJob(ncclComm_t* out, const InitRequest& request);
 AsyncJob splitJob(ncclComm_t* out, const CommunicatorPtr& parent, int color, int key, const ncclConfig_t* config);
 AsyncJob shrinkJob(ncclComm_t* out, const CommunicatorPtr& parent, std::span<const int> excluded,
                    const ncclConfig_t* config, bool cancelsParent);
+// For a member of `parent`, whose `id` may be null. A newcomer has an initJob().
+AsyncJob growJob(ncclComm_t* out, const CommunicatorPtr& parent, int ranks, const ncclUniqueId* id,
+                 const ncclConfig_t* config);
 
 AsyncJob finaliseJob(const CommunicatorPtr& communicator);
 

@@ -78,6 +78,20 @@ bool RegistrationCache::isInSymmetricWindow(const void* buffer, size_t bytes) {
   return std::ranges::any_of(symmetricWindows_, [&](const auto& window) { return holds(window.second, range); });
 }
 
+bool RegistrationCache::isRegistered(const void* buffer, size_t bytes) {
+  const Range range(static_cast<const std::byte*>(buffer), bytes);
+  const std::scoped_lock lock(looking_);
+  return std::ranges::any_of(handles_, [&](const auto& each) { return holds(each.second.second, range); });
+}
+
+std::span<std::byte> RegistrationCache::findWindow(const void* handle) {
+  const std::scoped_lock lock(looking_);
+  const auto found = handles_.find(handle);
+  if (found == handles_.end() || found->second.first != RegistrationKind::window) return {};
+  const Range range = found->second.second;
+  return {const_cast<std::byte*>(range.data()), range.size()};
+}
+
 PeerOffsets RegistrationCache::offsetsOf(const void* buffer, size_t bytes) {
   if (bytes == 0 || map_.expectsZeroCopy()) return sameAddress_;
   const auto* const first = static_cast<const std::byte*>(buffer);
@@ -100,7 +114,7 @@ void* RegistrationCache::add(RegistrationKind kind, const void* buffer, size_t b
   void* const handle = reinterpret_cast<void*>(lastHandle += 16);
   exportRange(handle, buffer, bytes);
   const std::scoped_lock lock(looking_);
-  handles_[handle] = kind;
+  handles_[handle] = {kind, {static_cast<const std::byte*>(buffer), bytes}};
   if (isSymmetric && map_.allowsZeroCopy() && !map_.expectsZeroCopy()) {
     symmetricWindows_[handle] = {static_cast<const std::byte*>(buffer), bytes};
     hasSymmetricWindows_ = true;
@@ -112,7 +126,7 @@ void RegistrationCache::remove(RegistrationKind kind, const void* handle, Execut
   {
     const std::scoped_lock lock(looking_);
     const auto found = handles_.find(handle);
-    if (found == handles_.end() || found->second != kind) throw notRegisteredError(kind, handle);
+    if (found == handles_.end() || found->second.first != kind) throw notRegisteredError(kind, handle);
     handles_.erase(found);
     symmetricWindows_.erase(handle);
   }

@@ -60,6 +60,11 @@ class RegistrationCache {
   PeerOffsets offsetsOf(const void* buffer, size_t bytes);
   // It goes by what the user declared, whether or not the peers could map the window, so that all ranks answer alike.
   bool isInSymmetricWindow(const void* buffer, size_t bytes);
+  // Whether the user has registered it, in either way.
+  bool isRegistered(const void* buffer, size_t bytes);
+  // It is empty unless the handle is that of a window.
+  std::span<std::byte> findWindow(const void* handle);
+  size_t deviceBytes() const { return arena_.bytes(); }
 
   Lease lease(std::span<const std::byte> buffer);
 
@@ -135,7 +140,7 @@ class RegistrationCache {
   std::mutex looking_;
   std::map<Place, Export> exports_;
   size_t longestOverlapping_ = 0;  // The bytes of the longest export that others may overlap.
-  std::map<const void*, RegistrationKind> handles_;
+  std::map<const void*, std::pair<RegistrationKind, Range>> handles_;
   std::map<const void*, Range> symmetricWindows_;  // By handle. They are kept only where they can change a plan.
   std::atomic<bool> hasSymmetricWindows_ = false;
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -21,17 +22,22 @@ class Arena {
       const size_t size = std::max(bytes, 2 * kMiB);
       next_ = blocks_.emplace_back(device_.allocate(size)).get();
       left_ = size;
+      bytes_ += roundUp(size, device_.pageBytes());
     }
     left_ -= bytes;
     next_ += bytes;
     return next_ - bytes;
   }
 
+  // What it has taken from the device. Any thread may ask.
+  size_t bytes() const { return bytes_; }
+
  private:
   const Device& device_;
   std::vector<Memory> blocks_;
   std::byte* next_ = nullptr;
   size_t left_ = 0;
+  std::atomic<size_t> bytes_ = 0;
 };
 
 }  // namespace tutti

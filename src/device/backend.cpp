@@ -1,5 +1,8 @@
 #include "device/backend.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -27,6 +30,18 @@ class HostDevice final : public Device {
   void writeWords(std::byte* destination, std::span<const uint64_t> words) const override {
     auto* const targets = reinterpret_cast<uint64_t*>(destination);
     for (size_t index = 0; index < words.size(); ++index) std::atomic_ref(targets[index]).store(words[index]);
+  }
+
+  void read(std::span<std::byte> destination, const std::byte* source) const override {
+    std::memcpy(destination.data(), source, destination.size());
+  }
+
+  size_t pageBytes() const override { return getpagesize(); }
+  bool canDropPages(const std::byte* /*memory*/) const override { return true; }
+  // The first frees the pages of a shared file, and the second private ones. Either kind comes back zeroed when
+  // touched.
+  void dropPages(std::span<std::byte> memory) const override {
+    for (const int advice : {MADV_REMOVE, MADV_DONTNEED}) madvise(memory.data(), memory.size(), advice);
   }
 
   Allocation findAllocation(std::span<const std::byte> buffer) const override {

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 
+#include "base/arithmetic.h"
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/wire.h"
@@ -123,13 +124,17 @@ class CudaDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
   void adoptThread() const override { checkCuda(cudaSetDevice(ordinal_), "select a CUDA device"); }
+  void whileCurrent(const std::function<void()>& step) const override {
+    const SetupScope scope(ordinal_);
+    step();
+  }
+  void awaitAllWork() const override { whileCurrent(waitForDevice); }
   bool releaseDropped(Urgency urgency) const noexcept override { return releaseIfIdle(urgency); }
 
   Memory allocate(size_t bytes) const override {
     const SetupScope scope(ordinal_);
     Memory memory = hasVmm_ ? adopt(vmm::Range::create(ordinal_, bytes)) : legacy_ipc::allocate(ordinal_, bytes);
-    checkCuda(cudaMemsetAsync(memory.get(), 0, bytes, setupStream()), "clear GPU memory");
-    checkCuda(cudaStreamSynchronize(setupStream()), "clear GPU memory");
+    clear({memory.get(), bytes});
     return memory;
   }
 
@@ -167,6 +172,40 @@ class CudaDevice final : public Device {
     checkCuda(cudaMemcpyAsync(destination, source.data(), source.size(), cudaMemcpyHostToDevice, setupStream()),
               "copy to the GPU");
     checkCuda(cudaStreamSynchronize(setupStream()), "copy to the GPU");
+  }
+
+  void read(std::span<std::byte> destination, const std::byte* source) const override {
+    const SetupScope scope(ordinal_);
+    checkCuda(cudaMemcpyAsync(destination.data(), source, destination.size(), cudaMemcpyDeviceToHost, setupStream()),
+              "copy from the GPU");
+    checkCuda(cudaStreamSynchronize(setupStream()), "copy from the GPU");
+  }
+
+  size_t pageBytes() const override {
+    const SetupScope scope(ordinal_);
+    return hasVmm_ ? vmm::granularity(ordinal_) : 2 * kMiB;
+  }
+
+  bool canDropPages(const std::byte* memory) const override { return rangeAt(memory) != nullptr; }
+
+  void dropPages(std::span<std::byte> memory) const override {
+    const SetupScope scope(ordinal_);
+    rangeAt(memory.data())->dropPieces();
+  }
+
+  void restorePages(std::span<std::byte> memory) const override {
+    const SetupScope scope(ordinal_);
+    const std::shared_ptr<vmm::Range> range = rangeAt(memory.data());
+    range->mapNewPiece(ordinal_);
+    vmm::grantAccess(range->memory(), ordinal_);
+    clear(memory);
+  }
+
+  void importPages(std::byte* memory, const std::string& handle, const WaitLimit& limit) const override {
+    const SetupScope scope(ordinal_);
+    const std::shared_ptr<vmm::Range> range = rangeAt(memory);
+    range->mapImported(wire::decode<GpuHandle>(handle).pieces, limit);
+    vmm::grantAccess(range->memory(), ordinal_);
   }
 
   Memory pin(const Memory& host, size_t bytes) const override {
@@ -247,9 +286,28 @@ class CudaDevice final : public Device {
 
  private:
   Memory adopt(const std::shared_ptr<vmm::Range>& range) const {
-    Memory memory = releasedWhenIdle(ordinal_, range->memory().data(), [range] { range->unmap(); });
+    Memory memory = releasedWhenIdle(ordinal_, range->memory().data(), [this, range] {
+      {
+        const std::scoped_lock lock(rangesMutex_);
+        ranges_.erase(range->memory().data());
+      }
+      range->unmap();
+    });
     vmm::grantAccess(range->memory(), ordinal_);
+    const std::scoped_lock lock(rangesMutex_);
+    ranges_[memory.get()] = range;
     return memory;
+  }
+
+  std::shared_ptr<vmm::Range> rangeAt(const std::byte* memory) const {
+    const std::scoped_lock lock(rangesMutex_);
+    const auto found = ranges_.find(memory);
+    return found != ranges_.end() ? found->second : nullptr;
+  }
+
+  void clear(std::span<std::byte> memory) const {
+    checkCuda(cudaMemsetAsync(memory.data(), 0, memory.size(), setupStream()), "clear GPU memory");
+    checkCuda(cudaStreamSynchronize(setupStream()), "clear GPU memory");
   }
 
   // Peer access does not cover memory of cuMemCreate, so the GPUs that the application uses are given access at once.
@@ -276,6 +334,8 @@ class CudaDevice final : public Device {
   bool hasVmm_;
   mutable std::once_flag streamCreated_;
   mutable CudaStream setupStream_;
+  mutable std::mutex rangesMutex_;
+  mutable std::map<const std::byte*, std::shared_ptr<vmm::Range>> ranges_;  // Those that adopt() has, by address.
 };
 
 struct OpenDevices {

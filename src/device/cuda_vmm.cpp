@@ -21,6 +21,23 @@ bool has(int ordinal, CUdevice_attribute feature) {
 
 CUdeviceptr addressOf(const std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+CUmemAllocationProp propertiesOfPieces(int ordinal) {
+  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = kDescriptorType,
+                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+  properties.allocFlags.gpuDirectRDMACapable =
+      has(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
+  return properties;
+}
+
+CUmemGenericAllocationHandle createPiece(int ordinal, size_t bytes) {
+  const CUmemAllocationProp properties = propertiesOfPieces(ordinal);
+  CUmemGenericAllocationHandle handle = 0;
+  if (const CUresult status = TUTTI_DRIVER(cuMemCreate)(&handle, bytes, &properties, 0); status != CUDA_SUCCESS)
+    checkDriver(status, describeFailedAllocation(ordinal, bytes));
+  return handle;
+}
+
 // The piece that is mapped at an address.
 class MappedPiece {
  public:
@@ -65,6 +82,14 @@ bool isSupported(int ordinal) {
          has(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
 }
 
+size_t granularity(int ordinal) {
+  const CUmemAllocationProp properties = propertiesOfPieces(ordinal);
+  size_t unit = 0;
+  checkDriver(TUTTI_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+              "ask about the GPU's pages");
+  return unit;
+}
+
 Range::Range(size_t bytes) : bytes_(bytes) {
   checkDriver(TUTTI_DRIVER(cuMemAddressReserve)(&address_, bytes, 0, 0, 0),
               fmt::format("reserve addresses for {} bytes of GPU memory", bytes));
@@ -77,29 +102,27 @@ void Range::append(unsigned long long handle, size_t bytes) {
   mappedBytes_ += bytes;
 }
 
-void Range::unmap() noexcept {
+void Range::dropPieces() noexcept {
   CUdeviceptr next = address_;
   for (const Piece& piece : std::exchange(pieces_, {})) {
     if (piece.mappedBytes != 0) TUTTI_DRIVER(cuMemUnmap)(next, piece.mappedBytes);
     TUTTI_DRIVER(cuMemRelease)(piece.handle);
     next += piece.mappedBytes;
   }
+  mappedBytes_ = 0;
+}
+
+void Range::unmap() noexcept {
+  dropPieces();
   if (address_ != 0) TUTTI_DRIVER(cuMemAddressFree)(std::exchange(address_, 0), bytes_);
 }
 
+void Range::mapNewPiece(int ordinal) { append(createPiece(ordinal, bytes_), bytes_); }
+
+// The piece comes first, so that a size which no GPU has is reported as a lack of memory and not of addresses.
 std::shared_ptr<Range> Range::create(int ordinal, size_t bytes) {
-  CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .requestedHandleTypes = kDescriptorType,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
-  properties.allocFlags.gpuDirectRDMACapable =
-      has(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) ? 1 : 0;
-  size_t unit = 0;
-  checkDriver(TUTTI_DRIVER(cuMemGetAllocationGranularity)(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-              "ask about the GPU's pages");
-  CUmemGenericAllocationHandle handle = 0;
-  const size_t whole = roundUp(bytes, unit);
-  if (const CUresult status = TUTTI_DRIVER(cuMemCreate)(&handle, whole, &properties, 0); status != CUDA_SUCCESS)
-    checkDriver(status, describeFailedAllocation(ordinal, bytes));
+  const size_t whole = roundUp(bytes, granularity(ordinal));
+  const CUmemGenericAllocationHandle handle = createPiece(ordinal, whole);
   std::shared_ptr<Range> range;
   try {
     range.reset(new Range(whole));
@@ -115,15 +138,19 @@ std::shared_ptr<Range> Range::import(std::span<const ExportedPiece> pieces, cons
   size_t bytes = 0;
   for (const ExportedPiece& piece : pieces) bytes += piece.bytes;
   std::shared_ptr<Range> range(new Range(bytes));
+  range->mapImported(pieces, limit);
+  return range;
+}
+
+void Range::mapImported(std::span<const ExportedPiece> pieces, const WaitLimit& limit) {
   for (const ExportedPiece& piece : pieces) {
     const FileDescriptor descriptor = fetchDescriptor(piece.ticket, limit);
     void* const number = reinterpret_cast<void*>(intptr_t{descriptor.get()});
     CUmemGenericAllocationHandle handle = 0;
     checkDriver(TUTTI_DRIVER(cuMemImportFromShareableHandle)(&handle, number, kDescriptorType),
                 "import a peer's GPU memory");
-    range->append(handle, piece.bytes);
+    append(handle, piece.bytes);
   }
-  return range;
 }
 
 void grantAccess(std::span<const std::byte> pieces, int ordinal) {

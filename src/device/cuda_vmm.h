@@ -18,6 +18,8 @@
 namespace tutti::vmm {
 
 bool isSupported(int ordinal);
+// The size of a piece is a multiple of this.
+size_t granularity(int ordinal);
 
 // Adjacent addresses, with pieces mapped from the first on. No GPU can use them before grantAccess().
 class Range {
@@ -37,7 +39,12 @@ class Range {
   static std::shared_ptr<Range> import(std::span<const ExportedPiece> pieces, const WaitLimit& limit);
 
   std::span<std::byte> memory() const { return {reinterpret_cast<std::byte*>(address_), bytes_}; }
+  // Gives up the pieces and the addresses.
   void unmap() noexcept;
+  // Gives up only the pieces. Either of the next two may then map others in their place.
+  void dropPieces() noexcept;
+  void mapNewPiece(int ordinal);
+  void mapImported(std::span<const ExportedPiece> pieces, const WaitLimit& limit);
 
  private:
   struct Piece {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -51,7 +52,7 @@ struct DeviceInfo {
 // nothing about its graphs.
 enum class Urgency { usual, abort, background };
 
-// No method waits for the application's streams, and all may be called while a graph is being captured.
+// Only awaitAllWork() waits for the application's streams, and all may be called while a graph is being captured.
 class Device {
  public:
   virtual ~Device() = default;
@@ -60,6 +61,9 @@ class Device {
 
   // Makes this the current device of the calling thread, for good. Only threads that Tutti started may call it.
   virtual void adoptThread() const {}
+  // Calls `step` with this as the current device, for code that is not Tutti's.
+  virtual void whileCurrent(const std::function<void()>& step) const { step(); }
+  virtual void awaitAllWork() const {}
 
   // Returns zeroed memory.
   virtual Memory allocate(size_t bytes) const = 0;
@@ -69,6 +73,20 @@ class Device {
   virtual void write(std::byte* destination, std::span<const std::byte> source) const = 0;
   // The same, but no word is ever seen half written, so an executor may read them meanwhile.
   virtual void writeWords(std::byte* destination, std::span<const uint64_t> words) const = 0;
+
+  // The reverse of write().
+  virtual void read(std::span<std::byte> destination, const std::byte* source) const = 0;
+
+  // The unit in which allocate() takes memory.
+  virtual size_t pageBytes() const = 0;
+  // Memory of allocate() or importMemory() may be able to give its pages back and keep its addresses. Each of these
+  // takes the whole of such memory, and nothing may be using it. Pages are free once all who map them have dropped
+  // them.
+  virtual bool canDropPages(const std::byte* memory) const = 0;
+  virtual void dropPages(std::span<std::byte> memory) const = 0;
+  // These give it new pages, which are zeroed or those of another process's exportMemory().
+  virtual void restorePages(std::span<std::byte> /*memory*/) const {}
+  virtual void importPages(std::byte* /*memory*/, const std::string& /*handle*/, const WaitLimit& /*limit*/) const {}
 
   // Pins host memory and maps it into this device. The result is its address on the device.
   virtual Memory pin(const Memory& host, size_t bytes) const = 0;

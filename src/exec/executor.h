@@ -24,8 +24,9 @@ enum class Progress { done, moved, stuck };
 // The works of one group on one communicator, as the flight recorder knows them.
 struct BatchInfo {
   uint32_t number = 0;
-  uint32_t collectives = 0;  // Empty ones too, which have no work.
-  bool logsStart = false;    // See ExecutorStatus. A capture always does.
+  uint32_t collectives = 0;           // Empty ones too, which have no work.
+  bool logsStart = false;             // See ExecutorStatus. A capture always does.
+  cudaEvent_t launchEvent = nullptr;  // See Call.
 };
 
 // How a GPU's works take their place on the caller's streams. For each batch of calls the order is checkStreams(), then

@@ -173,9 +173,11 @@ class SliceCursor {
     return static_cast<uint32_t>(smaller(smaller(work_.sliceBytes, end_ - offset_), work_.totalBytes - start));
   }
 
-  // How many more times this step is sure to come, with no other in between. Only one step on one chunk can tell.
-  TUTTI_HOST_DEVICE uint64_t certainRepeats() const {
-    return stepCount_ == 1 && work_.chunkBytes == work_.totalBytes ? (end_ - offset_ - 1) / work_.sliceBytes : 0;
+  // How many more times this step is sure to come for a chunk, with no other in between: until the end of the pass, or
+  // of the channel's range if it is the only step.
+  TUTTI_HOST_DEVICE uint64_t certainRepeats(int chunk) const {
+    const uint64_t end = smaller(stepCount_ == 1 ? end_ : passEnd(), work_.totalBytes - chunk * work_.chunkBytes);
+    return (end - offset_ - 1) / work_.sliceBytes;
   }
 
   TUTTI_HOST_DEVICE void advance() {

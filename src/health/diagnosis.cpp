@@ -56,10 +56,27 @@ std::string describeLayoutMismatch(const ControlPlane& plane, const std::map<int
   if (groups.size() == 1) return {};
   const auto sorted = smallestFirst(groups);
   const RecordedCall& call = calls.begin()->second;
+  LayoutCause cause = LayoutCause::none;
+  for (const auto& [rank, each] : calls) cause = std::max(cause, causeOf(each.layout));
+  const std::string subject = fmt::format("Collective {} ({})", call.number, info(call.collective).name);
+  const std::string some = nameWithPlaces(plane, sorted[0].second);
+  const std::string others = nameRanks(sorted[1].second);
+  if (cause == LayoutCause::config) {
+    return fmt::format(
+        "{} was given another config by {} than by {}. All ranks must pass the same algSelection, "
+        "minCTAs and maxCTAs.",
+        subject, some, others);
+  }
+  if (cause == LayoutCause::tuner) {
+    return fmt::format(
+        "{} was planned differently on {} than on {}. The tuner plugin must give all ranks the same "
+        "answer, and they must group their collectives alike.",
+        subject, some, others);
+  }
   return fmt::format(
-      "Collective {} ({}) was grouped differently by {} than by {}, or only some had its buffers in symmetric windows. "
+      "{} was grouped differently by {} than by {}, or only some had its buffers in symmetric windows. "
       "All ranks must put the same collectives between ncclGroupStart and ncclGroupEnd, and use such windows alike.",
-      call.number, info(call.collective).name, nameWithPlaces(plane, sorted[0].second), nameRanks(sorted[1].second));
+      subject, some, others);
 }
 
 constexpr std::array kFields = {"kind", "datatype", "count", "op", "root"};

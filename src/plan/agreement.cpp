@@ -14,9 +14,12 @@ namespace {
 struct Decisions {
   std::string tuningFile;
   std::string scheduleFiles;
+  std::string tuner;
   std::map<std::string, std::string> effects;  // Of the settings that are not spelt alike on all ranks.
 
-  friend auto wireFields(Decisions& self) { return std::tie(self.tuningFile, self.scheduleFiles, self.effects); }
+  friend auto wireFields(Decisions& self) {
+    return std::tie(self.tuningFile, self.scheduleFiles, self.tuner, self.effects);
+  }
 };
 
 std::string describeTrees(const ChannelGraphs& graphs) {
@@ -54,8 +57,9 @@ std::string effectOf(std::string_view name, const std::string& spelling, const P
 
 }  // namespace
 
-Bytes encodeDecisions(const Planner& planner, const Settings& settings) {
-  Decisions decisions{planner.tuningFingerprint(), planner.scheduleFingerprint()};
+Bytes encodeDecisions(const Planner& planner, const Tuner* tuner, const Settings& settings) {
+  Decisions decisions{planner.tuningFingerprint(), planner.scheduleFingerprint(),
+                      tuner != nullptr ? tuner->name() : "none"};
   const std::map<std::string, std::string> spellings = settings.jobValues();
   for (const std::string& name : planner.topology().peerTable().unequalSettings)
     decisions.effects[name] = effectOf(name, spellings.at(name), planner, settings);
@@ -71,14 +75,21 @@ void requireSameDecisions(const std::vector<Bytes>& decisions, const ControlPlan
   const auto theirs = wire::decode<Decisions>(*odd);
   if (ours.tuningFile != theirs.tuningFile) {
     throw Error(ncclInvalidUsage, fmt::format("All ranks must have the same times in TUTTI_TUNING_FILE, or no file, "
-                                              "but ranks {} and {} differ.",
-                                              first, other));
+                                              "but ranks {} and {} differ. {}",
+                                              first, other, kHowToPassVariables));
   }
   if (ours.scheduleFiles != theirs.scheduleFiles) {
     throw Error(ncclInvalidUsage,
                 fmt::format("All ranks must have the same schedules in TUTTI_SCHEDULE_FILE, but rank {} "
-                            "has {} and rank {} has {}.",
-                            first, ours.scheduleFiles, other, theirs.scheduleFiles));
+                            "has {} and rank {} has {}. {}",
+                            first, ours.scheduleFiles, other, theirs.scheduleFiles, kHowToPassVariables));
+  }
+  if (ours.tuner != theirs.tuner) {
+    throw Error(
+        ncclInvalidUsage,
+        fmt::format(
+            "All ranks must have the same tuner plugin (NCCL_TUNER_PLUGIN), but rank {} has {} and rank {} has {}. {}",
+            first, ours.tuner, other, theirs.tuner, kHowToPassVariables));
   }
   std::set<std::string> names;
   for (const Bytes& each : decisions) {

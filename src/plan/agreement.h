@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "bootstrap/control_plane.h"
-#include "plan/planner.h"
+#include "plan/tuner.h"
 
 namespace tutti {
 
 // What one rank contributes to the comparison.
-Bytes encodeDecisions(const Planner& planner, const Settings& settings);
+Bytes encodeDecisions(const Planner& planner, const Tuner* tuner, const Settings& settings);
 
 // Takes each rank's encodeDecisions(), and throws if they differ.
 void requireSameDecisions(const std::vector<Bytes>& decisions, const ControlPlane& plane);

@@ -109,16 +109,24 @@ const ExecutorCost& CostModel::executorFor(Lowering lowering) const {
   return lowering == Lowering::allPairs ? kGpuAllPairsExecutor : kGpuExecutor;
 }
 
+int CostModel::channelsWithin(int blocks, const CostQuery& query) const {
+  return query.lowering == Lowering::transfers ? std::max(blocks / routing_.queues(), 1) : blocks;
+}
+
 int CostModel::mostChannels(const CostQuery& query) const {
-  if (query.lowering == Lowering::transfers)
-    return query.call.isTransfer() ? pathOf(query).channels : routing_.channelsPerRound();
-  return query.call.isTransfer() ? routing_.blocksForTransfers() : routing_.channels();
+  if (query.call.isTransfer())
+    return query.lowering == Lowering::transfers ? pathOf(query).channels : routing_.blocksForTransfers();
+  const int all = query.lowering == Lowering::transfers ? routing_.channelsPerRound() : routing_.channels();
+  const int limit = query.call.constraints.mostChannels;
+  return limit > 0 ? std::min(all, channelsWithin(limit, query)) : all;
 }
 
 int CostModel::channelsFor(const CostQuery& query, int chunks) const {
   double stretch = executorFor(query.lowering).bytesPerChannel[static_cast<int>(query.protocol)];
   if (query.call.isTransfer()) stretch *= std::clamp(topology_.ranks() - 1, 1, kMostStretchFactor);
-  return static_cast<int>(std::clamp<double>(std::ceil(chunkBytesOf(query, chunks) / stretch), 1, mostChannels(query)));
+  const int least = std::max(channelsWithin(query.call.constraints.leastChannels, query), 1);
+  const double wanted = std::max<double>(std::ceil(chunkBytesOf(query, chunks) / stretch), least);
+  return static_cast<int>(std::min<double>(wanted, mostChannels(query)));
 }
 
 bool CostModel::isZeroCopy(const CostQuery& query, const Analysis& analysis) const {

@@ -81,6 +81,7 @@ class CostModel {
  private:
   const ExecutorCost& executorFor(Lowering lowering) const;
   PeerPath pathOf(const CostQuery& query) const { return query.call.path.value_or(slowestPath_); }
+  int channelsWithin(int blocks, const CostQuery& query) const;
   int mostChannels(const CostQuery& query) const;
   Analysis asItRuns(const CostQuery& query, Analysis analysis) const;
   bool isZeroCopy(const CostQuery& query, const Analysis& analysis) const;

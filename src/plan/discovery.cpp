@@ -51,6 +51,7 @@ RankView viewFrom(const PeerTable& peerTable, int rank, const Network* network, 
   topo::OwnDevices devices{nvml.self};
   const bool seesOtherPorts = peerTable.peers[rank].sandbox != peerTable.peers[peerTable.nodeWith(rank)[0]].sandbox;
   if (network != nullptr && nvml.self && seesOtherPorts) devices.ports = topo::Sysfs("/sys").ports();
+  if (network != nullptr) devices.pluginPorts = portsDescribedBy(*network);
   return {network != nullptr ? nicsOf(*network) : topo::RankNics(), topo::encode(devices), nvml.overNvlink};
 }
 
@@ -78,6 +79,17 @@ ClusterTopology::NodeTopologies discoverNodes(const PeerTable& peerTable, const 
 }
 
 }  // namespace
+
+std::vector<topo::SystemPort> portsDescribedBy(const Network& network) {
+  std::vector<topo::SystemPort> ports;
+  for (int nic = 0; nic < network.nicCount(); ++nic) {
+    const std::optional<NicFacts> facts = network.describeNic(nic);
+    if (!facts) continue;
+    ports.emplace_back(topo::locateDevice(facts->pciPath)).nic = {
+        .name = network.nicName(nic), .port = facts->port, .speed = facts->speed, .guid = facts->guid, .rdma = true};
+  }
+  return ports;
+}
 
 topo::TopologyRequest topologyRequest(const PeerTable& peerTable, int node, const Settings& settings) {
   topo::TopologyRequest request{.options = topo::TopologyOptions::from(settings),

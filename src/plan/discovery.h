@@ -10,6 +10,9 @@ namespace tutti {
 // What is asked of the topology layer for one node of a job.
 topo::TopologyRequest topologyRequest(const PeerTable& peerTable, int node, const Settings& settings);
 
+// Those of a plugin, for the topology.
+std::vector<topo::SystemPort> portsDescribedBy(const Network& network);
+
 struct DiscoveredCluster {
   ClusterTopology topology;
   std::unique_ptr<Network> network;  // Null if no two ranks need one.

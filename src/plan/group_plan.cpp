@@ -106,7 +106,8 @@ GroupPlan planEachAlone(std::span<const GroupCall> calls) {
 // None of the calls is made of transfers.
 GroupPlan planTogether(const Planner& planner, std::span<const GroupCall> calls) {
   GroupPlan best = planEachAlone(calls);
-  if (calls.size() == 1) return best;
+  const auto isFree = [](const GroupCall& call) { return call.request.constraints.isEmpty(); };
+  if (calls.size() == 1 || !std::ranges::all_of(calls, isFree)) return best;
   Choices all;
   for (const GroupCall& call : calls) all.push_back(planner.allowedPlans(call.request));
   const bool isMixed = mixesArithmetic(calls);

@@ -17,6 +17,7 @@ struct GroupCall {
   Plan alone;  // Its plan outside a group.
   // Equal for calls that reduce the same type in the same way, and 0 for one that does not reduce.
   int arithmetic = 0;
+  uint64_t config = 0;  // A digest of the constraints that its caller gave, or 0 if there are none.
 };
 
 struct GroupPlan {
@@ -25,7 +26,7 @@ struct GroupPlan {
 };
 
 // It depends only on the calls and the planner, so ranks that group alike decide alike. Calls keep the plans that they
-// have alone where the model finds that faster, or no family serves them all.
+// have alone where the model finds that faster, if no family serves them all, or if one has constraints.
 GroupPlan planGroup(const Planner& planner, std::span<const GroupCall> calls);
 
 }  // namespace tutti

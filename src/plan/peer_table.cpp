@@ -88,6 +88,7 @@ Error disagreementOn(const std::set<std::string>& names, const ControlPlane& pla
     for (const auto& [value, ranks] : ranksByValue) groups.push_back(fmt::format("{} {}", ranksHave(ranks), value));
     sentences.push_back(fmt::format("All ranks must have the same {}, but {}.", name, fmt::join(groups, " and ")));
   }
+  if (std::ranges::any_of(names, hasOurPrefix)) sentences.emplace_back(kHowToPassVariables);
   return {ncclInvalidUsage, fmt::to_string(fmt::join(sentences, " "))};
 }
 

@@ -25,6 +25,9 @@ struct ChannelBounds {
 // What this rank tells the others about itself at init.
 Bytes encodePeerInfo(const Device& device, ChannelBounds channelBounds, const Settings& settings);
 
+inline constexpr const char* kHowToPassVariables =
+    "Open MPI passes a variable to other hosts only if it is named, as in mpirun -x NAME.";
+
 // An error that says which ranks have which value of these settings.
 Error disagreementOn(const std::set<std::string>& names, const ControlPlane& plane);
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "algo/collective.h"
+#include "exec/call.h"
 #include "plan/routing.h"
 
 namespace tutti {
@@ -15,6 +16,7 @@ struct PlanRequest {
   bool roundsOnce = false;       // It needs a plan that keeps all partial sums in fp32.
   bool isInWindows = false;      // Its buffers are in symmetric windows, so it can count on zero copy.
   std::optional<PeerPath> path;  // Of a Send or a Recv. Without it, the job's slowest is assumed.
+  CallConstraints constraints;
 
   bool isTransfer() const { return collective == Collective::send || collective == Collective::recv; }
   bool operator==(const PlanRequest&) const = default;

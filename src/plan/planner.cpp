@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "exec/program.h"
+#include "plan/selection.h"
 #include "plan/slicing.h"
 
 namespace tutti {
@@ -237,8 +238,31 @@ void Planner::forEachOption(const PlanRequest& call, Visit visit) const {
     visit(option);
 }
 
+// A selection overrules advice, such as that against Tree on one node, but only if it leaves nothing better.
+std::optional<Plan> Planner::planSelected(const PlanRequest& call) const {
+  std::optional<Plan> best;
+  std::string obstacle = "it names none of the algorithms that Tutti has for that";
+  const auto consider = [&](const Option& option, bool isAllowed) {
+    if ((call.constraints.selection & selectionOf(*option.algorithm, option.protocol)) == 0) return;
+    if (option.exclusion && option.exclusion->isHard) obstacle = option.exclusion->reason;
+    if (!isAllowed) return;
+    const Plan candidate = cost(option, call);
+    if (!best || candidate.micros() < best->micros()) best = candidate;
+  };
+  forEachOption(call, [&](const Option& option) { consider(option, !option.exclusion); });
+  if (best) return best;
+  for (const Option& option : builtInOptions(call.collective).options) consider(option, option.mayBeMeasured());
+  // One rank only copies. And NCCL has no algorithms for the pairwise collectives, so its names say nothing of them.
+  if (best || !call.constraints.isForced || topology_.ranks() == 1 || info(call.collective).pairwise) return best;
+  throw Error(ncclInvalidArgument,
+              fmt::format("config.algSelection cannot run this {}: {}. With forceAlgSelection = 0, Tutti would choose.",
+                          info(call.collective).name, obstacle));
+}
+
 Plan Planner::plan(const PlanRequest& call) const {
   const std::scoped_lock lock(mutex_);
+  if (const std::optional<Plan> selected = call.constraints.selection != 0 ? planSelected(call) : std::nullopt)
+    return *selected;
   const Option* fastest = nullptr;
   double least = 0;
   forEachOption(call, [&](const Option& option) {

@@ -53,6 +53,7 @@ class Planner {
   const Routing& routing() const { return routing_; }
 
   // The fastest of the candidates that are measured, or if there is none, the cheapest of those that are not excluded.
+  // The call's own selection comes before both. Throws if that is forced and cannot run.
   Plan plan(const PlanRequest& call) const;
   // All that are not excluded, for a group to choose among.
   std::vector<Plan> allowedPlans(const PlanRequest& call) const;
@@ -91,6 +92,7 @@ class Planner {
   // Calls visit(option) for the options of one call.
   template <class Visit>
   void forEachOption(const PlanRequest& call, Visit visit) const;
+  std::optional<Plan> planSelected(const PlanRequest& call) const;
   const Analysis& analysisOf(const AlgorithmEntry& algorithm, Collective collective, int aggregation) const;
   Plan cost(const Option& option, const PlanRequest& call) const;
   std::optional<double> measured(const Option& option, const PlanRequest& call) const;

@@ -32,6 +32,7 @@ struct Machine {
   int usualRanks = 1;
   bool isRdma = false;
   std::vector<std::string> nics;
+  std::vector<topo::SystemPort> pluginPorts;
   std::vector<std::string> notes;
 };
 
@@ -69,8 +70,9 @@ Machine thisMachine(const Settings& settings) {
   for (int gpu = 0; gpu < machine.usualRanks; ++gpu) machine.devices.push_back(openDevice(Backend::cuda, gpu)->info());
   for (const DeviceInfo& gpu : machine.devices) {
     topo::GpuView& view = machine.gpuViews.emplace_back(topo::viewOfGpu(gpu.busId));
+    const std::shared_ptr<Device> device = openDevice(Backend::cuda, gpu.ordinal);
     for (const DeviceInfo& other : machine.devices) {
-      if (openDevice(Backend::cuda, gpu.ordinal)->lacksPeerAccess(other)) view.withoutP2p.insert(other.busId);
+      if (device->lacksPeerAccess(other)) view.withoutP2p.insert(other.busId);
     }
   }
   return machine;
@@ -82,6 +84,9 @@ void findNetwork(Machine& machine, const Settings& settings) {
   const std::unique_ptr<Network> network = chooseNetworkAlone(*openDevice(Backend::host), settings, whyNotIb);
   if (!whyNotIb.empty()) machine.notes.push_back("RDMA cannot be used. " + whyNotIb);
   machine.isRdma = network->isRdma();
+  machine.pluginPorts = portsDescribedBy(*network);
+  if (!machine.pluginPorts.empty())
+    machine.notes.push_back(fmt::format("The links that are shown as NET/IB use the net plugin {}.", network->name()));
   for (int nic = 0; nic < network->nicCount(); ++nic) machine.nics.push_back(network->nicName(nic));
 }
 
@@ -141,6 +146,7 @@ std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerT
     if (!topology) {
       topo::TopologyRequest request = topologyRequest(peerTable, node, settings);
       request.nics = machine.nics;
+      request.ownDevices = {{.pluginPorts = machine.pluginPorts}};
       request.options.wantsXml = false;
       if (!options.file.empty()) request.options.topologyFile = options.file;
       topology = std::make_shared<topo::NodeTopology>(topo::discoverTopology(request));

@@ -174,6 +174,10 @@ void addOwnDevices(Node& machine, const OwnDevices& devices) {
     const auto isSame = [&](const Nic& nic) { return nic.name == port.nic.name && nic.port == port.nic.port; };
     if (std::ranges::none_of(machine.nics, isSame)) machine.nics.push_back(placePort(machine, port));
   }
+  for (const SystemPort& port : devices.pluginPorts) {
+    std::erase_if(machine.nics, [&](const Nic& nic) { return nic.name == port.nic.name; });
+    machine.nics.push_back(placePort(machine, port));
+  }
 }
 
 Node complete(const Node& file, const Node& machine) {

@@ -21,6 +21,7 @@ const Node& thisMachine();
 struct OwnDevices {
   std::optional<DriverGpu> gpu;
   std::vector<SystemPort> ports;
+  std::vector<SystemPort> pluginPorts;  // They take the place of the machine's ports of the same names.
 };
 
 // Adds what the machine lacks of them.

@@ -15,6 +15,9 @@ class NcclReader {
 
   Node read() {
     const Element system = file_.root();
+    const auto isOfAmd = [](Element each) { return isNamed(each, "xgmi") || each.attribute("gcn"); };
+    if (const Element amd = system.find_node(isOfAmd))
+      throw file_.errorAt(amd, "this is one of RCCL's files. Tutti does not support AMD's GPUs or their xGMI links.");
     if (file_.integer(system, "version", 1) != 1) throw file_.badValue(system, "version", "1");
     // A dump from an NVLink domain of several hosts lists the CPUs of all of them. Only the first host is read.
     const std::string host = textOf(system.child("cpu"), "host_hash");

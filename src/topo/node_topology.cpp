@@ -224,7 +224,10 @@ NodeTopology discoverTopology(const TopologyRequest& request) {
   const JobNode job = onHost ? mapRanksToFile(request) : mapRanksToMachine(request, busIds);
   if (job.gpuOf.empty()) {
     NodeTopology topology = trivialTopology(request);
-    if (options.wantsXml) addXml(topology, {usablePart(thisMachine())}, {});
+    if (!options.wantsXml) return topology;
+    Node machine = thisMachine();
+    for (const OwnDevices& devices : request.ownDevices) addOwnDevices(machine, devices);
+    addXml(topology, {usablePart(machine)}, {});
     return topology;
   }
   std::set<std::pair<int, int>> gpusWithoutP2p;

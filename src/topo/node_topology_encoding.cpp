@@ -43,7 +43,7 @@ static auto wireFields(SystemPort& self) {
                   self.nic.idle, self.busId, self.numa);
 }
 
-static auto wireFields(OwnDevices& self) { return std::tie(self.gpu, self.ports); }
+static auto wireFields(OwnDevices& self) { return std::tie(self.gpu, self.ports, self.pluginPorts); }
 
 namespace {
 

@@ -13,22 +13,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Finds the PCI function and the NUMA node behind an entry of /sys/class. The function may be several levels above the
-// device, as it is with virtio.
-SystemPort locate(const fs::path& classEntry) {
-  std::error_code ignored;
-  for (fs::path at = fs::canonical(classEntry / "device", ignored); at.has_relative_path(); at = at.parent_path()) {
-    if (const std::optional<BusId> busId = parseBusId(at.filename().string())) {
-      return {.busId = busId, .numa = leadingNumber(readText(at / "numa_node"), kNone)};
-    }
-  }
-  return {};
-}
-
 SystemPort rdmaPort(const fs::path& hca, const std::string& number) {
   constexpr int kActive = 4;
   const fs::path folder = hca / "ports" / number;
-  SystemPort port = locate(hca);
+  SystemPort port = locateDevice(hca / "device");
   port.nic = {.name = hca.filename(),
               .port = leadingNumber<int>(number),
               .speed = static_cast<int>(leadingNumber<double>(readText(folder / "rate")) * 1000),
@@ -51,6 +39,16 @@ Number leastKnown(Number a, Number b) {
 }
 
 }  // namespace
+
+SystemPort locateDevice(const fs::path& folder) {
+  std::error_code ignored;
+  for (fs::path at = fs::canonical(folder, ignored); at.has_relative_path(); at = at.parent_path()) {
+    if (const std::optional<BusId> busId = parseBusId(at.filename().string())) {
+      return {.busId = busId, .numa = leadingNumber(readText(at / "numa_node"), kNone)};
+    }
+  }
+  return {};
+}
 
 std::string readText(const fs::path& path) {
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -82,7 +80,7 @@ std::vector<SystemPort> Sysfs::ports() const {
 
 SystemPort Sysfs::interface(const std::string& name) const {
   const fs::path folder = root_ / "class/net" / name;
-  SystemPort port = locate(folder);
+  SystemPort port = locateDevice(folder / "device");
   port.nic = {.name = name,
               .speed = std::max(0, leadingNumber<int>(readText(folder / "speed"))),
               .gdr = false,

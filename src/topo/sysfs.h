@@ -28,6 +28,10 @@ struct SystemPort {
   int numa = kNone;
 };
 
+// Finds the PCI function and the NUMA node of a device's folder. The function may be several levels above the device,
+// as it is with virtio.
+SystemPort locateDevice(const std::filesystem::path& folder);
+
 // A view of the sysfs that is mounted at `root`. Many containers lack some of its files, and those values stay unknown.
 class Sysfs {
  public:

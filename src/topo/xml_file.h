@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "topo/node.h"
 
 namespace tutti::topo {
@@ -55,7 +56,7 @@ inline bool isNamed(Element element, std::string_view name) { return element.nam
 
 template <class Value>
 void setAttribute(Element element, const char* name, const Value& value) {
-  element.append_attribute(name) = fmt::format("{}", value).c_str();
+  element.append_attribute(name) = printable(fmt::format("{}", value)).c_str();
 }
 
 // Prints a document in the subset of XML that NCCL writes: no declaration, and no blank before "/>".

@@ -82,6 +82,28 @@ void LinkTable::confirm() {
   unconfirmed_.clear();
 }
 
+// Messages between two ranks keep their order, and no link is being made, so the tags of the offers serve.
+template <class Tell, class Hear>
+void LinkTable::exchange(Tell tell, Hear hear) {
+  for (const auto& [key, link] : links_)
+    plane_.send(key.peer, tagOf(Stage::offer, key.group, key.sends), tell(*link), limit_);
+  for (const auto& [key, link] : links_)
+    hear(*link, plane_.receive(key.peer, tagOf(Stage::offer, key.group, !key.sends), limit_));
+}
+
+void LinkTable::suspend() {
+  const auto nothing = [](const PeerLink& /*link*/) { return Bytes(); };
+  // A sender's counters are final only once its receiver has finished too.
+  exchange(nothing, [](const PeerLink& /*link*/, const Bytes& /*word*/) {});
+  exchange(std::mem_fn(&PeerLink::listFifosToKeep), std::mem_fn(&PeerLink::suspend));
+}
+
+void LinkTable::resume() {
+  exchange(std::mem_fn(&PeerLink::restore), [&](PeerLink& link, const Bytes& info) { link.reopen(info, limit_.stop); });
+  exchange([](const PeerLink& /*link*/) { return Bytes(); },
+           [](PeerLink& link, const Bytes& /*word*/) { link.confirmResumed(); });
+}
+
 void LinkTable::awaitDelivery() {
   const TimeLimits& limits = plane_.limits();
   const auto start = std::chrono::steady_clock::now();

@@ -47,6 +47,12 @@ class LinkTable {
   // is. Throws if one has gone, at TUTTI_TIMEOUT, and at the stop.
   void awaitDelivery();
 
+  // Every rank calls these, once all have finished their work. Each waits for the rank's peers.
+  void suspend();
+  void resume();
+  // Any thread may ask.
+  MemoryUse memoryUse() const { return {supply_.releasableBytes, supply_.keptBytes + supply_.arena.bytes()}; }
+
   LinkEnd end(const LinkKey& key, int channel, Protocol protocol) const {
     LinkEnd end = links_.at(key)->end(channel, protocol);
     end.peer = key.peer;
@@ -62,6 +68,9 @@ class LinkTable {
 
   std::unique_ptr<PeerLink> makeLink(const LinkGroup& group, const LinkKey& key, ChannelSet channels);
   std::string nameEnds(const LinkKey& key) const;
+  // Sends what `tell` gives to the other end of each link, and then passes what that end has sent to `hear`.
+  template <class Tell, class Hear>
+  void exchange(Tell tell, Hear hear);
 
   ControlPlane& plane_;
   const std::vector<PeerInfo>& peers_;

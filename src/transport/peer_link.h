@@ -1,6 +1,7 @@
 // The FIFOs to or from one peer, on all their channels and for all protocols, however they are carried.
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <compare>
 #include <stop_token>
@@ -61,11 +62,20 @@ struct LinkRoute {
   int pool = 0;  // See LinkGroup.
 };
 
+// Bytes of a rank's device: those that a suspension gives back, and the rest.
+struct MemoryUse {
+  size_t releasable;
+  size_t kept;
+};
+
 // What all the links of a rank are made from.
 struct LinkSupply {
   const Device& device;
   Arena arena;
   Placement placement;
+  // The MemoryUse of the links, apart from the arena.
+  std::atomic<size_t> releasableBytes = 0;
+  std::atomic<size_t> keptBytes = 0;
 };
 
 class PeerLink {
@@ -81,6 +91,15 @@ class PeerLink {
 
   // As Connection::windDown(). Mapped memory stays with the receiver, so there nothing is ever on its way.
   virtual bool windDown() { return true; }
+
+  // A link that is idle at both ends may give its memory back. Each end passes its listFifosToKeep() to the other's
+  // suspend(). To resume, each passes its restore() to the other's reopen(), and then calls confirmResumed() once that
+  // has returned. A link whose memory is registered with a network keeps it.
+  virtual std::string listFifosToKeep() const { return {}; }
+  virtual void suspend(const std::string& /*fifosToKeep*/) {}
+  virtual std::string restore() { return {}; }
+  virtual void reopen(const std::string& /*peerConnectInfo*/, const std::stop_token& /*stop*/) {}
+  virtual void confirmResumed() {}
 
   // NCCL's "via" lines. `ends` is "0[0] -> 1[1]".
   virtual void log(const std::string& ends) const = 0;

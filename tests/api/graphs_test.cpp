@@ -105,6 +105,16 @@ TEST_F(Graphs, ReplayEveryCollective) {
   }
 }
 
+TEST_F(Graphs, ReplayAfterSuspendAndResume) {
+  const Variable staged("NCCL_P2P_DIRECT_DISABLE", "1");
+  Team team(3);
+  Recording recording(team, smallAndLarge, oneByOne);
+  team.run([&](Rank& rank) { recording.replay(rank); });
+  team.run([](Rank& rank) { REQUIRE(ncclCommSuspend(rank.comm, NCCL_SUSPEND_MEM)); });
+  team.run([](Rank& rank) { REQUIRE(ncclCommResume(rank.comm)); });
+  team.run([&](Rank& rank) { recording.replay(rank, 2); });
+}
+
 TEST_F(Graphs, ReplayBetweenProcesses) {
   const ProcessTeam team(2);
   Batch batch(team.rank(), smallAndLarge(team.rank()));

@@ -124,7 +124,7 @@ TEST(Config, WithABadFieldIsRefusedByName) {
   expectRefused("maxCTAs", &ncclConfig_t::maxCTAs, 0);
   expectRefused("splitShare", &ncclConfig_t::splitShare, 2);
   expectRefused("collnetEnable", &ncclConfig_t::collnetEnable, 2);
-  expectRefused("CTAPolicy", &ncclConfig_t::CTAPolicy, 3);
+  expectRefused("CTAPolicy", &ncclConfig_t::CTAPolicy, 4);
   expectRefused("shrinkShare", &ncclConfig_t::shrinkShare, -1);
   expectRefused("nvlsCTAs", &ncclConfig_t::nvlsCTAs, 0);
   expectRefused("nChannelsPerNetPeer", &ncclConfig_t::nChannelsPerNetPeer, 65);

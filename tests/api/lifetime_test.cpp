@@ -33,6 +33,20 @@ Comms shrink(Team& parent, std::vector<int> excluded, int flags) {
   return children;
 }
 
+// The ranks of `parent`, and after them newcomers.
+std::unique_ptr<Team> grow(Team& parent, int size) {
+  ncclUniqueId id;
+  REQUIRE(ncclCommGetUniqueId(parent[parent.size() - 1].comm, &id));
+  auto grown = std::make_unique<Team>(size, Team::Unjoined{});
+  grown->run([&](Rank& rank) {
+    if (rank.index >= parent.size()) return REQUIRE(ncclCommGrow(nullptr, size, &id, rank.index, &rank.comm, nullptr));
+    const ncclUniqueId* const known = rank.index == parent.size() - 1 ? &id : nullptr;
+    REQUIRE(ncclCommGrow(parent[rank.index].comm, size, known, -1, &rank.comm, nullptr));
+  });
+  grown->expectIdentities();
+  return grown;
+}
+
 // An AllReduce that only rank 0 calls. It blocks a thread: in the call on the host, and on the stream on a GPU.
 class StuckCall {
  public:
@@ -110,6 +124,40 @@ TEST(Shrink, RefusesAnEmptyListTheCallerAndRanksThatDoNotExist) {
       return ncclCommShrink(parent[0].comm, excluded.data(), excluded.size(), &child, nullptr, NCCL_SHRINK_DEFAULT);
     });
   }
+}
+
+TEST(Grow, KeepsTheMembersRanksAndLeavesTheParentWorking) {
+  Team parent(2);
+  const std::unique_ptr<Team> child = grow(parent, 3);
+  const std::unique_ptr<Team> grandchild = grow(*child, 6);
+  for (Team* team : {child.get(), grandchild.get(), &parent}) expectEachCollectiveWorks(*team);
+}
+
+TEST(Grow, ReplacesARankThatHasFailed) {
+  Team parent(3);
+  StuckCall stuck(parent);
+  REQUIRE(ncclCommAbort(std::exchange(parent[2].comm, nullptr)));
+  Team survivors(parent, shrink(parent, {2}, NCCL_SHRINK_ABORT), {0, 1});
+  stuck.awaitEnd();
+  expectEachCollectiveWorks(*grow(survivors, 3));
+}
+
+TEST(Grow, RefusesWhatCannotBeAGrowth) {
+  Team parent(1);
+  ncclComm_t comm = parent[0].comm;
+  ncclUniqueId id;
+  REQUIRE(ncclCommGetUniqueId(comm, &id));
+  ncclComm_t child = nullptr;
+  const auto expectRefusal = [](const char* cause, auto... arguments) {
+    expectError(ncclInvalidArgument, cause, [&] { return ncclCommGrow(arguments..., nullptr); });
+  };
+  expectRefusal("above the 1 ranks", comm, 1, &id, -1, &child);
+  expectRefusal("passes -1", comm, 2, &id, 0, &child);
+  expectRefusal("newcomm", comm, 2, &id, -1, nullptr);
+  expectRefusal("id", nullptr, 2, nullptr, 1, &child);
+  expectRefusal("rank", nullptr, 2, &id, 2, &child);
+  expectRefusal("rank", nullptr, 2, &id, -1, &child);
+  expectRefusal("at most", comm, INT_MAX, &id, -1, &child);
 }
 
 TEST(Revoke, EndsStuckWorkAndLeavesAHandleThatOnlySplitsOrShrinks) {

@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "support/check.h"
 #include "support/environment.h"
 #include "support/team.h"
@@ -45,7 +47,7 @@ TEST(Logging, InfoLinesHaveNcclsShapes) {
   const std::string identity = "comm 0x[0-9a-f]+ rank 1 nranks 2 cudaDev -?[0-9]+ ";
   const std::string init = "ncclCommInitRank " + identity + "nvmlDev -?[0-9]+ busId [0-9a-f]+ commId 0x[0-9a-f]+";
   for (const std::string& shape : std::vector<std::string>{
-           R"(NCCL version 2\.28\.9)",
+           R"(NCCL version 2\.32\.3)",
            R"(NCCL_MAX_NCHANNELS set by environment to 2\.$)",
            "NCCL_ALGO set by environment to Ring$",
            R"(Bootstrap: Using lo:127\.0\.0\.1<[0-9]+>$)",
@@ -86,7 +88,7 @@ TEST(Logging, WarnGivesTheBareVersionAndWarningsAlone) {
   runJob();
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidUsage);
   const std::string text = log.text();
-  expectLine(text, R"(^NCCL version 2\.28\.9)");
+  expectLine(text, R"(^NCCL version 2\.32\.3)");
   expectLine(text, concat(R"(^\[[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}\] )", kOrigin, "[^ ]+:[0-9]+ NCCL WARN .*Group"));
   EXPECT_EQ(countLines(text, "NCCL INFO"), 0);
 }
@@ -107,6 +109,28 @@ TEST(Logging, ExpandsHostAndProcessInTheFileName) {
   gethostname(name.data(), name.size() - 1);
   const std::string host(name.data());
   expectLine(readFile(folder.file(concat(host.substr(0, host.find('.')), '-', getpid(), "-%"))), "Init COMPLETE");
+}
+
+TEST(Logging, AddsToWhatItsFileHolds) {
+  const TemporaryFolder folder;
+  std::ofstream(folder.file("log")) << "before\n";
+  const LogSettings settings("INFO", std::nullopt, folder.file("log"));
+  runJob();
+  std::ofstream(folder.file("log"), std::ios::app) << "between\n";
+  runJob();
+  const std::string text = readFile(folder.file("log"));
+  EXPECT_EQ(countLines(text, "^(before|between)$"), 2);
+  EXPECT_EQ(countLines(text, "Init COMPLETE"), 4);
+}
+
+TEST(Logging, NoCacheLetsTheLevelChangeBetweenCommunicators) {
+  const Log log("WARN");
+  const Variable level("NCCL_DEBUG", "INFO");
+  runJob();
+  EXPECT_EQ(countLines(log.text(), "Init COMPLETE"), 0);
+  const Variable fresh("NCCL_NO_CACHE", "NCCL_DEBUG");
+  runJob();
+  EXPECT_EQ(countLines(log.text(), "Init COMPLETE"), 2);
 }
 
 TEST(Logging, UnsetIsSilentUntilAnErrorPrintsOneLineOnStandardError) {

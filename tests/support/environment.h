@@ -49,7 +49,7 @@ class LogSettings {
   Variable file_;
 };
 
-// Collects this process's log in a file. The name holds the process id, or a child would truncate it.
+// Collects this process's log in a file. The name holds the process id, which keeps a child's lines out.
 class Log {
  public:
   explicit Log(const char* level = "INFO", const LogSettings::Value& subsystems = "ALL")

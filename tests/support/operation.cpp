@@ -36,6 +36,22 @@ std::string describeDifference(ncclDataType_t type, const Bytes& actual, const B
                 show(element(actual, first)), ", not ", show(element(expected, first)));
 }
 
+ncclResult_t issueWithConfig(Kind kind, const Arguments& arguments) {
+  const auto [send, recv, count, type, op, root, comm, stream, config] = arguments;
+  switch (kind) {
+    case Kind::AllReduce: return ncclAllReduceConfig(send, recv, count, type, op, comm, stream, config);
+    case Kind::Reduce: return ncclReduceConfig(send, recv, count, type, op, root, comm, stream, config);
+    case Kind::ReduceScatter: return ncclReduceScatterConfig(send, recv, count, type, op, comm, stream, config);
+    case Kind::Broadcast: return ncclBroadcastConfig(send, recv, count, type, root, comm, stream, config);
+    case Kind::Bcast: return ncclBroadcastConfig(recv, recv, count, type, root, comm, stream, config);
+    case Kind::AllGather: return ncclAllGatherConfig(send, recv, count, type, comm, stream, config);
+    case Kind::AlltoAll: return ncclAlltoAllConfig(send, recv, count, type, comm, stream, config);
+    case Kind::Gather: return ncclGatherConfig(send, recv, count, type, root, comm, stream, config);
+    case Kind::Scatter: return ncclScatterConfig(send, recv, count, type, root, comm, stream, config);
+    default: fail("Send and Recv take no config");
+  }
+}
+
 }  // namespace
 
 const char* nameOf(Kind kind) {
@@ -50,7 +66,8 @@ bool hasBlocks(Kind kind) {
 }
 
 ncclResult_t issue(Kind kind, const Arguments& arguments) {
-  const auto [send, recv, count, type, op, root, comm, stream] = arguments;
+  if (arguments.config) return issueWithConfig(kind, arguments);
+  const auto [send, recv, count, type, op, root, comm, stream, config] = arguments;
   switch (kind) {
     case Kind::AllReduce: return ncclAllReduce(send, recv, count, type, op, comm, stream);
     case Kind::Reduce: return ncclReduce(send, recv, count, type, op, root, comm, stream);
@@ -138,7 +155,7 @@ ncclResult_t Operation::issue(cudaStream_t stream, std::optional<ncclRedOp_t> op
   Watchdog::noteProgress(rank_.workspace->index(), "issuing " + describe());
   stream_ = stream;
   return test::issue(call_.kind, {pointer(send_), pointer(recv_), call_.count, call_.type, op.value_or(call_.op),
-                                  call_.root, rank_.comm, stream});
+                                  call_.root, rank_.comm, stream, call_.config});
 }
 
 void Operation::check() const {

@@ -45,6 +45,7 @@ struct Arguments {
   int root;
   ncclComm_t comm;
   cudaStream_t stream;
+  const ncclCollConfig_t* config = nullptr;  // with one, the call goes to the function's Config twin
 };
 
 ncclResult_t issue(Kind kind, const Arguments& arguments);
@@ -61,6 +62,7 @@ struct Call {
   bool nullIfUnused = false;  // null for a buffer that matters only on the root
   uint64_t seed = 0;          // tells apart calls that are otherwise equal
   bool keepsCount = false;    // even under ThreadSanitizer, which otherwise gets shorter messages
+  const ncclCollConfig_t* config = nullptr;
 };
 
 using Calls = std::vector<Call>;

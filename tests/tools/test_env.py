@@ -72,6 +72,12 @@ class Listing(EnvTest):
         self.assertRegex(text, r"\nNCCL_BUFFSIZE +65536 +environment\n")
         self.assertRegex(text, r"\nTUTTI_INIT_TIMEOUT +600 +default\n")
 
+    def test_opens_with_what_is_set_and_the_findings(self):
+        text = self.output(NCCL_ALGO="Tree", NCCL_DEGUB="1")
+        self.assertLess(text.index("NCCL_ALGO"), text.index("Did you mean"))
+        self.assertLess(text.index("Did you mean"), text.index("TUTTI_INIT_TIMEOUT"))
+        self.assertNotIn("TUTTI_INIT_TIMEOUT", self.output("--brief"))
+
     def test_json_has_a_version_and_the_value_both_as_written_and_as_understood(self):
         report = self.report()
         self.assertEqual(report["version"], 1)
@@ -133,12 +139,13 @@ class Files(EnvTest):
         self.assertEqual(self.variables()["NCCL_ALGO"]["value"], "Tree")
         self.expect_finding(r"^warning: NCCL_ALGO=Ring \(.*:2\) has no effect: NCCL_ALGO=Tree \(.*:1\)")
 
-    def test_a_malformed_line_is_named(self):
+    def test_a_malformed_line_is_named_and_passed_over(self):
         bad_lines = ["NCCL_ALGO", "NCCL_ALGO: Ring", "=Ring", "NCCL ALGO=Ring", 'NCCL_ALGO="Ring', 'NCCL_ALGO="a" b']
-        for line in [*bad_lines, "export NCCL_ALGO=Ring NCCL_PROTO=LL", "[nccl]", "NCCL_ALGO=Ri\0ng"]:
+        for line in [*bad_lines, "export NCCL_ALGO=Ring NCCL_PROTO=LL", "[nccl]"]:
             with self.subTest(line):
                 self.conf.write_bytes(f"# Ours\r\n\r\n{line}\r\nNCCL_DEBUG=WARN\r\n".encode())
-                self.expect_refusal(f"{self.conf}:3: ")
+                self.expect_finding(f"^warning: {self.conf}:3: ")
+                self.assertEqual(self.variables()["NCCL_DEBUG"]["value"], "WARN")
 
     def test_utf16_is_refused_with_the_remedy(self):
         for form, content, line in [
@@ -229,9 +236,6 @@ class Findings(EnvTest):
     def test_variables_with_no_effect_say_so_and_warn_unless_they_ask_for_what_happens_anyway(self):
         for name, futile, harmless in [
             ("NCCL_NVLS_ENABLE", "1", "0"),
-            ("NCCL_PXN_DISABLE", "0", "1"),
-            ("NCCL_NET_PLUGIN", "ofi", "none"),
-            ("NCCL_TUNER_PLUGIN", "mine", "none"),
             ("NCCL_MULTI_RANK_GPU_ENABLE", "0", "1"),
         ]:
             with self.subTest(name):
@@ -251,6 +255,17 @@ class Findings(EnvTest):
         for value in ["many", "1.5", "4X", "99999999999999999999"]:
             self.expect_finding("^warning: .*the default is used", NCCL_MAX_NCHANNELS=value)
         self.expect_finding("^warning: NCCL_DEBUG=1 is not a level", NCCL_DEBUG="1")
+
+    def test_each_value_that_would_fail_init_is_flagged_with_its_place(self):
+        garbage = self.home / "garbage"
+        garbage.write_text("neither XML nor JSON")
+        fatal = dict.fromkeys(["NCCL_TOPO_FILE", "TUTTI_TUNING_FILE", "TUTTI_SCHEDULE_FILE"], str(garbage))
+        fatal |= dict.fromkeys(["NCCL_ALGO", "NCCL_PROTO", "NCCL_NET", "NCCL_SOCKET_IFNAME", "TUTTI_BACKEND"], "nope")
+        self.conf.write_text("".join(f"{name}={value}\n" for name, value in fatal.items()))
+        found = {each["variable"]: each["text"] for each in self.report()["findings"] if each["fails_init"]}
+        self.assertEqual(found.keys(), fatal.keys())
+        for line, name in enumerate(fatal, 1):
+            self.assertIn(f"({self.conf}:{line}) makes init fail", found[name])
 
     def test_a_former_name_gives_a_note(self):
         self.expect_finding("^note: NCCL_MIN_NRINGS=2 is read as NCCL_MIN_NCHANNELS", NCCL_MIN_NRINGS="2")

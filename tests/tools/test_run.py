@@ -55,7 +55,7 @@ class Command(ToolTest):
         self.assertRegex(self.succeeds("tutti --help"), r"(?s)compare.*run")
         self.assertIn("--repeats", self.succeeds("tutti compare --help"))
         version = self.succeeds("tutti --version")
-        self.assertRegex(version, r"^Tutti \d+\.\d+\.\d+\nInterface: NCCL 2\.28\.9\nBack ends: host.*\n")
+        self.assertRegex(version, r"^Tutti \d+\.\d+\.\d+\nInterface: NCCL 2\.32\.3\nBack ends: host.*\n")
         self.assertIn(f"Library:   {TUTTI}\n", version)
 
     def test_an_unknown_or_missing_subcommand_is_refused(self):

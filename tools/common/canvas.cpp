@@ -18,7 +18,7 @@ pugi::xml_node setAttributes(pugi::xml_node shape, SvgAttributes attributes) {
   for (const auto& [name, value] : attributes) {
     pugi::xml_attribute attribute = shape.attribute(name);
     if (attribute.empty()) attribute = shape.append_attribute(name);
-    attribute = value.c_str();
+    attribute = printable(value).c_str();
   }
   return shape;
 }

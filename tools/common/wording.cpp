@@ -6,7 +6,6 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "common/failure.h"
@@ -62,15 +61,6 @@ std::optional<double> numberFromEnvironment(const char* name) {
 std::string titleOfNccl(int versionCode) {
   const int majorUnit = versionCode < NCCL_VERSION(2, 9, 0) ? 1000 : 10000;
   return fmt::format("NCCL {}.{}.{}", versionCode / majorUnit, versionCode % majorUnit / 100, versionCode % 100);
-}
-
-std::string printable(const std::string& text) {
-  // A round trip through the JSON library replaces invalid UTF-8 by U+FFFD.
-  using Json = nlohmann::json;
-  auto valid = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
-  std::ranges::replace_if(
-      valid, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
-  return valid;
 }
 
 }  // namespace tutti::cli

@@ -1,4 +1,4 @@
-// How the tools read and write sizes, numbers and versions, and how they print text that came from a user.
+// How the tools read and write sizes, numbers and versions.
 #pragma once
 
 #include <charconv>
@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "base/text.h"
 
 namespace tutti::cli {
 
@@ -34,8 +36,5 @@ std::optional<double> numberFromEnvironment(const char* name);
 
 // Turns a code from ncclGetVersion into a title such as "NCCL 2.32.3".
 std::string titleOfNccl(int versionCode);
-
-// Replaces control characters and invalid UTF-8, which a terminal would act on and an XML parser would refuse.
-std::string printable(const std::string& text);
 
 }  // namespace tutti::cli

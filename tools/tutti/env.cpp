@@ -6,8 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/settings/findings.h"
+#include "base/log.h"
 #include "base/settings/sources.h"
+#include "sim/preflight.h"
 
 namespace tutti::cli {
 namespace {
@@ -50,11 +51,25 @@ void printJson(const Settings& settings) {
     files.push_back({{"path", file->path}, {"state", nameOf(file->state)}});
   }
   Json findings = Json::array();
-  for (const Finding& finding : examine(settings)) {
-    findings.push_back({{"level", nameOf(finding.level)}, {"variable", finding.variable}, {"text", finding.text}});
+  for (const Finding& finding : preflight(settings)) {
+    findings.push_back({{"level", nameOf(finding.level)},
+                        {"variable", finding.variable},
+                        {"text", finding.text},
+                        {"fails_init", finding.failsInit}});
   }
-  const Json document = {
-      {"version", kFormatVersion}, {"files", files}, {"variables", variables}, {"findings", findings}};
+  Json plugins = Json::array();
+  for (const PluginReport& plugin : reportPlugins(settings)) {
+    plugins.push_back({{"kind", plugin.kind},
+                       {"name", plugin.name},
+                       {"path", plugin.path},
+                       {"version", plugin.version},
+                       {"devices", plugin.devices}});
+  }
+  const Json document = {{"version", kFormatVersion},
+                         {"files", files},
+                         {"variables", variables},
+                         {"findings", findings},
+                         {"plugins", plugins}};
   // A value may hold any bytes, but JSON must be UTF-8, so invalid sequences are replaced.
   fmt::print("{}\n", document.dump(2, ' ', false, Json::error_handler_t::replace));
 }
@@ -73,34 +88,41 @@ void printVariable(const Settings& settings, size_t row) {
              setting.help);
 }
 
-// The variables that are set and the findings are printed last, so that they stay on the screen.
-void printText(const Settings& settings) {
-  for (const bool isSet : {false, true}) {
-    fmt::print("{:<30} {:<20} {}\n", isSet ? "SET" : "NOT SET", "VALUE", "SOURCE");
-    for (size_t row = 0; row < kSettingRows.size(); ++row) {
-      if ((settings.given(row) != nullptr) == isSet) printVariable(settings, row);
-    }
-    fmt::print("\n");
+void printVariables(const Settings& settings, bool areSet) {
+  fmt::print("{:<30} {:<20} {}\n", areSet ? "SET" : "NOT SET", "VALUE", "SOURCE");
+  for (size_t row = 0; row < kSettingRows.size(); ++row) {
+    if ((settings.given(row) != nullptr) == areSet) printVariable(settings, row);
   }
-  fmt::print("FILES\n");
-  for (const ConfFile* file : settings.sources().files) {
-    fmt::print("{}: {}\n", escaped(file->path), nameOf(file->state));
-  }
-  const std::vector<Finding> findings = examine(settings);
+}
+
+void printText(const Settings& settings, bool isBrief) {
+  const std::vector<Finding> findings = preflight(settings);
+  printVariables(settings, true);
   fmt::print("\nFINDINGS\n{}", findings.empty() ? "None.\n" : "");
-  for (const Finding& finding : findings) fmt::print("{}: {}\n", nameOf(finding.level), escaped(finding.text));
+  for (const Finding& finding : findings)
+    fmt::print("{}: {}\n", finding.failsInit ? "error" : nameOf(finding.level), escaped(finding.text));
+  const std::vector<PluginReport> plugins = reportPlugins(settings);
+  fmt::print("\nPLUGINS\n{}", plugins.empty() ? "None.\n" : "");
+  for (const PluginReport& plugin : plugins) fmt::print("{}\n", escaped(plugin.describe()));
+  fmt::print("\nFILES\n");
+  for (const ConfFile* file : settings.sources().files)
+    fmt::print("{}: {}\n", escaped(file->path), nameOf(file->state));
+  if (isBrief) return;
+  fmt::print("\n");
+  printVariables(settings, false);
 }
 
 }  // namespace
 
 perf::Exit env(const EnvOptions& options) {
+  sendLogToStderr();
   try {
     if (options.markdown) {
       fmt::print("{}", settingsPage());
     } else if (options.json) {
       printJson(Settings::fromEnvironment());
     } else {
-      printText(Settings::fromEnvironment());
+      printText(Settings::fromEnvironment(), options.isBrief);
     }
   } catch (const Error& error) {
     perf::fail(perf::Exit::usage, "{}", error.what());

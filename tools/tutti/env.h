@@ -1,4 +1,4 @@
-// `tutti env` lists every variable with its value, source and meaning, and then the mistakes that it finds among them.
+// `tutti env` lists the variables that are set, the mistakes among them and the plugins, and then all other variables.
 #pragma once
 
 #include <string>
@@ -10,6 +10,7 @@ namespace tutti::cli {
 struct EnvOptions {
   bool json = false;
   bool markdown = false;
+  bool isBrief = false;
 };
 
 perf::Exit env(const EnvOptions& options);

@@ -9,8 +9,8 @@ constexpr std::string_view kIntroduction = R"page(# Settings
 
 <!-- Do not edit. To regenerate: build/bin/tutti env --markdown > docs/settings.md -->
 
-`NCCL_*` variables have NCCL's meaning, and `TUTTI_*` variables cover what NCCL lacks. `tutti env` lists each with its
-value, where that came from and its meaning, and then the mistakes that it finds.
+`NCCL_*` variables have NCCL's meaning, and `TUTTI_*` variables cover what NCCL lacks. `tutti env` shows those that you
+have set and where, the mistakes that it finds, and the [plugins](plugins.md). The rest follow, unless you give `--brief`.
 
 ## Where values come from
 
@@ -32,9 +32,11 @@ Save it as UTF-8, with or without a byte order mark. Its lines may end in LF, CR
 `~` and `$` are not expanded, and nothing is copied into the environment. Real NCCL understands only the plain form of
 the second line, so keep to that in a file that both read.
 
-Any other line fails init with `ncclInvalidUsage`, naming the file and the line. So do a value in curly quotes and a
-UTF-16 file, which real NCCL cannot read either, and a file over 16 MiB or with more than 1000 settings. A file that
-cannot be read is skipped with a warning, and so is a missing `NCCL_CONF_FILE`.
+Any other line is skipped with a warning, and so are a file that cannot be read and a missing `NCCL_CONF_FILE`. Init
+fails with `ncclInvalidUsage` on a value in curly quotes and on a UTF-16 file, which real NCCL cannot read either, and on a
+file over 16 MiB or with more than 1000 settings. An error that a file's setting causes names that file and line.
+
+Open MPI gives a variable to the ranks on other hosts only if you name it: `mpirun -x NCCL_ALGO`.
 
 ## Values
 
@@ -62,8 +64,10 @@ NCCL_BUFFSIZE=4M is read as 4194304, but real NCCL reads it as 4. Write 4194304.
 ```
 
 Variables of build systems (`NCCL_HOME`, `NCCL_VERSION`), of PyTorch (`NCCL_BLOCKING_WAIT`) and of nccl-tests
-(`NCCL_TESTS_*`) are passed over. A value's range, and names such as those of algorithms and interfaces, are checked by
-init alone.
+(`NCCL_TESTS_*`) are passed over.
+
+`tutti env` also tries each value as init would on this machine, and lists one that would fail as an *error*. It cannot
+tell whether the ranks agree, or whether a file suits their number.
 
 `tutti env` exits with 0, or with 6 for a malformed file. `tutti env --json` gives:
 
@@ -72,7 +76,8 @@ init alone.
 | `version` | 1 |
 | `files` | For each file looked for: `path`, and `state` (`read`, `absent` or `unreadable`) |
 | `variables` | For each: `name`, `value` (as understood), `given` (as written), `source` (`environment`, `FILE:LINE` or `default`), `default`, `has_effect`, `must_agree`, `meaning`. What is unset is `null` |
-| `findings` | For each: `level` (`warning` or `note`), `variable`, `text` |
+| `findings` | For each: `level` (`warning` or `note`), `variable`, `text`, `fails_init` |
+| `plugins` | For each that would be used: `kind`, `name`, `path`, `version`, `devices` |
 )page";
 
 struct Section {
@@ -81,7 +86,8 @@ struct Section {
 };
 
 constexpr auto kSections = std::to_array<Section>({
-    {SettingScope::logging, "Logging\n\nThese are read once in a process, and again by `ncclResetDebugInit`."},
+    {SettingScope::logging,
+     "Logging\n\nThese are read once in a process, and again by `ncclResetDebugInit` or as `NCCL_NO_CACHE` says."},
     {SettingScope::job,
      "Variables that all ranks must share\n\nIf they differ in their effect on the job, init fails on every rank, and "
      "says which ranks have which "

@@ -40,6 +40,7 @@ constexpr const char* kExitCodes =
 CLI::App& addEnv(CLI::App& app, EnvOptions& options) {
   CLI::App& command = *app.add_subcommand("env", "List each variable's value, source and meaning, and find mistakes");
   CLI::Option* json = command.add_flag("--json", options.json, "Print JSON");
+  command.add_flag("--brief", options.isBrief, "Leave out the variables that are not set")->excludes(json);
   command.add_flag("--markdown", options.markdown, "Print the reference page, docs/settings.md")->excludes(json);
   return command;
 }

@@ -22,6 +22,7 @@ namespace {
 constexpr size_t kMaxBytes = size_t{16} << 20;
 constexpr size_t kMaxAssignments = 1000;
 constexpr size_t kMaxBytesShown = 80;
+constexpr size_t kMaxSkippedLinesShown = 20;
 constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
 Error malformed(const std::string& path, int line, std::string_view problem) {
@@ -82,28 +83,33 @@ std::optional<std::string_view> valueIn(std::string_view rest) {
   return holdsAnother ? std::nullopt : std::optional(value);
 }
 
-Assignment parseLine(std::string_view line, const std::string& path, int number) {
+// A line that holds no setting is passed over, as in NCCL, and noted in `file`.
+std::optional<Assignment> parseLine(std::string_view line, ConfFile& file, int number) {
+  const std::string& path = file.path;
   const auto expected = [&](std::string_view form) {
     // The token is a secret, so its line is never quoted in a message.
-    if (line.find("TUTTI_TOKEN") != std::string_view::npos)
-      return malformed(path, number, fmt::format("expected {} on the line with TUTTI_TOKEN.", form));
-    return malformed(path, number, fmt::format("expected {}, but found {:?}.", form, line.substr(0, kMaxBytesShown)));
+    const std::string found = line.find("TUTTI_TOKEN") != std::string_view::npos
+                                  ? " on the line with TUTTI_TOKEN"
+                                  : fmt::format(", but found {:?}", line.substr(0, kMaxBytesShown));
+    if (file.skippedLines.size() < kMaxSkippedLinesShown)
+      file.skippedLines.push_back(fmt::format("{}:{}: expected {}{}. The line is ignored.", path, number, form, found));
+    return std::nullopt;
   };
   const size_t equals = line.find('=');
   std::string_view name = trim(line.substr(0, equals));
   if (name.starts_with("export ") || name.starts_with("export\t")) name = trim(name.substr(sizeof "export"));
-  if (equals == std::string_view::npos || !isName(name)) throw expected("NAME=value or a # comment");
+  if (equals == std::string_view::npos || !isName(name)) return expected("NAME=value or a # comment");
   if (isInCurlyQuotes(trim(line.substr(equals + 1)))) {
     throw malformed(path, number,
                     fmt::format("the value of {} is in curly quotes. Remove them.", name.substr(0, kMaxBytesShown)));
   }
   const std::optional<std::string_view> value = valueIn(line.substr(equals + 1));
-  if (!value) throw expected("one value, bare or in a pair of quotes");
-  return {.name = std::string(name), .value = std::string(*value), .file = path, .line = number};
+  if (!value) return expected("one value, bare or in a pair of quotes");
+  return Assignment{.name = std::string(name), .value = std::string(*value), .file = path, .line = number};
 }
 
-// Throws at the first bad line. The assignments before it stay in `file`, so that the error is written to the log that
-// they configure. Comments and values may be in any 8-bit encoding.
+// Throws at the first line that shows a damaged file. The assignments before it stay in `file`, so that the error is
+// written to the log that they configure. Comments and values may be in any 8-bit encoding.
 void parse(std::string_view text, ConfFile& file) {
   if (hasUtf16Mark(text))
     throw malformed(file.path, 1, "this file is UTF-16, which NCCL cannot read either; save it as UTF-8.");
@@ -114,12 +120,12 @@ void parse(std::string_view text, ConfFile& file) {
       throw malformed(file.path, number, "this line has a zero byte, so the file may be UTF-16; save it as UTF-8.");
     }
     if (line.empty() || line.starts_with('#')) continue;
-    Assignment assignment = parseLine(line, file.path, number);
-    if (!seen.emplace(assignment.name, assignment.value).second) continue;
+    std::optional<Assignment> assignment = parseLine(line, file, number);
+    if (!assignment || !seen.emplace(assignment->name, assignment->value).second) continue;
     if (seen.size() > kMaxAssignments) {
       throw malformed(file.path, number, fmt::format("a file may have at most {} settings.", kMaxAssignments));
     }
-    file.assignments.push_back(std::move(assignment));
+    file.assignments.push_back(std::move(*assignment));
   }
 }
 

@@ -24,6 +24,7 @@ struct ConfFile {
   State state = State::read;
   std::string problem = {};  // The error message, in every state but `read`.
   std::vector<Assignment> assignments = {};
+  std::vector<std::string> skippedLines = {};  // A message for each of the first few that hold no setting.
 };
 
 // Reads and parses a file. A failure is returned in `state` and `problem`. It is neither logged nor thrown, because the

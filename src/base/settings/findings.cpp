@@ -76,6 +76,8 @@ std::optional<Remark> examineText(const SettingRow& row, const Assignment& given
     return Remark{isAmong(given.value, {"NONE", "OFF", "0"}) ? note : warning,
                   "is not a level, so the log is off. The levels are VERSION, WARN, INFO and TRACE."};
   }
+  if (row.name == "NCCL_SOCKET_FAMILY" && !isAmong(given.value, {"AF_INET", "AF_INET6"}))
+    return Remark{warning, "is not a family, so it is ignored. Use AF_INET or AF_INET6."};
   const std::string upper = upperCase(given.value);
   const bool isFamily = row.name.ends_with("_FAMILY") && isAmong(upper, {"AF_INET", "AF_INET6"});
   const bool isPath = row.name.ends_with("_LEVEL") && isAmong(upper, {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS"});
@@ -135,6 +137,7 @@ std::vector<Finding> examine(const Settings& settings) {
       findings.push_back({warning, "NCCL_CONF_FILE", "NCCL_CONF_FILE has no effect. " + file->problem});
     if (file->state == ConfFile::State::unreadable)
       findings.push_back({warning, "", file->problem + " It is ignored."});
+    for (const std::string& skipped : file->skippedLines) findings.push_back({warning, "", skipped});
   }
   for (const Assignment& each : settings.sources().assignments) {
     if (std::optional<Finding> finding = examineAssignment(settings, each)) findings.push_back(std::move(*finding));
@@ -161,6 +164,21 @@ void logSettings(const Settings& settings) {
       logInfo(Subsystem::env, "{}", finding.text);
     }
   }
+}
+
+Error withOrigins(const Error& error) {
+  const std::string_view cause = error.what();
+  std::string text(cause);
+  const Settings settings(SettingSources::read());
+  for (size_t row = 0; row < kSettingRows.size(); ++row) {
+    const Assignment* const given = settings.given(row);
+    if (given == nullptr || given->file.empty() || given->value.empty()) continue;
+    const auto mentions = [&](const std::string& words) { return cause.find(words) != std::string_view::npos; };
+    const bool isBlamed = mentions(given->name) || (given->name.ends_with("_FILE") && mentions(given->value));
+    const std::string origin = fmt::format(" {} is set at {}.", given->name, given->source());
+    if (isBlamed && !mentions(origin)) text += origin;
+  }
+  return {error.code(), text, error.where()};
 }
 
 }  // namespace tutti

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/settings/settings.h"
 
 namespace tutti {
@@ -16,11 +17,15 @@ struct Finding {
   Level level;
   std::string variable;  // Empty if the finding is about a whole file.
   std::string text;
+  bool failsInit = false;
 };
 
 std::vector<Finding> examine(const Settings& settings);
 
 // Logs each variable that is set, and each finding that this process has not logged before.
 void logSettings(const Settings& settings);
+
+// Adds to an error where a variable was set, if that was in a file and the error names it or the path that it holds.
+Error withOrigins(const Error& error);
 
 }  // namespace tutti

@@ -37,7 +37,12 @@ inline constexpr auto kSettingRows = [] {
     {"NCCL_DEBUG_SUBSYS", text, logging, "INIT,BOOTSTRAP,ENV",
      "Which INFO lines print: a list such as INIT,COLL,TUNING, or ALL. A leading ^ inverts it."},
     {"NCCL_DEBUG_FILE", text, logging, "",
-     "File for the log in place of stdout. %h is the host name and %p the process id."},
+     "File that the log is added to, in place of stdout. %h is the host name and %p the process id."},
+
+    {"NCCL_NO_CACHE", text, rank, "",
+     "Logging variables to read again for each communicator, with commas, or ALL. The others always are."},
+    {"NCCL_PARAM_DUMP_ALL", integer, rank, "0",
+     "1 makes the Param functions list the variables that have no effect too."},
 
     {"TUTTI_TRACE", text, rank, "",
      "File for a trace of steps, waits and proxy activity that Perfetto opens. %h and %p work as above."},
@@ -53,12 +58,6 @@ inline constexpr auto kSettingRows = [] {
 
     {"NCCL_NVLS_ENABLE", integer, unused, "0",
      "Tutti never reduces inside an NVSwitch."},
-    {"NCCL_PXN_DISABLE", integer, unused, "1",
-     "Tutti never reaches a NIC through another GPU."},
-    {"NCCL_NET_PLUGIN", text, unused, "none",
-     "Tutti loads no plugins. Its networks are IB and Socket."},
-    {"NCCL_TUNER_PLUGIN", text, unused, "none",
-     "Tutti loads no plugins. NCCL_ALGO and NCCL_PROTO steer its choices."},
     {"NCCL_MULTI_RANK_GPU_ENABLE", integer, unused, "1",
      "Tutti always lets ranks share a GPU."},
 
@@ -94,6 +93,11 @@ inline constexpr auto kSettingRows = [] {
      "The rank that writes them."},
     {"NCCL_CROSS_NIC", integer, rank, "2",
      "Whether a ring may enter and leave a node by different NICs: 0 no, 1 yes, 2 only if that is faster."},
+    {"NCCL_PXN_DISABLE", integer, job, "0",
+     "1 forbids PXN, in which traffic for another rail goes over NVLink to the GPU that has that rail's NIC."},
+    {"NCCL_P2P_PXN_LEVEL", integer, job, "2",
+     "When Send, Recv and AlltoAll use PXN: 0 never, 1 only where NCCL_CROSS_NIC=0 leaves no other way, 2 wherever it "
+     "keeps traffic on one rail."},
     {"NCCL_P2P_LEVEL", text, rank, "",
      "The farthest path that uses P2P: LOC (never), NVL, PIX, PXB, PHB or SYS. Unset: PXB; SYS for 2 GPUs on AMD."},
 
@@ -110,7 +114,10 @@ inline constexpr auto kSettingRows = [] {
      "little as that for ranks that fill one GPU."},
 
     {"NCCL_NET", text, rank, "",
-     "IB or Socket, in place of the config's netName. Unset: IB if every rank can use it, else Socket."},
+     "IB, Socket or a plugin's name, in place of the config's netName. Unset: the first of a plugin, IB and Socket that "
+     "every rank can use."},
+    {"NCCL_NET_PLUGIN", text, rank, "",
+     "Net plugins to try, with commas: a library, NAME for libnccl-net-NAME.so, or none. Unset: libnccl-net.so."},
     {"NCCL_NET_SHARED_BUFFERS", integer, rank, "1",
      "0 gives each pairwise link over the network its own slots, in place of a pool for all peers."},
     {"NCCL_P2P_NET_CHUNKSIZE", integer, job, "",
@@ -179,6 +186,8 @@ inline constexpr auto kSettingRows = [] {
      "1 promises that a GPU's communicators never run at the same time, so each may have all of its registers."},
     {"TUTTI_TUNING_FILE", text, rank, "",
      "A file from `tutti tune`. Its measurements choose algorithm and protocol, in place of the cost model."},
+    {"NCCL_TUNER_PLUGIN", text, rank, "",
+     "A tuner plugin: a library, NAME for libnccl-tuner-NAME.so, or none. Unset: libnccl-tuner.so, or the net plugin's."},
     {"TUTTI_SCHEDULE_FILE", text, rank, "",
      "Schedules in JSON, such as a.json or a.json@-64K,b.json@1M-. Each is verified, and serves the calls that it fits."},
     {"NCCL_MIN_NCHANNELS", integer, rank, "",

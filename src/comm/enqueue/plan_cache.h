@@ -9,6 +9,7 @@
 #include "comm/registration_cache.h"
 #include "exec/call.h"
 #include "plan/group_plan.h"
+#include "plan/tuner.h"
 
 namespace tutti {
 
@@ -18,8 +19,9 @@ class PlanCache {
     std::vector<uint32_t> layouts;  // See Call.
   };
 
-  PlanCache(Planner& planner, RegistrationCache& registrations, int rank)
-      : planner_(planner), registrations_(registrations), rank_(rank) {}
+  // `tuner` may be null. It is asked about every call, since it may change its mind.
+  PlanCache(Planner& planner, Tuner* tuner, RegistrationCache& registrations, int rank)
+      : planner_(planner), tuner_(tuner), registrations_(registrations), rank_(rank) {}
 
   // The plans of the collectives among `calls` that are not empty, in order. The answer lasts until the next.
   const PlannedGroup& planCollectives(std::span<const Call> calls);
@@ -33,10 +35,12 @@ class PlanCache {
   };
 
   GroupCall describe(const Call& call) const;
+  void askTuner(const Call& call, PlanRequest& request, int callsInGroup) const;
   Plan planAlone(const PlanRequest& request);
   void plan(PlannedGroup& group);
 
   Planner& planner_;
+  Tuner* tuner_;
   RegistrationCache& registrations_;
   int rank_;
   std::array<KnownPlan, 256> plans_{};  // By a hash of the request.

@@ -16,6 +16,7 @@ struct Part {
   Communicator::Use use;
   WorkList& list;
   std::span<const cudaStream_t> streams;
+  cudaEvent_t launchEvent;
   BatchInfo batch{};
   bool done = false;
 
@@ -40,6 +41,15 @@ class Parts {
   std::vector<Part>& list_ = perThread<std::vector<Part>>();
 };
 
+cudaEvent_t launchEventOf(std::span<const Call> calls) {
+  cudaEvent_t event = nullptr;
+  for (const Call& call : calls) {
+    if (call.launchEvent != nullptr && std::exchange(event, call.launchEvent) != nullptr)
+      throw Error(ncclInvalidArgument, "A group may have only one launchCompletionEvent for each communicator.");
+  }
+  return event;
+}
+
 // Nothing here involves a peer, so an error leaves every communicator as it was.
 void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
   for (Batch& batch : batches) {
@@ -48,7 +58,7 @@ void prepare(std::span<Batch> batches, std::vector<Part>& parts) {
     use.health().recorder().stamp(batch.calls, batch.communicator->device()->info().backend);
     WorkList& list = use.engine().builder.build(batch.calls);
     if (StreamOrdering* ordering = use.engine().executor->streamOrdering()) ordering->checkStreams(list.streams);
-    parts.push_back({std::move(use), list, list.streams});
+    parts.push_back({std::move(use), list, list.streams, launchEventOf(batch.calls)});
   }
 }
 
@@ -59,6 +69,7 @@ void record(std::span<const Batch> batches, std::vector<Part>& parts) {
     const StartId graph = ordering != nullptr ? ordering->capturedGraph() : kNoStart;
     if (graph != kNoStart) part.engine().builder.registerForGraph();
     part.batch = part.recorder().record(batches[index].calls, graph);
+    part.batch.launchEvent = part.launchEvent;
     part.use.health().wake();
   }
 }

@@ -38,8 +38,8 @@ struct WorkList {
 
 class WorkBuilder {
  public:
-  WorkBuilder(const Device& device, Planner& planner, const Executor& executor, RegistrationCache& registrations,
-              int rank, Trace* trace)
+  WorkBuilder(const Device& device, Planner& planner, Tuner* tuner, const Executor& executor,
+              RegistrationCache& registrations, int rank, Trace* trace)
       : planner_(planner),
         executor_(executor),
         registrations_(registrations),
@@ -48,7 +48,7 @@ class WorkBuilder {
         rank_(rank),
         trace_(trace),
         arena_(device),
-        plans_(planner, registrations, rank),
+        plans_(planner, tuner, registrations, rank),
         transfers_(ranks_, rank) {}
 
   // The collectives in the order given, and then the sends and receives. No peer is involved yet.
@@ -56,6 +56,8 @@ class WorkBuilder {
   WorkList& build(std::span<Call> calls);
   // For a list that is being captured: registers the buffers that would otherwise keep its works from zero copy.
   void registerForGraph();
+  // Those of its programs and their scratch.
+  size_t deviceBytes() const { return arena_.bytes(); }
 
  private:
   // Calls that have the same key run the same schedule on the same links.

@@ -158,7 +158,10 @@ class CudaExecutor final : public Executor, private StreamOrdering {
   Progress poll() override {
     if (stop_.stop_requested()) throw abortedError();
     // Empty collectives have no works, but are counted all the same, unless there is no peer to compare the count with.
-    if (waiting_.empty() && (batch_.collectives == 0 || context_.ranks == 1)) return Progress::done;
+    if (waiting_.empty() && (batch_.collectives == 0 || context_.ranks == 1)) {
+      recordLaunchEvent();
+      return Progress::done;
+    }
     const std::span<const Work> works = waiting_.first(waiting_.empty() ? 0 : fusibleCount(waiting_));
     waiting_ = waiting_.subspan(works.size());
     launch(works);
@@ -221,18 +224,28 @@ class CudaExecutor final : public Executor, private StreamOrdering {
     context.collectives = waiting_.empty() ? batch_.collectives : 0;
     // Outside a graph, the event after each kernel leaves no overlap to gain.
     const bool mayStartEarly = canStartEarly_ && captureId_ != 0;
-    const Launch launch{.context = context,
-                        .works = works,
-                        .list = list,
-                        .stream = stream_,
-                        .density = tenancy_.density(),
-                        .blockWarps = blockWarps_,
-                        .mayStartEarly = mayStartEarly,
-                        .isInRemoteDomain = usesRemoteDomain_,
-                        .start = start};
+    const Launch launch{
+        .context = context,
+        .works = works,
+        .list = list,
+        .stream = stream_,
+        .density = tenancy_.density(),
+        .blockWarps = blockWarps_,
+        .mayStartEarly = mayStartEarly,
+        .isInRemoteDomain = usesRemoteDomain_,
+        .start = start,
+        .event = kHasLaunchEvents && waiting_.empty() ? std::exchange(batch_.launchEvent, nullptr) : nullptr};
     checkCuda(launchKernel(launch), "launch the kernel");
     if (hasList && captureId_ == 0) lists_.noteLaunch(stream_);
     order_.after(stream_, captureId_);
+    if (waiting_.empty()) recordLaunchEvent();
+  }
+
+  // For an event that no launch has taken. It comes after the kernels, which is late but allowed.
+  void recordLaunchEvent() {
+    if (batch_.launchEvent == nullptr) return;
+    const DeviceScope scope(ordinal_);
+    checkCuda(cudaEventRecord(std::exchange(batch_.launchEvent, nullptr), stream_), "record launchCompletionEvent");
   }
 
   void follow(cudaStream_t follower, cudaStream_t leader) {

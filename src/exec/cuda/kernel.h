@@ -93,6 +93,8 @@ struct Arguments {
 };
 static_assert(sizeof(Arguments<ManyWorks>) <= 4096);
 
+inline constexpr bool kHasLaunchEvents = CUDART_VERSION >= 12030;
+
 struct Launch {
   const KernelContext& context;
   std::span<const Work> works;
@@ -102,7 +104,8 @@ struct Launch {
   int blockWarps;
   bool mayStartEarly;  // See awaitEarlierKernels().
   bool isInRemoteDomain;
-  StartId start;  // What the kernel is to write in the start log.
+  StartId start;      // What the kernel is to write in the start log.
+  cudaEvent_t event;  // If not null, it is recorded once all blocks have started.
 
   bool isOneWork() const {
     return works.size() == 1 && works[0].firstBlock == 0 && works[0].blocks == works[0].channels;

@@ -59,7 +59,7 @@ template <class Works>
 cudaError_t launchWorks(Kernel<Works> kernel, const Launch& launch, BlockShape block, unsigned blocks = 0) {
   Arguments<Works> arguments{launch.context, launch.start, block.groupWarps, block.lanes, block.admitsNextKernel, {}};
   setWorks(arguments.works, launch);
-  cudaLaunchAttribute attributes[2]{};
+  cudaLaunchAttribute attributes[3]{};
   cudaLaunchConfig_t config{.gridDim = blocks != 0 ? blocks : blocksOf(launch.works),
                             .blockDim = static_cast<unsigned>(block.warps * kWarpThreads),
                             .dynamicSmemBytes = block.sharedBytes,
@@ -73,6 +73,9 @@ cudaError_t launchWorks(Kernel<Works> kernel, const Launch& launch, BlockShape b
     add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
   // Between domains only fences of system scope order anything, and the kernels use no other towards their peers.
   if (launch.isInRemoteDomain) add(cudaLaunchAttributeMemSyncDomain).memSyncDomain = cudaLaunchMemSyncDomainRemote;
+#if CUDART_VERSION >= 12030
+  if (launch.event != nullptr) add(cudaLaunchAttributeLaunchCompletionEvent).launchCompletionEvent.event = launch.event;
+#endif
   void* pointers[] = {&arguments};
   return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), pointers);
 }

@@ -71,7 +71,7 @@ bool LaneRunner::isReady(const BoundStep& step, size_t bytes) const {
   for (const BoundOperand& operand : step.sources) {
     if (!operand.isPort()) continue;
     const HostFifo& source = open(operand.port);
-    if (source.isProxied()) source.tellProxy(cursor_.certainRepeats());
+    if (source.isProxied()) source.tellProxy(cursor_.certainRepeats(step.lowestChunk));
     if (ready || context_.status != nullptr) ready &= context_.noteWait(lane_.ports[operand.port], source.hasArrived());
   }
   if (repliesInSlots_ && step.sources.size() > 1) return ready;

@@ -62,21 +62,33 @@ struct ConnectionRequest {
   bool slotsAreOnGpu;
 };
 
+// A NIC that the system may not list, as its network describes it.
+struct NicFacts {
+  std::string pciPath;  // Its folder in /sys, or empty.
+  uint64_t guid;
+  int speed;  // Mb/s.
+  int port;
+};
+
 // One communicator's access to a network. It outlives its connections.
 class Network {
  public:
   virtual ~Network() = default;
 
-  // As in NCCL_NET: "IB" or "Socket".
+  // As in NCCL_NET: "IB", "Socket" or a plugin's name.
   virtual const char* name() const = 0;
   virtual bool isRdma() const = 0;
   virtual int nicCount() const = 0;
   // The NIC's name in the topology, such as "mlx5_0:1" or "eth0".
   virtual std::string nicName(int nic) const = 0;
+  virtual std::optional<NicFacts> describeNic(int /*nic*/) const { return std::nullopt; }
 
   // Whether the slots of this NIC and direction should be in GPU memory (GPUDirect RDMA). If not, they are in host
   // memory.
   virtual bool reachesGpuMemory(int /*nic*/, bool /*sends*/) const { return false; }
+
+  // Whether a receive may be posted for a message that may never come.
+  virtual bool takesReceivesInAdvance() const { return true; }
 
   virtual std::unique_ptr<Connection> open(const ConnectionRequest& request) = 0;
 
@@ -105,7 +117,9 @@ std::unique_ptr<Network> openSocketNetwork(const Settings& settings, std::vector
 // `trafficClass` is that of the communicator's config.
 std::unique_ptr<Network> openIbNetwork(const Device& device, const Settings& settings, std::optional<int> trafficClass);
 
-// Whether the IB network sends straight from the memory of a GPU of this major compute capability, if it can.
+// Whether the settings allow GPUDirect RDMA at all.
+bool allowsGpuDirect(const Settings& settings);
+// Whether a network sends straight from the memory of a GPU of this major compute capability, if it can.
 bool wantsGpuDirectSends(const Settings& settings, int gpuGeneration);
 
 }  // namespace tutti

@@ -122,13 +122,15 @@ const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& g
   }
   bank.slots = bank.hostSlots ? supply_.device.pin(bank.hostSlots, bytes) : supply_.device.allocate(bytes);
   bank.slotsForNetwork = {(bank.hostSlots ? bank.hostSlots : bank.slots).get(), bytes};
+  if (isOnGpu || supply_.device.info().backend == Backend::host)
+    supply_.keptBytes += roundUp(bytes, supply_.device.pageBytes());
   const Memory hostCounters = allocateHostMemory(channels * sizeof(ProxyCounters));
   bank.counters = supply_.device.pin(hostCounters, channels * sizeof(ProxyCounters));
   bank.positions = reinterpret_cast<uint64_t*>(supply_.arena.take(channels * sizeof(uint64_t)));
   for (int channel = 0; channel < channels; ++channel) {
     ProxyCounters& counters = reinterpret_cast<ProxyCounters*>(hostCounters.get())[channel];
-    bank.fifos.push_back(
-        &proxy_.add({counters, &bank.slotsForNetwork[channel * fifoBytes], format.slotStride(), sends, pooled}));
+    bank.fifos.push_back(&proxy_.add({counters, &bank.slotsForNetwork[channel * fifoBytes], format.slotStride(), sends,
+                                      pooled || !network_->takesReceivesInAdvance()}));
   }
   logInfo(Subsystem::alloc, "Network slots for {}: {} bytes{}", sends ? "sending" : "receiving", bytes,
           pooled ? ", shared among peers" : "");

@@ -53,7 +53,7 @@ bool ProxiedFifo::progressReceive() {
   bool arrived = false;
   if (!route.failure) {
     try {
-      while (posted_ < (pooled_ ? std::min(room, wanted) : room)) post(want.route(), slotBytes_);
+      while (posted_ < (postsOnlyWanted_ ? std::min(room, wanted) : room)) post(want.route(), slotBytes_);
       // A poll can be a system call, so a link that nobody is waiting on is left alone.
       if (wanted > completed_ || posted_ != before) arrived = pollCompletions();
     } catch (const Error& error) {

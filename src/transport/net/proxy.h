@@ -34,8 +34,9 @@ struct ProxyCounters {
 
 class ProxiedFifo {
  public:
-  ProxiedFifo(ProxyCounters& counters, std::byte* slots, uint32_t slotBytes, bool sends, bool pooled)
-      : counters_(counters), slots_(slots), slotBytes_(slotBytes), sends_(sends), pooled_(pooled) {}
+  // With `postsOnlyWanted`, a receiver posts a slot only once the executor has asked for its message.
+  ProxiedFifo(ProxyCounters& counters, std::byte* slots, uint32_t slotBytes, bool sends, bool postsOnlyWanted)
+      : counters_(counters), slots_(slots), slotBytes_(slotBytes), sends_(sends), postsOnlyWanted_(postsOnlyWanted) {}
 
   // A route gets its number when its link is offered, and its connection once the link is confirmed.
   uint32_t reserveRoute();
@@ -77,7 +78,7 @@ class ProxiedFifo {
   std::byte* slots_;
   uint32_t slotBytes_;
   bool sends_;
-  bool pooled_;
+  bool postsOnlyWanted_;
   int channel_ = 0;
   std::vector<Route> routes_;
   std::array<InFlight, kSlots> inFlight_{};

@@ -94,7 +94,7 @@ class Stall(FaultTest):
     def test_a_split_that_a_rank_has_not_entered_is_reported(self):
         job = self.job(3, TUTTI_STALL_WARN=1).init()
         tell(job.others(2), "split 0")
-        eventually(lambda: re.search(f"waited 1 s in an init, split or shrink for {names(2, job[2])}", job.log()))
+        eventually(lambda: re.search(f"waited 1 s in ncclCommSplit for {names(2, job[2])}", job.log()))
         job[2].tell("split 0")
         expect_success(job.ranks)
 

@@ -1,5 +1,6 @@
 // A job of four ranks on the CUDA double, or one process of it. It goes through all that a job does with GPUs: init,
-// calls of every kind, graphs, registered buffers, a split, an abort and the end. The double judges it on the way.
+// calls of every kind, graphs, registered buffers, a split, an abort, a suspension and the end. The double judges it
+// on the way.
 //
 //   double_job one-thread | threads | RANK
 #include <cuda.h>
@@ -131,6 +132,7 @@ class Driver {
     split();
     capture();
     callWhileKernelsWait();
+    suspendAndResume();
     each([](Rank& rank) { cuda_double::checkOfferedBuffers(rank.number); });
     meetAllRanks();
     each([](Rank& rank) { kLegacy.free(rank.buffer); });
@@ -215,6 +217,22 @@ class Driver {
     meetAllRanks();
     onNewThread(ncclCommAbort, &Rank::child);
     once([] { cuda_double::holdKernels(false); });
+  }
+
+  // The calls that follow use links from before the suspension, and the double checks every address of theirs.
+  void suspendAndResume() {
+    grouped([](Rank& rank) { check(ncclCommSuspend(rank.comm, NCCL_SUSPEND_MEM)); });
+    each([](Rank& rank) {
+      uint64_t released = 0;
+      uint64_t total = 0;
+      check(ncclCommMemStats(rank.comm, ncclStatGpuMemSuspend, &released));
+      check(ncclCommMemStats(rank.comm, ncclStatGpuMemTotal, &total));
+      fmt::print("released {} {}\n", released, total);
+    });
+    grouped([](Rank& rank) { check(ncclCommResume(rank.comm)); });
+    for (size_t bytes = 64; bytes <= kBufferBytes; bytes *= 16)
+      grouped([&](Rank& rank) { rank.allReduce(rank.comm, bytes); });
+    meetAllRanks();
   }
 
   // Prints `fact` for each rank that can address all its peers' buffers in a call.

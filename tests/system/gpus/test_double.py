@@ -100,6 +100,8 @@ class Matrix(DoubleTest):
         self.assertEqual(job.warnings, [])
         if not shares_a_gpu:
             self.assertEqual(bool(job.pairs("LL128")), wiring == "switch" and view != "nvml-hidden")
+        if p2p == PAIRS:
+            self.assertEqual([int(part) >= 0.9 * int(total) > 0 for part, total in job.facts("released")], [True] * 4)
         unmappable = {"cudaMalloc"} if view == "namespaces" and in_processes else set()
         self.assertEqual(job.zero_copy(), ALLOCATORS - unmappable if p2p == PAIRS else set())
         if not shares_a_gpu:

@@ -96,23 +96,23 @@ TEST(ConfFiles, SetUpTheLog) {
   EXPECT_EQ(countLines(text, "Init COMPLETE"), 0) << text;
 }
 
-TEST(ConfFiles, ThatAreMalformedFailInitWithTheLineEvenIfTheyAlsoSetUpTheLog) {
+TEST(ConfFiles, ThatAreDamagedFailInitWithTheLineEvenIfTheyAlsoSetUpTheLog) {
   const TemporaryFolder folder;
-  const ConfFile file(concat("NCCL_DEBUG=WARN\nNCCL_DEBUG_FILE=", folder.file("log"), "\nNCCL_ALGO Ring\n"));
+  const ConfFile file(concat("NCCL_DEBUG=WARN\nNCCL_DEBUG_FILE=", folder.file("log"), "\nNCCL_ALGO=“Ring”\n"));
   const LogSettings unset(std::nullopt, std::nullopt, std::nullopt);
   const Variable named("NCCL_CONF_FILE", file.path());
   ncclResetDebugInit();
   ncclComm_t comm = nullptr;
   EXPECT_EQ(ncclCommInitAll(&comm, 1, nullptr), ncclInvalidUsage);
-  expectLine(readFile(folder.file("log")), R"(NCCL WARN .*\.nccl\.conf:3: .*"NCCL_ALGO Ring")");
+  expectLine(readFile(folder.file("log")), R"(NCCL WARN .*\.nccl\.conf:3: .*curly quotes)");
 }
 
 TEST(Findings, AreGivenOnceHoweverManyRanksAndCommunicatorsThereAre) {
-  const Variables variables({{"NCCL_PORTO", "LL"}, {"NCCL_NET_PLUGIN", "ofi"}, {"NCCL_NVLS_ENABLE", "0"}});
+  const Variables variables({{"NCCL_PORTO", "LL"}, {"NCCL_LL_BUFFSIZE", "1"}, {"NCCL_NVLS_ENABLE", "0"}});
   const Log log;
   const Team first(3);
   const Team second(2);
-  for (const char* line : {"WARN NCCL_PORTO .*NCCL_PROTO", "WARN NCCL_NET_PLUGIN=ofi has no effect",
+  for (const char* line : {"WARN NCCL_PORTO .*NCCL_PROTO", "WARN NCCL_LL_BUFFSIZE has no effect",
                            "INFO NCCL_NVLS_ENABLE=0 has no effect"}) {
     EXPECT_EQ(countLines(log.text(), line), 1) << line << '\n' << log.text();
   }

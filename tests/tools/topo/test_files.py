@@ -144,7 +144,8 @@ class Output(TopoTest):
         svg = self.folder / "out.svg"
         report = self.report(source, "--svg", svg, "--write-topo", self.folder / "out.xml")
         self.assertEqual(report["nics"][0]["name"], name + "\x1b")
-        self.assertEqual(self.report(self.folder / "out.xml"), report)
+        written = ElementTree.parse(self.folder / "out.xml").find(".//net")
+        self.assertEqual(written.get("name"), name + "?", "XML has no way to write a control character")
         self.assertNotIn("\x1b", self.succeeds("tutti topo --file", source))
         words = " ".join(ElementTree.parse(svg).getroot().itertext())
         for expected in (name, "<i>&.xml", "GPU3", "NIC1", "Ring: "):

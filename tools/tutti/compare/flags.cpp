@@ -118,6 +118,7 @@ void finishCompareOptions(const CLI::App& command, std::vector<std::string> argu
   const auto rooted = std::ranges::find_if(options.collectives, &Collective::hasRoot);
   sweep.collective = rooted != options.collectives.end() ? *rooted : options.collectives.front();
   finishOptions(sweep);
+  if (sweep.iterations == 0) fail(Exit::usage, "with -n 0 there would be no time to compare.");
   if (sweep.split.groups() > 1)
     fail(Exit::usage, "only the perf programs take NCCL_TESTS_SPLIT and NCCL_TESTS_SPLIT_MASK. Unset them.");
   if (sweep.sizeCount() > kMostRows / (sweep.series().size() * options.collectives.size())) {

@@ -3,7 +3,7 @@ add_library(tutti_doctor_command STATIC
   examine_pcie.cpp examine_rdma.cpp probe.cpp report.cpp subprocess.cpp)
 target_link_libraries(tutti_doctor_command
   PUBLIC tutti_perf
-  PRIVATE tutti_algo tutti_topo tutti_transport nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE tutti_sim nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # It spends its time waiting for other processes, so optimising it further would only slow the build.
 if(NOT TUTTI_SANITIZER)
   target_compile_options(tutti_doctor_command PRIVATE -O1)

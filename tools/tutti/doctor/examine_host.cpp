@@ -4,12 +4,12 @@
 #include <sys/statvfs.h>
 
 #include "base/process.h"
-#include "base/settings/findings.h"
 #include "base/settings/names.h"
 #include "base/settings/sources.h"
 #include "base/text.h"
 #include "bootstrap/interface.h"
 #include "common/wording.h"
+#include "sim/preflight.h"
 #include "topo/sysfs.h"
 #include "tutti/doctor/examine.h"
 
@@ -77,9 +77,10 @@ void examineLimits(NodeFacts& facts) {
 void examineVariables(NodeFacts& facts) {
   const Settings settings = Settings::fromEnvironment();
   const size_t before = facts.findings.size();
-  for (const tutti::Finding& finding : tutti::examine(settings)) {
+  for (const tutti::Finding& finding : preflight(settings)) {
     if (finding.level != tutti::Finding::Level::warning) continue;
-    facts.add(Grade::warn, "variables", finding.text, "Correct it or unset it. `tutti env` shows where it comes from.");
+    facts.add(finding.failsInit ? Grade::fail : Grade::warn, "variables", finding.text,
+              "Correct it or unset it. `tutti env` shows where it comes from.");
   }
   for (const SlowSetting& setting : kSlowSettings) {
     const std::optional<size_t> row = rowNamed(setting.variable);
@@ -94,6 +95,10 @@ void examineVariables(NodeFacts& facts) {
               "Unset it.");
   }
   if (facts.findings.size() == before) facts.add(Grade::pass, "variables", "None is suspicious.");
+  for (const PluginReport& plugin : reportPlugins(settings)) {
+    facts.add(Grade::pass, "plugins", plugin.describe());
+    facts.traits[fmt::format("{} plugin", plugin.kind)] = plugin.name;
+  }
   facts.jobSettings.merge(settings.jobValues());
 }
 

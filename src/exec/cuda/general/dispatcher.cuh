@@ -196,7 +196,7 @@ class Dispatcher {
                      end.peer};
     draft.awaited = slot.awaited;
     if (!draft.sends && end.requests != nullptr)
-      draft.request = ProxyRequest::wanted(end.route, draft.count + slice.certainRepeats()).word;
+      draft.request = ProxyRequest::wanted(end.route, draft.count + slice.certainRepeats(draft.chunk)).word;
   }
 
   __device__ static Operand bufferOperand(const Work& work, const LaneProgram& program, const SliceCursor& slice,

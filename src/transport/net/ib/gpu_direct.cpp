@@ -89,7 +89,9 @@ GpuDirect::Registration GpuDirect::registerGpuMemory(const Hca& hca, std::span<s
 
 }  // namespace tutti::ib
 
+bool tutti::allowsGpuDirect(const Settings& settings) { return ib::findForbiddingSetting(settings).empty(); }
+
 bool tutti::wantsGpuDirectSends(const Settings& settings, int gpuGeneration) {
   const std::optional<int64_t> reads = settings.integer("NCCL_NET_GDR_READ");
-  return ib::findForbiddingSetting(settings).empty() && (reads ? *reads != 0 : gpuGeneration >= ib::kAmpere);
+  return allowsGpuDirect(settings) && (reads ? *reads != 0 : gpuGeneration >= ib::kAmpere);
 }

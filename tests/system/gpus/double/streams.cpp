@@ -218,10 +218,14 @@ cudaError_t cudaMemsetAsync(void* first, int value, size_t bytes, cudaStream_t s
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   const auto lock = lockDouble();
   const int gpu = streamOfThisDevice("a copy", stream).gpu;
-  std::memcpy(contentsOf(gpu, to, bytes, "a copy's destination"), from, bytes);
+  if (kind == cudaMemcpyDeviceToHost) {
+    std::memcpy(to, contentsOf(gpu, from, bytes, "a copy's source"), bytes);
+  } else {
+    std::memcpy(contentsOf(gpu, to, bytes, "a copy's destination"), from, bytes);
+  }
   return cudaSuccess;
 }
 

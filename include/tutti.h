@@ -49,6 +49,26 @@ ncclResult_t tuttiCommGetCandidates(ncclComm_t comm, const char* collective, siz
 
 ncclResult_t tuttiCommDescribe(ncclComm_t comm, tuttiDescription_t* description);
 
+/* Gives a variable a value for the communicators, ids and memory that this thread makes from now on, before that of the
+ * environment. A null value takes that back. */
+ncclResult_t tuttiSetThreadVariable(const char* name, const char* value);
+
+/* ---- Schedules, as the JSON text of docs/schedules.md. A text that is given back lasts until the thread's next call
+ * of one of these. A schedule that is malformed is ncclInvalidUsage ---- */
+
+typedef enum { tuttiViewText = 0, tuttiViewSvg = 1, tuttiViewHtml = 2 } tuttiView_t;
+
+/* `*fault` is empty if the schedule is right and can run, and otherwise says why not. */
+ncclResult_t tuttiScheduleVerify(const char* schedule, const char** fault);
+
+/* As `tutti show --file`, for a larger buffer of `bytes`. */
+ncclResult_t tuttiScheduleShow(const char* schedule, tuttiView_t view, int nodes, size_t bytes, const char** text);
+
+/* As `tutti simulate --machine`, for `count` sizes of the larger buffer. With 0 nodes, there are as few as hold the
+ * ranks. */
+ncclResult_t tuttiScheduleSimulate(const char* schedule, const char* machine, int nodes, const size_t* bytes, int count,
+                                   double* microseconds);
+
 #ifdef __cplusplus
 }
 #endif

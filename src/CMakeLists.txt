@@ -53,8 +53,8 @@ find_path(HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(HWLOC_LIBRARY hwloc REQUIRED)
 tutti_layer(topo
   USES tutti_device
-  SOURCES discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp nccl_reader.cpp nccl_writer.cpp node.cpp
-          node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp search.cpp
+  SOURCES discovery.cpp gpu_driver.cpp graph_file.cpp hwloc_reader.cpp machines.cpp nccl_reader.cpp nccl_writer.cpp
+          node.cpp node_topology.cpp node_topology_encoding.cpp packer.cpp path_type.cpp paths.cpp pci_ids.cpp search.cpp
           sysfs.cpp topology_file.cpp xml_file.cpp)
 target_include_directories(tutti_topo SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
 target_link_libraries(tutti_topo PRIVATE ${HWLOC_LIBRARY} pugixml::pugixml nlohmann_json::nlohmann_json)
@@ -96,7 +96,17 @@ target_link_libraries(tutti_plan PRIVATE nlohmann_json::nlohmann_json)
 
 tutti_layer(sim
   USES tutti_plan
-  SOURCES modelled_job.cpp preflight.cpp timeline.cpp)
+  SOURCES cluster_links.cpp flows.cpp folding.cpp modelled_job.cpp nccl_model.cpp player.cpp preflight.cpp program.cpp
+          simulator.cpp timeline.cpp tutti_model.cpp)
+
+tutti_layer(view
+  USES tutti_sim pugixml::pugixml
+  SOURCES canvas.cpp fifo_svg.cpp slots.cpp timeline_html.cpp timeline_svg.cpp timeline_text.cpp trees_svg.cpp)
+# The page goes into the library as a string.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS view/timeline_page.html)
+file(READ view/timeline_page.html page)
+file(CONFIGURE OUTPUT generated/timeline_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+target_include_directories(tutti_view PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 tutti_layer(health
   USES tutti_exec
@@ -110,9 +120,9 @@ tutti_layer(comm
           enqueue/work_builder.cpp)
 
 add_library(tutti_api OBJECT api/data_calls.cpp api/device_api.cpp api/entry.cpp api/lifecycle.cpp api/parameters.cpp
-                             api/queries.cpp api/resources.cpp)
+                             api/queries.cpp api/resources.cpp api/schedules.cpp)
 target_include_directories(tutti_api PRIVATE .)
-target_link_libraries(tutti_api PUBLIC tutti_comm)
+target_link_libraries(tutti_api PUBLIC tutti_comm tutti_view)
 
 add_library(nccl SHARED)
 target_link_libraries(nccl PUBLIC tutti_headers PRIVATE tutti_api)

@@ -5,7 +5,7 @@
 build_packages=(g++ cmake ninja-build pkg-config libboost-dev libfmt-dev libcli11-dev nlohmann-json3-dev
   libibverbs-dev libhwloc-dev libpugixml-dev libpmix-dev)
 test_packages=(libgtest-dev librapidcheck-dev python3 dpkg-dev file iproute2 openmpi-bin libopenmpi-dev mpich
-  qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin)
+  qemu-system-x86 busybox-static cpio kmod zstd ibverbs-providers ibverbs-utils perftest spin libsimgrid-dev python3-venv)
 # The test of the HTML page skips without a browser. Ubuntu's Chromium is a snap, which cannot read the tests' files.
 if ((EUID == 0)) && grep -qsx ID=debian /etc/os-release; then
   test_packages+=(chromium chromium-driver python3-selenium)

@@ -1,6 +1,7 @@
 #include "algo/analysis.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <numeric>
 #include <set>
@@ -47,6 +48,8 @@ struct RankLoad {
   Flow chunksBetweenNodes;
   Flow messages;
   Flow networkMessages;
+  double chunksInTurn = 0;
+  double handOvers = 0;
   int peersInNode = 0;
   int lanes = 1;
 
@@ -60,9 +63,14 @@ struct RankLoad {
     schedule.forEachStep([&](const Step& step) {
       const double chunks = share * step.chunks.count;
       extraChunks += chunks - share;
+      const auto isInNode = [&](const Place& to) {
+        return to.isPeer() && placement.nodeOf(to.index) == placement.nodeOf(rank);
+      };
+      if (std::ranges::any_of(step.destinations, isInNode)) chunksInTurn += chunks;
       step.forEachOperand([&](const Place& place, bool sends) {
         Accesses& accesses = place.isFifo() ? slots : buffers;
         (sends ? accesses.stores : accesses.loads) += chunks;
+        if (sends && place.kind == Place::Kind::lane) handOvers += share;
         if (!place.isPeer()) return;
         const bool crosses = placement.nodeOf(place.index) != placement.nodeOf(rank);
         (crosses ? chunksBetweenNodes : chunksInNode).add(sends, chunks);
@@ -81,6 +89,19 @@ size_t operandsOf(const Schedule& schedule) {
   size_t operands = 0;
   schedule.forEachStep([&](const Step& step) { operands += step.sources.size() + step.destinations.size(); });
   return operands;
+}
+
+// Those that lead from one lane to another.
+int handOverFifosOf(const Schedule& schedule) {
+  std::set<std::pair<size_t, int>> fifos;
+  for (size_t lane = 0; lane < schedule.lanes.size(); ++lane) {
+    for (const Step& step : schedule.lanes[lane].steps) {
+      for (const Place& place : step.destinations) {
+        if (place.kind == Place::Kind::lane) fifos.emplace(lane, place.index);
+      }
+    }
+  }
+  return static_cast<int>(fifos.size());
 }
 
 // A hand-over between lanes is a hop too, for it goes through a FIFO like any other message.
@@ -158,7 +179,13 @@ class Analyser {
         }
       });
     }
-    result_.hops = longer(result_.hops, symmetricHops(ofRoot, crossings));
+    Hops hops = symmetricHops(ofRoot, crossings);
+    // Each hand-over is a hop, and leads to or from a phase within the node. Each of the other lanes spans the nodes.
+    if (const int handOvers = handOverFifosOf(ofRoot); handOvers > 0) {
+      const double spanning = static_cast<double>(ofRoot.lanes.size() - 1) * std::ceil(std::log2(placement_.nodes()));
+      hops = {2.0 * handOvers, std::max(hops.betweenNodes, spanning)};
+    }
+    result_.hops = longer(result_.hops, hops);
     // A root that only sends still has a hop to its receivers.
     result_.hops = longer(result_.hops, afterHop({}, loads_[0].networkMessages.most() > 0 ? 1 : 0));
   }
@@ -170,17 +197,25 @@ class Analyser {
     result_.steps = busiest.steps;
     result_.extraChunks = busiest.extraChunks;
     std::vector<Flow> nodes(placement_.nodes());
+    std::vector<int> networkSenders(placement_.nodes());
     for (size_t index = 0; index < loads_.size(); ++index) {
       const RankLoad& load = loads_[index];
       Flow& node = nodes[placement_.nodeOf(ranks_[index])];
       node.sent += nodeScale_ * load.chunksBetweenNodes.sent;
       node.received += nodeScale_ * load.chunksBetweenNodes.received;
-      result_.wireChunks = std::max({result_.wireChunks, node.most(), load.chunksInNode.most()});
+      result_.chunksInNode = std::max(result_.chunksInNode, load.chunksInNode.most());
+      result_.chunksInTurn = std::max(result_.chunksInTurn, load.chunksInTurn);
+      result_.networkChunksOfNode = std::max(result_.networkChunksOfNode, node.most());
+      result_.networkChunksOfRank = std::max(result_.networkChunksOfRank, load.chunksBetweenNodes.most());
+      if (load.chunksBetweenNodes.sent > 0) ++networkSenders[placement_.nodeOf(ranks_[index])];
       result_.messages = std::max(result_.messages, load.messages.most());
       result_.networkMessages = std::max(result_.networkMessages, load.networkMessages.most());
+      result_.handOvers = std::max(result_.handOvers, load.handOvers);
       result_.lanes = std::max(result_.lanes, load.lanes);
       result_.peersInNode = std::max(result_.peersInNode, load.peersInNode);
     }
+    result_.wireChunks = std::max(result_.chunksInNode, result_.networkChunksOfNode);
+    result_.isChain = result_.peersInNode <= 2 && std::ranges::max(networkSenders) <= 1;
     return result_;
   }
 
@@ -238,6 +273,9 @@ Lowering loweringOf(const JobSchedule& job) {
 Analysis analyse(const ScheduleSource& source, int variants, Collective collective, int root,
                  const RankOrder& placement) {
   const size_t ranks = placement.ranks().size();
+  // Lanes that hand over may run a tree between the nodes, whose top has less to do than the rest.
+  if (!info(collective).rooted && handOverFifosOf(source(0, root)) > 0)
+    root = placement.ranksOn(placement.nodes() / 2)[0];
   const Schedule ofRoot = source(0, root);
   // A root may have far more to do than the others, so the rank after it stands for them.
   const size_t operands = operandsOf(source(0, static_cast<int>((root + 1) % ranks)));

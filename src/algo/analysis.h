@@ -49,9 +49,17 @@ struct Analysis {
 
   // Each of these is the most that any rank or node has, sent or received.
   double wireChunks = 0;  // Over one rank's links within its node, or over one node's links to the others.
+  double chunksInNode = 0;
+  double chunksInTurn = 0;  // The same, but a step that sends to several peers at once counts as one message.
+  double networkChunksOfNode = 0;
+  double networkChunksOfRank = 0;
   double messages = 0;
   double networkMessages = 0;
   int peersInNode = 0;
+  double handOvers = 0;
+  // Its ranks have two neighbours in their node, and one of them sends to other nodes. Channels can then go different
+  // ways, and so use all the wires at once.
+  bool isChain = true;
 
   AllPairsShape allPairs;    // The root's, if the schedule has that shape.
   std::string beyondLimits;  // Why the general kernel cannot hold it. Empty if it can.

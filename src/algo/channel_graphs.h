@@ -18,6 +18,7 @@ enum class Graph : uint8_t {
   ring,       // Neighbours in the channel's ring.
   tree,       // Parents and children in the channel's tree.
   somePairs,  // Any that it likes, but only a few for each rank.
+  rails,      // Those of a node, and those that have the same place in their nodes.
   allPairs,   // Every rank and every other, at once.
   onDemand,   // The two ends of each transfer, one after another.
 };
@@ -72,6 +73,8 @@ class ChannelGraphs {
   int ranks() const { return static_cast<int>(rings_[0].ranks().size()); }
   // Says which ranks share a node.
   const RankOrder& placement() const { return rings_[0]; }
+  // The same, unless nodes are only pretended.
+  const RankOrder& treePlacement() const { return trees_[0]; }
   int treeNodes() const { return trees_[0].nodes(); }
 
   // Which of the searched orders a channel has.
@@ -82,7 +85,10 @@ class ChannelGraphs {
 
   int orders(Graph graph) const;
   // An algorithm has the same schedule on channel c as on channel c % variants.
-  int variants(Graph graph) const { return orders(graph) * (graph == Graph::tree && treeNodes() > 1 ? 2 : 1); }
+  int variants(Graph graph) const {
+    const bool hasTwoTrees = (graph == Graph::tree || graph == Graph::rails) && treeNodes() > 1;
+    return orders(graph) * (hasTwoTrees ? 2 : 1);
+  }
 
  private:
   std::vector<RankOrder> rings_;

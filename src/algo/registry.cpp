@@ -9,7 +9,8 @@ namespace tutti {
 
 // Each is defined in the file of its algorithm.
 ScheduleFunction ringSchedule, treeSchedule, oneShotSchedule, twoShotSchedule, pairwiseSchedule, localSchedule,
-    recursiveDoublingSchedule, halvingDoublingSchedule, bruckSchedule, patSchedule;
+    recursiveDoublingSchedule, halvingDoublingSchedule, bruckSchedule, patSchedule, hierarchicalSchedule;
+ObstacleFunction hierarchicalObstacle;
 
 namespace {
 
@@ -31,6 +32,8 @@ constexpr Algorithm kAlgorithms[] = {
     {"Bruck", bruckSchedule, {allGather, allToAll}, Graph::somePairs},
     {.name = "PAT", .schedule = patSchedule, .collectives = {allGather, reduceScatter}, .graph = Graph::somePairs,
      .aggregates = true},
+    {.name = "Hierarchical", .schedule = hierarchicalSchedule, .collectives = {allReduce, allGather, reduceScatter},
+     .graph = Graph::rails, .aggregates = true, .leastRanks = 4, .obstacle = hierarchicalObstacle},
     {.name = "Local", .schedule = localSchedule,
      .collectives = {allReduce, allGather, reduceScatter, broadcast, reduce}, .graph = Graph::somePairs,
      .protocols = {Protocol::simple}, .leastRanks = 1, .mostRanks = 1},

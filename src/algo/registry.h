@@ -30,6 +30,8 @@ struct ScheduleRequest {
 };
 
 using ScheduleFunction = Schedule(const ScheduleRequest&);
+// Says, as a clause, why an algorithm cannot serve ranks that lie so. It is empty if it can.
+using ObstacleFunction = std::string(const ChannelGraphs&, Collective);
 
 struct Algorithm {
   const char* name;  // Its word in NCCL_ALGO, `tutti show --algo` and tuning files.
@@ -43,9 +45,13 @@ struct Algorithm {
   bool aggregates = false;
   int leastRanks = 2;
   int mostRanks = INT_MAX;
+  ObstacleFunction* obstacle = nullptr;
 
   bool serves(Collective collective, int ranks) const {
     return collectives.contains(collective) && ranks >= leastRanks && ranks <= mostRanks;
+  }
+  std::string whyNot(const ChannelGraphs& graphs, Collective collective) const {
+    return obstacle != nullptr ? obstacle(graphs, collective) : std::string();
   }
 };
 

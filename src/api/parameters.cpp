@@ -1,4 +1,6 @@
 // The entry points that read variables. A handle is the address of the variable's row in the settings table.
+#include <tutti.h>
+
 #include <cstring>
 #include <utility>
 
@@ -6,6 +8,7 @@
 #include "base/per_thread.h"
 #include "base/settings/names.h"
 #include "base/settings/settings.h"
+#include "base/settings/sources.h"
 #include "base/text.h"
 #include "base/wire.h"
 
@@ -18,7 +21,7 @@ constexpr int64_t kUnsetNumber = -2;
 
 size_t rowOfKey(const char* key) {
   if (const std::optional<size_t> row = rowNamed(notNull(key, "key"))) return *row;
-  throw Error(ncclInvalidArgument, fmt::format("key \"{:.80}\" is not a variable that Tutti reads.", key));
+  throw Error(ncclInvalidArgument, fmt::format("\"{:.80}\" is not a variable that Tutti reads.", key));
 }
 
 ncclParamHandle_t handleOfRow(size_t row) {
@@ -147,3 +150,13 @@ void pncclParamDumpAll() {
   });
 }
 TUTTI_EXPORT(ncclParamDumpAll);
+
+ncclResult_t tuttiSetThreadVariable(const char* name, const char* value) {
+  return entry([&] {
+    const SettingRow& row = kSettingRows[rowOfKey(name)];
+    if (row.scope == SettingScope::logging || row.name == "NCCL_CONF_FILE")
+      throw Error(ncclInvalidArgument,
+                  fmt::format("{} is for the whole process. Set it in the environment.", row.name));
+    SettingSources::setForThread(std::string(row.name), value);
+  });
+}

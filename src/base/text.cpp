@@ -1,8 +1,11 @@
 #include "base/text.h"
 
+#include <fmt/core.h>
+
 #include <strings.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -57,6 +60,13 @@ std::optional<size_t> parseByteSize(std::string_view text) {
     bytes *= std::pow(1024.0, power + 1);
   }
   return bytes < 0x1p64 ? static_cast<size_t>(bytes) : SIZE_MAX;
+}
+
+std::string nameBytes(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
+  return fmt::format("{:.4g} {}", bytes, kUnits[unit]);
 }
 
 std::string counted(size_t count, std::string_view noun, std::string_view ending) {

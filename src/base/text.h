@@ -22,6 +22,9 @@ bool consume(std::string_view& text, char mark);
 // one. A number that a size_t cannot hold gives SIZE_MAX.
 std::optional<size_t> parseByteSize(std::string_view text);
 
+// An amount of data that need not be a whole number of bytes, to four digits: "341.3 KiB".
+std::string nameBytes(double bytes);
+
 // Returns a number with its noun, such as "1 rank" or "4 ranks". `ending` makes the plural.
 std::string counted(size_t count, std::string_view noun, std::string_view ending = "s");
 

@@ -138,6 +138,17 @@ class CudaDevice final : public Device {
     return memory;
   }
 
+  Memory allocateOn(const DeviceInfo& other, size_t bytes) const override {
+    const SetupScope scope(ordinal_);
+    for (int ordinal = 0, count = hasVmm_ ? deviceCount() : 0; ordinal < count; ++ordinal) {
+      if (unreachable_.contains(ordinal) || uuidOf(propertiesOf(ordinal)) != other.uuid) continue;
+      Memory memory = adopt(vmm::Range::create(ordinal, bytes));
+      clear({memory.get(), bytes});
+      return memory;
+    }
+    return nullptr;
+  }
+
   std::pair<Memory, ExportedMemory> allocateExported(size_t bytes) const override {
     const SetupScope scope(ordinal_);
     const Memory memory = allocate(bytes);

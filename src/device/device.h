@@ -67,6 +67,8 @@ class Device {
 
   // Returns zeroed memory.
   virtual Memory allocate(size_t bytes) const = 0;
+  // The same, on another GPU that this one can write to, and without a context there. Null if that cannot be had.
+  virtual Memory allocateOn(const DeviceInfo& /*other*/, size_t /*bytes*/) const { return nullptr; }
   // The same, for another process to import. Either of the two may then drop it first. Only a GPU has this.
   virtual std::pair<Memory, ExportedMemory> allocateExported(size_t bytes) const;
   // Copies host bytes into this device's memory, and returns when they have arrived.

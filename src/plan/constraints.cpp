@@ -106,6 +106,9 @@ void Constraints::applyToAlgorithms(OptionSet& set, Collective collective) const
                              info(collective).name));
   } else {
     set.complain(leavesNothing(algorithms_, collective, "algorithm"));
+    const auto listed = std::ranges::find_if(set.options, [&](const Option& option) { return byList(option).empty(); });
+    if (listed != set.options.end() && listed->exclusion)
+      set.complain(fmt::format("{} is declined: {}.", listed->algorithm->row.name, listed->exclusion->reason));
   }
 }
 

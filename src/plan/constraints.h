@@ -44,6 +44,9 @@ class Constraints {
   bool namesAlgorithms(Collective collective) const { return algorithms_.covers(collective); }
 
   // A list that would leave no option is passed over, with a complaint.
+  bool allows(Collective collective, std::string_view algorithm, Protocol protocol) const {
+    return algorithms_.allows(collective, {algorithm}) && protocols_.allows(collective, {nameOf(protocol)});
+  }
   void applyToAlgorithms(OptionSet& set, Collective collective) const;
   // Says whether NCCL_PROTO has decided the protocols.
   bool applyToProtocols(OptionSet& set, Collective collective) const;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "exec/program.h"
+#include "plan/slicing.h"
 
 namespace tutti {
 namespace {
@@ -50,19 +52,11 @@ constexpr double kWorksInBundle = 8;
 // are longer by a factor of the peers, up to this.
 constexpr int kMostStretchFactor = 4;
 constexpr double kGpuMemorySpeed = 2900;
-constexpr PerProtocol kWireOfPcie = {2, 2, 2.5};
 // Over PCIe, the phases of an all-pairs schedule keep the wire busy for only one in this much of their time.
 constexpr double kAllPairsOverPcie = 1.35;
-constexpr double kHopOverTcp = 12;
-constexpr double kMessageOverTcp = 5;
 
-// Assumed, and never measured.
-constexpr PerProtocol kWireOfNvlink = {0.15, 0.8, 0.8};
-constexpr double kHopOverRdma = 7;
-constexpr double kMessageOverRdma = 0.5;
-
-// The share of a slot that is data.
-constexpr PerProtocol kPayload = {0.5, 120.0 / 128, 1};
+// Of the shorter of two phases, the simulator finds at most this much hidden behind the longer.
+constexpr double kMostOverlap = 0.5;
 
 bool hasRanges(const Analysis& analysis) { return analysis.form.widestMessage > 1; }
 
@@ -77,6 +71,7 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
   topo::PathType worst = topo::PathType::loc;
   double nicLatency = 0;
   size_t mostLocalRanks = 1;
+  std::set<const topo::NodeTopology*> seen;
   for (const auto& node : topology.topologies()) {
     const topo::Graph& rings = node->ring;
     worst = std::max(worst, rings.typeIntra);
@@ -85,6 +80,7 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
     if (!node->trivial) {
       wireSpeed_ = std::min(wireSpeed_, rings.bandwidth(topology.topologies().size() > 1));
       wires_ = std::max(wires_, static_cast<int>(rings.channels.size()));
+      if (seen.insert(node.get()).second) findLinkSpeeds(*node);
     } else if (topology.usesNetwork()) {
       wireSpeed_ = std::min(wireSpeed_, topology.networkIsRdma() ? rings.bandwidth() : kLoopbackTcpSpeed);
     }
@@ -99,9 +95,31 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
     pathSharers_ = std::max(static_cast<double>(mostLocalRanks) / 2, 1.0);
   }
   isOverPcie_ = worst > topo::PathType::nvb;
-  if (worst != topo::PathType::loc) wireInNode_ = isOverPcie_ ? kWireOfPcie : kWireOfNvlink;
-  hopBetweenNodes_ = nicLatency + (topology.networkIsRdma() ? kHopOverRdma : kHopOverTcp);
+  if (worst != topo::PathType::loc)
+    wireInNode_ = topology.sharesPcieLink() ? kWireOfSharedPcie : isOverPcie_ ? kWireOfPcie : kWireOfNvlink;
+  if (linkSpeeds_ && !topology.usesNetwork()) wireSpeed_ = std::min(wireSpeed_, linkSpeeds_->inNode);
+  hopBetweenNodes_ = nicLatency + (topology.networkIsRdma() ? kWireOfRdma : kHopOverTcp);
   perNetworkMessage_ = topology.networkIsRdma() ? kMessageOverRdma : kMessageOverTcp;
+}
+
+void CostModel::findLinkSpeeds(const topo::NodeTopology& node) {
+  LinkSpeeds speeds = linkSpeeds_.value_or(LinkSpeeds());
+  for (const topo::NodeTopology::Rank& rank : node.ranks) {
+    const double efficiency = std::min(nvlinkEfficiency(rank.sm), 1.0);
+    double fastest = efficiency * rank.nvlinkBandwidth;
+    for (const topo::NodeTopology::Reach& peer : rank.peers) {
+      if (peer.type == topo::PathType::loc) continue;
+      const double speed =
+          peer.bandwidth * (peer.direct && peer.type <= topo::PathType::nvb ? efficiency : kPcieEfficiency);
+      speeds.toPeer = std::min(speeds.toPeer, speed);
+      fastest = std::max(fastest, speed);
+    }
+    if (fastest > 0) speeds.inNode = std::min(speeds.inNode, fastest);
+    double nics = 0;
+    for (const int nic : rank.nearestNics) nics += rank.nics[nic].bandwidth;
+    if (nics > 0) speeds.nics = std::min(speeds.nics, nics);
+  }
+  linkSpeeds_ = speeds;
 }
 
 const ExecutorCost& CostModel::executorFor(Lowering lowering) const {
@@ -179,8 +197,9 @@ double CostModel::latencyOfPass(const CostQuery& query, const Analysis& analysis
   const ExecutorCost& executor = executorFor(query.lowering);
   const double hopInNode =
       (isZeroCopy(query, analysis) ? executor.zeroCopyHop : executor.hop[protocol]) + wireInNode_[protocol];
+  const double hopBetweenNodes = hopBetweenNodes_ + (topology_.networkIsRdma() ? executor.hop[protocol] : 0);
   const Hops& hops = analysis.hops;
-  return hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes_ +
+  return hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes +
          std::max(analysis.steps - hops.total(), 0.0) * executor.perStep +
          (hasRanges(analysis) ? analysis.steps * executor.perStepWithRanges[protocol] : 0) +
          analysis.extraChunks * executor.perChunk +
@@ -211,13 +230,43 @@ double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& an
   return moving + 1000 * (stops + extraPasses * latencyOfPass(query, analysis));
 }
 
+// For a job whose links are known.
+double CostModel::nanosOnLinks(const Analysis& analysis) const {
+  const LinkSpeeds& speeds = linkSpeeds_.value();
+  const double onNics = analysis.networkChunksOfNode / wireSpeed_;
+  if (analysis.isChain) {
+    const double inNode = topology_.usesNetwork() ? speeds.inNode : wireSpeed_;
+    return std::max(analysis.chunksInNode / inNode, onNics);
+  }
+  // All channels turn to the same peer at once, and a rank has only its own NICs.
+  const double inNode =
+      std::max(analysis.chunksInNode / speeds.inNode, analysis.chunksInTurn / speeds.toPeer) * pathSharers_;
+  const double betweenNodes = std::max(onNics, analysis.networkChunksOfRank / speeds.nics);
+  // Lanes overlap the two, the better the more often they hand over. A lowering, which has no steps, does both at once.
+  const double overlap = analysis.steps == 0 ? 1 : kMostOverlap * (1 - 2 / std::max(analysis.handOvers, 2.0));
+  return inNode + betweenNodes - overlap * std::min(inNode, betweenNodes);
+}
+
+// A slice is stored at each hop before it goes on. That adds time where there are more hops than steps, as in a tree.
+// In a ring it is the other way round: some slices move while others wait for a hop.
+double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, double transferMicros) const {
+  if (!linkSpeeds_ || !topology_.usesNetwork() || query.lowering != Lowering::none) return 0;
+  const double slices =
+      chunkBytesOf(query, analysis.form.chunks) / mostChannels(query) * slicesPerByte(query, analysis.form);
+  const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
+  if (moreHops > 0) return (1 - kMostOverlap) * moreHops * transferMicros / std::max(slices, 1.0);
+  return analysis.isChain ? -kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros) : 0;
+}
+
 // What all the wires together take for each byte of a chunk.
 double CostModel::wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const {
   const auto protocol = static_cast<int>(query.protocol);
-  const double onWire = analysis.wireChunks / kPayload[protocol];
+  const double onWire = analysis.wireChunks / kPayloadShare[protocol];
   if (query.call.isTransfer() && !topology_.sharesPcieLink()) return onWire / pathOf(query).speed;
   // The search found the speed for a rank that has one neighbour on each side.
-  const double nanos = onWire / wireSpeed_ * (analysis.peersInNode > 2 ? pathSharers_ : 1);
+  double nanos = onWire / wireSpeed_ * (analysis.peersInNode > 2 ? pathSharers_ : 1);
+  if (linkSpeeds_ && (query.lowering == Lowering::none || topology_.usesNetwork()))
+    nanos = nanosOnLinks(analysis) / kPayloadShare[protocol];
   if (!isOverPcie_ || topology_.usesNetwork()) return nanos;
   if (query.lowering == Lowering::allPairs) return nanos * kAllPairsOverPcie;
   // With so few channels, the link stands idle for part of each slice's hop.
@@ -236,7 +285,7 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
   const double peers = query.lowering == Lowering::allPairs ? topology_.ranks() - 1 : 0;
 
   // A channel has one of the rank's wires, but the peers of a lowered schedule are spread over them all.
-  const double onOneWire = query.lowering == Lowering::none ? onWires * wires_ : onWires;
+  const double onOneWire = query.lowering == Lowering::none && analysis.isChain ? onWires * wires_ : onWires;
   const double launch = executor.launch + (query.lowering == Lowering::transfers ? executor.perTransfer : 0);
   const double latency = peers * analysis.hops.total() * executor.perPeer + latencyOfPass(query, analysis);
   const bool isBundled = query.lowering == Lowering::allPairs && query.protocol == Protocol::ll;
@@ -245,10 +294,19 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
                     .ownLatencyMicros = isBundled ? latency / kWorksInBundle : latency,
                     .oneChannelMicros = std::max(inChannel, onOneWire),
                     .sharedMicros = std::max(inMemory, onWires)};
+  // Between GPUs, a range is spread over the channels by its whole length.
+  if (linkSpeeds_ && hasRanges(analysis)) {
+    const double chunkBytes = chunkBytesOf(query, analysis.form.chunks);
+    const double stretch = executor.bytesPerChannel[static_cast<int>(query.protocol)] / analysis.form.widestMessage;
+    const double wanted =
+        std::min<double>(std::ceil(chunkBytes / std::max<double>(stretch, kCutUnit)), mostChannels(query));
+    estimate.channels = std::max(estimate.channels, static_cast<int>(wanted));
+  }
   // An executor with only one thread also has to feed the wire with it.
   estimate.transferMicros = executor.channelsRunAtOnce
                                 ? std::max(estimate.oneChannelMicros / mostChannels(query), estimate.sharedMicros)
                                 : inChannel + onWires;
+  estimate.transferMicros += fillMicros(query, analysis, estimate.transferMicros);
   return estimate;
 }
 

@@ -1,8 +1,8 @@
 // A model of how long a call takes: a launch, a latency for each hop, and bytes over the tightest of three speeds: that
 // of the channels' executors, of the memory that they work in, and of the wires.
 //
-// It knows no algorithm. What a call does comes from the analysis of its schedule. A schedule's time is a straight line
-// in the call's size, so two of them cross only once, and one that has lost does not win again at a larger size.
+// It knows no algorithm. What a call does comes from the analysis of its schedule. Within a node a schedule's time is a
+// straight line in the call's size, so two of them cross only once, and one that has lost does not win again.
 #pragma once
 
 #include <array>
@@ -11,10 +11,9 @@
 
 #include "algo/analysis.h"
 #include "plan/plan_request.h"
+#include "plan/wires.h"
 
 namespace tutti {
-
-using PerProtocol = std::array<double, kProtocols.size()>;
 
 // Speeds are in GB/s, and times in microseconds.
 struct ExecutorCost {
@@ -77,9 +76,9 @@ class CostModel {
 
   int channelsFor(const CostQuery& query, int chunks) const;
   Estimate estimate(const CostQuery& query, const Analysis& analysis) const;
+  const ExecutorCost& executorFor(Lowering lowering) const;
 
  private:
-  const ExecutorCost& executorFor(Lowering lowering) const;
   PeerPath pathOf(const CostQuery& query) const { return query.call.path.value_or(slowestPath_); }
   int channelsWithin(int blocks, const CostQuery& query) const;
   int mostChannels(const CostQuery& query) const;
@@ -88,6 +87,9 @@ class CostModel {
   double latencyOfPass(const CostQuery& query, const Analysis& analysis) const;
   double channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
   double wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
+  double nanosOnLinks(const Analysis& analysis) const;
+  double fillMicros(const CostQuery& query, const Analysis& analysis, double transferMicros) const;
+  void findLinkSpeeds(const topo::NodeTopology& node);
   double slicesPerByte(const CostQuery& query, const ScheduleForm& form) const;
   double turnsOf(const CostQuery& query, const Analysis& analysis) const;
 
@@ -99,6 +101,14 @@ class CostModel {
   // Of a rank's links, or a node's NICs, in one direction. It takes `wires_` channels to use them all.
   double wireSpeed_ = std::numeric_limits<double>::infinity();
   int wires_ = 1;
+  // Where the topology gives them: the speed of all a rank's links within its node, that to its farthest peer there,
+  // and that of its nearest NICs.
+  struct LinkSpeeds {
+    double inNode = std::numeric_limits<double>::infinity();
+    double toPeer = inNode;
+    double nics = inNode;
+  };
+  std::optional<LinkSpeeds> linkSpeeds_;
   double pathSharers_ = 1;    // How many flows meet on a slow path within a node, if all ranks talk across it.
   PerProtocol wireInNode_{};  // What a hop takes longer than in shared memory.
   bool isOverPcie_ = false;

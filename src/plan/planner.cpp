@@ -45,13 +45,14 @@ int Plan::linkGroup(Collective collective) const {
   return lowering == Lowering::allPairs ? link_groups::kAllPairs : algorithm->linkGroup;
 }
 
-Planner::Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning)
+Planner::Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning,
+                 std::vector<ScheduleFile> files)
     : topology_(topology),
       routing_(topology, settings),
       costModel_(topology, routing_),
       constraints_(settings),
       tuningFingerprint_(tuning.fingerprint()),
-      files_(readScheduleFiles(settings)) {
+      files_(std::move(files)) {
   if (const std::string why = whyNotAllPairs(Protocol::simple); constraints_.needsRankOrder() && !why.empty())
     throw Error(ncclInvalidUsage, fmt::format("TUTTI_DETERMINISTIC=1 needs Direct, but {}.", why));
   // Options point to the entries, which therefore must not move.
@@ -162,11 +163,14 @@ std::string Planner::whyNotAllPairs(Protocol protocol) const {
 std::string Planner::whyImpossible(const Option& option, Collective collective) const {
   if (option.lowering != Lowering::none)
     return option.lowering == Lowering::allPairs ? whyNotAllPairs(option.protocol) : "";
+  if (std::string why = option.algorithm->row.whyNot(routing_.graphs(), collective); !why.empty()) return why;
   const LinkFormat format = routing_.linkGroup(option.algorithm->linkGroup).format;
   // The shortest call has the widest messages.
   const Analysis& analysis =
       analysisOf(*option.algorithm, collective, chooseAggregation(1, format, option.protocol, topology_.ranks()));
-  if (!analysis.beyondLimits.empty()) return std::string(asClause(analysis.beyondLimits));
+  for (const Analysis* each : {&analysis, &analysisOf(*option.algorithm, collective, 1)}) {
+    if (!each->beyondLimits.empty()) return std::string(asClause(each->beyondLimits));
+  }
   if (sliceCapacity(format, option.protocol, analysis.form) > 0) return "";
   return fmt::format("a message of {} chunks does not fit a slot under {}, unless NCCL_BUFFSIZE is larger",
                      analysis.form.widestMessage, nameOf(option.protocol));
@@ -197,19 +201,27 @@ const Analysis& Planner::analysisOf(const AlgorithmEntry& algorithm, Collective 
   const auto source = [&](int variant, int rank) {
     return algorithm.schedule({graphs, collective, rank, root, variant * orders, aggregation});
   };
-  return analyses_[key] = analyse(source, algorithm.variants(graphs) / orders, collective, root, graphs.placement());
+  Analysis analysis = analyse(source, algorithm.variants(graphs) / orders, collective, root, graphs.placement());
+  // A file of that shape is taken to be a ring or a tree, so that it costs what those do.
+  if (algorithm.file == nullptr)
+    analysis.isChain = algorithm.row.graph == Graph::ring || algorithm.row.graph == Graph::tree;
+  return analyses_[key] = analysis;
 }
 
 Plan Planner::cost(const Option& option, const PlanRequest& call) const {
   const CostQuery query{call, option.lowering, option.protocol};
   Plan plan{option.algorithm, option.protocol, option.lowering};
-  if (option.algorithm->row.aggregates) {
-    const size_t channelBytes = divideUp(call.blockBytes, costModel_.channelsFor(query, 1));
-    const LinkFormat format = routing_.linkGroup(plan.linkGroup(call.collective)).format;
-    plan.aggregation = chooseAggregation(channelBytes, format, option.protocol, topology_.ranks());
-  }
-  plan.estimate = costModel_.estimate(query, analysisOf(*option.algorithm, call.collective, plan.aggregation));
-  return plan;
+  const auto at = [&](int aggregation) {
+    plan.aggregation = aggregation;
+    plan.estimate = costModel_.estimate(query, analysisOf(*option.algorithm, call.collective, aggregation));
+    return plan;
+  };
+  if (!option.algorithm->row.aggregates) return at(INT_MAX);
+  // Without blocks there is nothing to fit into a slot, and the schedule has only its two ends.
+  if (!info(call.collective).chunksAreBlocks()) return std::ranges::min(at(INT_MAX), at(1), {}, &Plan::micros);
+  const size_t channelBytes = divideUp(call.blockBytes, costModel_.channelsFor(query, 1));
+  const LinkFormat format = routing_.linkGroup(plan.linkGroup(call.collective)).format;
+  return at(chooseAggregation(channelBytes, format, option.protocol, topology_.ranks()));
 }
 
 std::optional<double> Planner::measured(const Option& option, const PlanRequest& call) const {
@@ -299,7 +311,10 @@ std::vector<Planner::Candidate> Planner::candidates(const PlanRequest& call) con
   const std::scoped_lock lock(mutex_);
   std::vector<Candidate> all;
   forEachOption(call, [&](const Option& option) {
-    all.push_back({cost(option, call), option.exclusion, measured(option, call)});
+    const bool hasSchedule =
+        !option.exclusion || option.algorithm->row.whyNot(routing_.graphs(), call.collective).empty();
+    const Plan plan = hasSchedule ? cost(option, call) : Plan{option.algorithm, option.protocol, option.lowering};
+    all.push_back({plan, option.exclusion, measured(option, call)});
   });
   return all;
 }
@@ -309,6 +324,11 @@ Plan Planner::planLocalCopy(size_t bytes) const {
   return {.algorithm = &*local,
           .estimate =
               costModel_.estimate({{Collective::send, bytes}, Lowering::none, Protocol::simple}, {.buffers = {1, 1}})};
+}
+
+ScheduleForm Planner::formOf(const Plan& plan, Collective collective) const {
+  const std::scoped_lock lock(mutex_);
+  return analysisOf(*plan.algorithm, collective, plan.aggregation).form;
 }
 
 std::vector<Schedule> Planner::schedulesOf(const Plan& plan, Collective collective, int rank, int root) const {

@@ -33,7 +33,7 @@ struct Plan {
 class Planner {
  public:
   struct Candidate {
-    Plan plan;
+    Plan plan;  // Its time is zero if the algorithm has no schedule for this job.
     std::optional<Exclusion> exclusion;
     std::optional<double> measuredMicros;
 
@@ -46,11 +46,17 @@ class Planner {
   };
 
   // Throws if NCCL_ALGO or NCCL_PROTO is malformed, or TUTTI_SCHEDULE_FILE is refused. The topology must outlive it.
-  Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning);
+  Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning)
+      : Planner(topology, settings, tuning, readScheduleFiles(settings)) {}
+  Planner(const ClusterTopology& topology, const Settings& settings, const Tuning& tuning,
+          std::vector<ScheduleFile> files);
   Planner(const Planner&) = delete;
 
   const ClusterTopology& topology() const { return topology_; }
   const Routing& routing() const { return routing_; }
+  const CostModel& costModel() const { return costModel_; }
+  const Constraints& constraints() const { return constraints_; }
+  std::span<const AlgorithmEntry> entries() const { return algorithms_; }
 
   // The fastest of the candidates that are measured, or if there is none, the cheapest of those that are not excluded.
   // The call's own selection comes before both. Throws if that is forced and cannot run.
@@ -61,6 +67,7 @@ class Planner {
   // A rank's transfer to itself.
   Plan planLocalCopy(size_t bytes) const;
 
+  ScheduleForm formOf(const Plan& plan, Collective collective) const;
   // What `rank` does on the first channels. Channel c does as channel c % size().
   std::vector<Schedule> schedulesOf(const Plan& plan, Collective collective, int rank, int root) const;
   // The links on which it then sends.

@@ -83,7 +83,10 @@ Routing::Routing(const ClusterTopology& topology, const Settings& settings)
       networkPath_(findNetworkPath()),
       graphs_(layOut(settings)),
       format_(chooseLinkFormat(settings, usualFifoBytes(topology, channels_, settings))),
-      networkSliceBytes_(format_.slotBytes) {
+      networkSliceBytes_(format_.slotBytes),
+      mayCrossRails_(settings.integer("NCCL_CROSS_NIC") != 0),
+      mayRelay_(topology.networkIsRdma() && !settings.enabled("NCCL_PXN_DISABLE") &&
+                settings.integer("NCCL_P2P_PXN_LEVEL") >= (mayCrossRails_ ? 2 : 1)) {
   if (const size_t chunk = topology.usesNetwork() ? chooseNetworkChunk(settings) : 0; chunk != 0)
     networkSliceBytes_ = std::min(chunk, networkSliceBytes_);
 }
@@ -231,6 +234,32 @@ int Routing::nicFor(int rank, const LinkKey& key, int channel) const {
   return nearest.empty() ? 0 : nearest[((key.sends ? rank : key.peer) + channel) % nearest.size()];
 }
 
+// A rank of the same node that has GPUDirect RDMA with these NICs, and whose GPU `rank` can write to over NVLink.
+std::optional<int> Routing::findRelay(int rank, const std::vector<int>& nics) const {
+  for (const int other : topology_.peerTable().nodes[topology_.nodeOf(rank)]) {
+    const topo::NodeTopology::Rank& candidate = topology_.topologyOf(other).ranks[topology_.localRank(other)];
+    const auto isOwn = [&](int nic) {
+      return candidate.nics[nic].direct && std::ranges::count(candidate.nearestNics, nic) != 0;
+    };
+    if (std::ranges::all_of(nics, isOwn) && topology_.pathBetween(rank, other) == topo::PathType::nvl &&
+        topology_.transport(rank, other) <= Transport::p2pIpc)
+      return other;
+  }
+  return std::nullopt;
+}
+
+// A NIC's rail is its index. The receiver always takes its nearest NIC, so the sender decides alone.
+void Routing::keepOnReceiversRail(LinkRoute& route, int rank, const LinkKey& key, ChannelSet channels) const {
+  const auto& reaches = topology_.topologyOf(rank).ranks[topology_.localRank(rank)].nics;
+  std::vector<int> rails;
+  for (const int channel : channels.list()) rails.push_back(nicFor(key.peer, {key.group, rank, false}, channel));
+  const auto isOpen = [&](int nic) { return nic < std::ssize(reaches) && reaches[nic].type != topo::PathType::dis; };
+  if (rails == route.nics || !std::ranges::all_of(rails, isOpen)) return;
+  if (!mayCrossRails_) route.nics = rails;
+  if (mayRelay_) route.relay = findRelay(rank, rails);
+  if (route.relay) route.nicsOfRelay = rails;
+}
+
 LinkRoute Routing::route(int rank, const LinkKey& key, ChannelSet channels) const {
   LinkRoute route{topology_.transport(rank, key.peer)};
   if (route.transport != Transport::network) return route;
@@ -239,6 +268,8 @@ LinkRoute Routing::route(int rank, const LinkKey& key, ChannelSet channels) cons
   const topo::NodeTopology& node = topology_.topologyOf(rank);
   const auto& reaches = node.ranks[topology_.localRank(rank)].nics;
   for (const int channel : channels.list()) route.nics.push_back(nicFor(rank, key, channel));
+  if (const Graph graph = graphOfLinkGroup(key.group); key.sends && graph != Graph::ring && graph != Graph::tree)
+    keepOnReceiversRail(route, rank, key, channels);
   route.allowsGpuDirect = node.trivial || std::ranges::all_of(route.nics, [&](int nic) {
                             return nic < std::ssize(reaches) && reaches[nic].direct;
                           });

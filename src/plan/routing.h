@@ -73,6 +73,8 @@ class Routing {
   bool reversesRings(size_t node) const;
   std::vector<Nodes> arrange(topo::Graph topo::NodeTopology::*graph) const;
   int nicFor(int rank, const LinkKey& key, int channel) const;
+  std::optional<int> findRelay(int rank, const std::vector<int>& nics) const;
+  void keepOnReceiversRail(LinkRoute& route, int rank, const LinkKey& key, ChannelSet channels) const;
 
   const ClusterTopology& topology_;
   int channels_;
@@ -81,6 +83,8 @@ class Routing {
   ChannelGraphs graphs_;
   LinkFormat format_;
   size_t networkSliceBytes_;
+  bool mayCrossRails_;
+  bool mayRelay_;
 };
 
 }  // namespace tutti

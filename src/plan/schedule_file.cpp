@@ -54,22 +54,30 @@ ScheduleFile readEntry(std::string_view entry, bool needsRankOrder) {
   if (!isPath(path) && path.find_first_of(":;") != std::string::npos)
     throw Error(ncclInvalidUsage, fmt::format("There is no file {}. Separate several with commas.", path));
 
-  file.schedule = parseSchedule(readFile(path, kMaxScheduleFileBytes), path);
-  if (const Verification found = verify(file.schedule); found.outcome != Verification::Outcome::right) {
-    const bool isWrong = found.outcome == Verification::Outcome::wrong;
-    throw Error(ncclInvalidUsage,
-                fmt::format("{} is {}. {}", path, isWrong ? "wrong" : "right, but cannot run", found.reason));
-  }
-  file.lowering = loweringOf(file.schedule);
+  ScheduleFile proved = provedSchedule(parseSchedule(readFile(path, kMaxScheduleFileBytes), path), path);
+  file.schedule = std::move(proved.schedule);
+  file.lowering = proved.lowering;
+  file.label = proved.label;
   if (needsRankOrder && info(file.schedule.collective).reduces && !addsInRankOrder(file.schedule)) {
     throw Error(ncclInvalidUsage,
                 fmt::format("{} adds in an order of its own, but TUTTI_DETERMINISTIC=1 asks for rank order.", path));
   }
-  file.label = fmt::format("{}{:08x}", kCustomLabelPrefix, digestOf(toJson(file.schedule)));
   return file;
 }
 
 }  // namespace
+
+ScheduleFile provedSchedule(JobSchedule schedule, const std::string& source) {
+  if (const Verification found = verify(schedule); found.outcome != Verification::Outcome::right) {
+    const bool isWrong = found.outcome == Verification::Outcome::wrong;
+    throw Error(ncclInvalidUsage,
+                fmt::format("{} is {}. {}", source, isWrong ? "wrong" : "right, but cannot run", found.reason));
+  }
+  ScheduleFile file{.entry = source, .lowering = loweringOf(schedule)};
+  file.label = fmt::format("{}{:08x}", kCustomLabelPrefix, digestOf(toJson(schedule)));
+  file.schedule = std::move(schedule);
+  return file;
+}
 
 std::string ScheduleFile::fingerprint() const {
   const bool hasRange = leastBytes > 0 || mostBytes < SIZE_MAX;

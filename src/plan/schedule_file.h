@@ -29,7 +29,8 @@ struct ScheduleFile {
   std::string fingerprint() const;
 };
 
-// Throws unless each schedule is right and every executor can run it.
+// Both throw unless each schedule is right and every executor can run it. `source` names it in messages.
+ScheduleFile provedSchedule(JobSchedule schedule, const std::string& source = "The schedule");
 std::vector<ScheduleFile> readScheduleFiles(const Settings& settings);
 
 }  // namespace tutti

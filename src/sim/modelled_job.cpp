@@ -34,16 +34,23 @@ struct Machine {
   std::vector<std::string> nics;
   std::vector<topo::SystemPort> pluginPorts;
   std::vector<std::string> notes;
+  std::optional<topo::ModelledNode> modelled;
 };
 
-Machine machineOfFile(const std::string& file, const Settings& settings) {
-  const topo::Node node = topo::usablePart(topo::readTopologyFile(file));
+Machine modelledMachine(const topo::NodeChoice& choice, const Settings& settings) {
+  topo::ModelledNode modelled = topo::modelNode(choice);
+  const topo::Node& node = modelled.node = topo::usablePart(modelled.node);
   if (node.gpus.empty()) {
     throw Error(
         ncclInvalidUsage,
-        fmt::format("{} shows no GPU. If it has only bus ids, name it in NCCL_TOPO_FILE on its own machine.", file));
+        fmt::format(
+            "{} shows no GPU. If it has only bus ids, name it in NCCL_TOPO_FILE on its own machine, or use --machine.",
+            choice.file));
   }
-  Machine machine{.name = file, .usualRanks = static_cast<int>(node.gpus.size()), .isRdma = allowsIb(settings)};
+  Machine machine{.name = modelled.name,
+                  .usualRanks = static_cast<int>(node.gpus.size()),
+                  .isRdma = allowsIb(settings),
+                  .modelled = modelled};
   for (int gpu = 0; gpu < machine.usualRanks; ++gpu) {
     machine.devices.push_back({.backend = Backend::cuda,
                                .ordinal = gpu,
@@ -51,9 +58,6 @@ Machine machineOfFile(const std::string& file, const Settings& settings) {
                                .busId = topo::kHostRank,
                                .multiprocessors = kAssumedMultiprocessors});
   }
-  if (std::ranges::any_of(node.gpus, &topo::Gpu::guessed))
-    machine.notes.emplace_back(
-        "The file knows GPUs only by their PCI ids. NVLinks that it does not list are not counted.");
   return machine;
 }
 
@@ -94,8 +98,8 @@ Nodes dealRanks(const JobOptions& options, const Machine& machine) {
   const int64_t ranks = options.ranks > 0
                             ? options.ranks
                             : std::max<int64_t>(int64_t{options.nodes > 0 ? options.nodes : 1} * machine.usualRanks,
-                                                options.file.empty() ? 2 : 1);
-  const bool sharesOneDevice = machine.usualRanks == 1 && options.file.empty() && ranks <= kMostRanksOnOneDevice;
+                                                options.node.isGiven() ? 1 : 2);
+  const bool sharesOneDevice = machine.usualRanks == 1 && !options.node.isGiven() && ranks <= kMostRanksOnOneDevice;
   const int64_t nodes = options.nodes > 0 ? options.nodes : sharesOneDevice ? 1 : divideUp(ranks, machine.usualRanks);
   const auto refuse = [&](const std::string& why) {
     return Error(ncclInvalidUsage, fmt::format("There cannot be {} ranks on {} nodes: {}.", ranks, nodes, why));
@@ -136,8 +140,7 @@ std::vector<PeerInfo> peersOf(const Nodes& nodes, const Machine& machine, int pr
 }
 
 // Nodes with as many ranks share a topology.
-std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerTable& peerTable,
-                                                                     const JobOptions& options, const Machine& machine,
+std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerTable& peerTable, const Machine& machine,
                                                                      const Settings& settings) {
   std::map<size_t, std::shared_ptr<const topo::NodeTopology>> bySize;
   std::vector<std::shared_ptr<const topo::NodeTopology>> topologies;
@@ -148,7 +151,10 @@ std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerT
       request.nics = machine.nics;
       request.ownDevices = {{.pluginPorts = machine.pluginPorts}};
       request.options.wantsXml = false;
-      if (!options.file.empty()) request.options.topologyFile = options.file;
+      if (machine.modelled) {
+        request.options.modelledNode = machine.modelled->node;
+        request.options.levels = machine.modelled->levelsFrom(request.options.levels);
+      }
       topology = std::make_shared<topo::NodeTopology>(topo::discoverTopology(request));
     }
     topologies.push_back(topology);
@@ -159,11 +165,8 @@ std::vector<std::shared_ptr<const topo::NodeTopology>> discoverNodes(const PeerT
 void noteAssumptions(ModelledJob& job) {
   const topo::NodeTopology& topology = job.topology.topologyOf(0);
   if (!topology.standIns || !job.topology.usesNetwork()) return;
-  if (topology.nics.empty()) {
-    job.notes.emplace_back("The file lists no network port, so the network's speed bounds nothing here.");
-  } else if (job.topology.networkIsRdma()) {
-    job.notes.emplace_back("The file's network ports are taken to do RDMA. NCCL_NET=Socket describes TCP.");
-  }
+  if (!topology.nics.empty() && job.topology.networkIsRdma())
+    job.notes.emplace_back("The network ports are taken to do RDMA. NCCL_NET=Socket describes TCP.");
 }
 
 }  // namespace
@@ -182,19 +185,20 @@ LinkDescription ModelledJob::describeLink(const Routing& routing, int sender, co
   }
   link.transport = topology.networkIsRdma() ? "NET/IB" : "NET/Socket";
   if (node.nics.empty()) return link;
-  link.fromNic = node.nics[sending.nics[0]];
+  link.fromNic = node.nics[(sending.relay ? sending.nicsOfRelay : sending.nics)[0]];
   const std::vector<std::string>& theirNics = topology.topologyOf(key.peer).nics;
   link.toNic = theirNics[routing.route(key.peer, {key.group, sender, false}, only).nics[0]];
-  if (!node.trivial) link.path = nameOf(rank.nics[sending.nics[0]].type);
+  if (!node.trivial) link.path = nameOf(sending.relay ? topo::PathType::pxn : rank.nics[sending.nics[0]].type);
   // A file that does not give the GPU's generation is taken to describe a recent one.
   const int generation = rank.sm == 0 ? INT_MAX : rank.sm / 10;
-  if (topology.networkIsRdma() && gpus > 0 && sending.allowsGpuDirect && wantsGpuDirectSends(settings, generation))
+  if (topology.networkIsRdma() && gpus > 0 && (sending.allowsGpuDirect || sending.relay) &&
+      wantsGpuDirectSends(settings, generation))
     link.transport += "/GDRDMA";
   return link;
 }
 
 ModelledJob modelJob(const JobOptions& options, ChannelBounds channelBounds, const Settings& settings) {
-  Machine machine = options.file.empty() ? thisMachine(settings) : machineOfFile(options.file, settings);
+  Machine machine = options.node.isGiven() ? modelledMachine(options.node, settings) : thisMachine(settings);
   PeerTable peerTable;
   peerTable.nodes = dealRanks(options, machine);
   const int locals = static_cast<int>(peerTable.nodes[0].size());
@@ -205,11 +209,16 @@ ModelledJob modelJob(const JobOptions& options, ChannelBounds channelBounds, con
   const int processes = options.processes > 0 ? options.processes : gpus > 0 ? gpus : locals;
   peerTable.peers = peersOf(peerTable.nodes, machine, processes, settings);
   peerTable.channelBounds = channelBounds;
-  if (options.file.empty() && peerTable.mayNeedNetwork()) findNetwork(machine, settings);
+  if (!machine.modelled && peerTable.mayNeedNetwork()) findNetwork(machine, settings);
 
-  auto topologies = discoverNodes(peerTable, options, machine, settings);
-  ModelledJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings), machine.name,
-                  gpus, processes, machine.notes};
+  auto topologies = discoverNodes(peerTable, machine, settings);
+  ModelledJob job{ClusterTopology(std::move(peerTable), std::move(topologies), machine.isRdma, settings),
+                  machine.name,
+                  gpus,
+                  processes,
+                  machine.notes,
+                  machine.modelled};
+  if (job.machine) job.gap = job.machine->gapFor(gpus > 1, job.nodes() > 1);
   noteAssumptions(job);
   return job;
 }

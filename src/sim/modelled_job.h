@@ -1,11 +1,12 @@
-// The topology of a job that is not running, drawn up by the runtime's own code from a topology file or from this
-// machine.
+// The topology of a job that is not running, drawn up by the runtime's own code from a topology file, a built-in
+// machine or this one.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "plan/routing.h"
+#include "topo/machines.h"
 
 namespace tutti {
 
@@ -13,7 +14,7 @@ inline constexpr int kMostModelledRanks = 1 << 20;
 
 // Zero leaves a count to follow from the others and from the machine.
 struct JobOptions {
-  std::string file;  // Empty for this machine.
+  topo::NodeChoice node;  // If none is given, this machine.
   int nodes = 0;
   int ranks = 0;
   int processes = 0;  // On each node.
@@ -32,7 +33,9 @@ struct ModelledJob {
   std::string source;  // The file, or the host's name.
   int gpus;            // These two are of the first node, which no other exceeds.
   int processes;
-  std::vector<std::string> notes;  // What had to be assumed.
+  std::vector<std::string> notes;             // What had to be assumed.
+  std::optional<topo::ModelledNode> machine;  // Unless it is this machine.
+  std::string gap;                            // What must be supplied before a time can be predicted.
 
   int ranks() const { return topology.ranks(); }
   int nodes() const { return static_cast<int>(topology.peerTable().nodes.size()); }

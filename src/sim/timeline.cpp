@@ -72,7 +72,8 @@ class TimelineRecorder {
 
 }  // namespace
 
-Timeline::Timeline(const JobSchedule& job) : schedule(job) {
+Timeline::Timeline(const JobSchedule& job, int nodeCount) : schedule(job) {
+  if (nodeCount > 1 && nodeCount < job.size()) nodes = evenNodes(job.size(), nodeCount);
   verification = verify(job, TimelineRecorder(*this));
   std::ranges::stable_sort(messages, {}, [](const TimedMessage& each) {
     return std::tuple(!each.to.isPeer(), each.round, each.sender.rank, each.receiver());

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "algo/channel_graphs.h"
 #include "algo/verify/verifier.h"
 
 namespace tutti {
@@ -40,7 +41,7 @@ struct TimedWrite {
 
 struct Timeline {
   // Of the job's first variant. The job must outlive it. If that is wrong, it goes as far as the verifier did.
-  explicit Timeline(const JobSchedule& job);
+  explicit Timeline(const JobSchedule& job, int nodeCount = 1);
 
   // Zero if the rank lacks the buffer.
   int chunksIn(Place::Kind buffer, int rank) const;
@@ -48,6 +49,7 @@ struct Timeline {
   std::string title() const { return schedule.name + ": " + schedule.purpose(); }
 
   const JobSchedule& schedule;
+  Nodes nodes;                          // To be marked. It is empty if there is one, or one for each rank.
   std::vector<TimedMessage> messages;   // Between ranks: by round, and then by sender and receiver.
   std::vector<TimedMessage> handOvers;  // Between the lanes of a rank, in the same order.
   std::vector<TimedWrite> writes;       // By round.

@@ -76,8 +76,9 @@ struct JobNode {
 };
 
 JobNode mapRanksToFile(const TopologyRequest& request) {
-  if (!canUse(request.options.topologyFile, "NCCL_TOPO_FILE")) return {};
-  JobNode job{usablePart(readTopologyFile(request.options.topologyFile))};
+  const TopologyOptions& options = request.options;
+  if (!options.modelledNode && !canUse(options.topologyFile, "NCCL_TOPO_FILE")) return {};
+  JobNode job{usablePart(options.modelledNode ? *options.modelledNode : readTopologyFile(options.topologyFile))};
   std::vector<Gpu>& gpus = job.node.gpus;
   gpus.resize(std::min(gpus.size(), request.ranks.size()));
   for (size_t rank = 0; !gpus.empty() && rank < request.ranks.size(); ++rank) job.gpuOf.push_back(rank % gpus.size());
@@ -128,6 +129,11 @@ NodeTopology::Rank describeRank(const JobNode& job, const Paths& paths, int gpu)
       .gpu = device.dev, .sm = device.sm, .numa = cpu.numa, .cores = cpu.cores, .nearestNics = paths.nearestNics(gpu)};
   for (const int peer : job.gpuOf) rank.peers.push_back(reachOf(paths.gpuToGpu[gpu][peer]));
   for (const Path& path : paths.gpuToNic[gpu]) rank.nics.push_back(reachOf(path));
+  std::set<int> nvlinks;
+  for (const Path& path : paths.gpuToGpu[gpu]) {
+    if (path.used.type == PathType::nvl && nvlinks.insert(path.used.hops[0].link).second)
+      rank.nvlinkBandwidth += paths.links[path.used.hops[0].link].capacity;
+  }
   return rank;
 }
 
@@ -148,6 +154,10 @@ Graph inRanks(Graph graph, const std::vector<int>& gpuOf) {
 NodeTopology describe(const JobNode& job, const Paths& paths, const Graphs& graphs) {
   NodeTopology topology{.ring = inRanks(graphs.ring, job.gpuOf), .tree = inRanks(graphs.tree, job.gpuOf)};
   for (const Nic& nic : job.node.nics) topology.nics.push_back(labelOf(job.node, nic));
+  for (const Channel& channel : graphs.ring.channels) {
+    if (channel.exit == kNone) continue;
+    topology.ring.latencyInter = std::max(topology.ring.latencyInter, job.node.nics[channel.exit].latency);
+  }
   for (const int gpu : job.gpuOf) topology.ranks.push_back(describeRank(job, paths, gpu));
   return topology;
 }

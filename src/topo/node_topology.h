@@ -30,6 +30,7 @@ struct TopologyOptions {
   Levels levels;
   SearchOptions search;
   bool wantsXml = false;
+  std::optional<Node> modelledNode;  // For stand-ins, in place of the topology file.
 
   // Reads the options from NCCL's variables. `wantsXml` is set if a dump file is named. The bounds on the number of
   // channels are left for the caller to set.
@@ -86,6 +87,7 @@ struct NodeTopology {
     std::vector<Reach> peers;
     std::vector<Reach> nics;
     std::vector<int> nearestNics;
+    double nvlinkBandwidth = 0;  // GB/s of all its GPU's NVLinks to the peers together.
 
     bool operator==(const Rank&) const = default;
   };

@@ -18,7 +18,8 @@ static auto wireFields(Graph& self) {
 static auto wireFields(NodeTopology::Reach& self) { return std::tie(self.type, self.bandwidth, self.direct); }
 
 static auto wireFields(NodeTopology::Rank& self) {
-  return std::tie(self.gpu, self.sm, self.numa, self.cores, self.peers, self.nics, self.nearestNics);
+  return std::tie(self.gpu, self.sm, self.numa, self.cores, self.peers, self.nics, self.nearestNics,
+                  self.nvlinkBandwidth);
 }
 
 // All but the ranks, which travel as RankRuns.

@@ -123,13 +123,12 @@ class Router {
   }
 
  private:
-  enum class LinkKind { pcie, port, interCpu, gpuToCpu, nvlink, nvSwitch };
   enum Direction { up, down };
   using Key = std::tuple<LinkKind, int, int>;
 
   void add(Route& route, const Key& key, double bandwidth, double load = 1, double capacity = 0) {
     const auto [entry, isNew] = indexes_.emplace(key, links_.size());
-    if (isNew) links_.push_back({bandwidth, std::max(bandwidth, capacity)});
+    if (isNew) links_.push_back({bandwidth, std::max(bandwidth, capacity), std::get<LinkKind>(key)});
     route.hops.push_back({entry->second, load});
     route.bandwidth = std::min(route.bandwidth, bandwidth);
   }

@@ -13,11 +13,14 @@
 
 namespace tutti::topo {
 
+enum class LinkKind { pcie, port, interCpu, gpuToCpu, nvlink, nvSwitch };
+
 // Both figures are GB/s.
 struct Link {
   double bandwidth = 0;  // The most that one channel can get.
   // The most that all channels together can get. It exceeds `bandwidth` only where a GPU's PCIe speed is unknown.
   double capacity = 0;
+  LinkKind kind = LinkKind::pcie;
 };
 
 struct Route {

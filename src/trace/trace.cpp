@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstdio>
 #include <cstdlib>
 #include <span>
 #include <utility>
@@ -85,7 +86,7 @@ std::unique_ptr<Trace> Trace::open(const Settings& settings, uint64_t communicat
         std::make_unique<Trace>(registry.files.try_emplace(path, path).first->second,
                                 fmt::format("comm {:04x} rank {:{}} of {} ({}:{})", communicator & 0xffff, rank,
                                             std::to_string(ranks - 1).size(), ranks, shortHostName(), getpid()),
-                                rank);
+                                communicator, rank);
     registry.unwritten[trace.get()] = getpid();
     return trace;
   } catch (const Error& error) {
@@ -94,9 +95,10 @@ std::unique_ptr<Trace> Trace::open(const Settings& settings, uint64_t communicat
   }
 }
 
-Trace::Trace(TraceFile& file, std::string title, int rank)
+Trace::Trace(TraceFile& file, std::string title, uint64_t communicator, int rank)
     : file_(file),
       title_(std::move(title)),
+      communicator_(communicator),
       rank_(rank),
       toFileTime_(wallTimeOfZero() - file.origin()),
       calls_(addTracks({"calls"}, 0).rings) {}
@@ -129,12 +131,13 @@ const Trace::Tracks& Trace::addTracks(std::vector<std::string> names, int64_t cl
   return *tracks_.emplace_back(std::move(tracks));
 }
 
-void Trace::noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol) {
+void Trace::noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol,
+                     const std::shared_ptr<const StepPeers>& peers) {
   const auto call = static_cast<uint32_t>(signature);
   const std::scoped_lock lock(mutex_);
   if (callNames_.size() == kMaxCallNames) olderCallNames_ = std::exchange(callNames_, {});
   if (!callNames_.contains(call))
-    callNames_[call] = {name, fmt::format("{} of {} bytes, {}, {}", name, bytes, algorithm, protocol)};
+    callNames_[call] = {name, fmt::format("{} of {} bytes, {}, {}", name, bytes, algorithm, protocol), peers};
   const uint64_t time = now();
   calls_.add(0, {.begin = time, .end = time, .bytes = bytes, .activity = Activity::call, .call = call});
 }
@@ -178,6 +181,36 @@ std::string Trace::eventsOf(const Tracks& tracks, int ring, int process, int thr
         R"({{"pid":{},"tid":{},"ts":{},{}}})",
         process, thread, micros(static_cast<int64_t>(record.begin) + tracks.clockOffset + toFileTime_),
         detailsOf(record));
+  }
+  return text + arrowsOf(records, tracks.names[ring], tracks.clockOffset, process, thread);
+}
+
+// Both ends give a message the same id, by counting those of its FIFO. They count back from the last, since a track
+// may have dropped its first events.
+std::string Trace::arrowsOf(std::span<const TraceRecord> records, const std::string& track, int64_t clockOffset,
+                            int process, int thread) const {
+  size_t channel = 0;
+  size_t lane = 0;
+  if (std::sscanf(track.c_str(), "channel %zu lane %zu", &channel, &lane) != 2) return {};
+  std::string text;
+  std::map<std::tuple<uint32_t, int, bool>, uint64_t> counts;
+  for (size_t index = records.size(); index-- > 0;) {
+    const TraceRecord& record = records[index];
+    const StepPeers* const peers = nameOf(record.call).peers.get();
+    if (record.activity != Activity::step || peers == nullptr) continue;
+    const auto& lanes = (*peers)[channel % peers->size()];
+    if (lane >= lanes.size() || record.step >= lanes[lane].size()) continue;
+    for (const auto& [peer, sends] : lanes[lane][record.step]) {
+      uint64_t id = communicator_;
+      for (const uint64_t part : {uint64_t{record.call}, uint64_t{channel}, static_cast<uint64_t>(sends ? rank_ : peer),
+                                  static_cast<uint64_t>(sends ? peer : rank_), counts[{record.call, peer, sends}]++})
+        id = scramble(id + part);
+      const auto time = static_cast<int64_t>(sends ? record.begin : std::max(record.begin, record.end - 1));
+      text += fmt::format(
+          ",\n"
+          R"({{"pid":{},"tid":{},"ts":{},"ph":{},"cat":"message","name":"message","id":"{:#x}"}})",
+          process, thread, micros(time + clockOffset + toFileTime_), sends ? R"("s")" : R"("f","bp":"e")", id);
+    }
   }
   return text;
 }

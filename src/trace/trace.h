@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,9 +46,12 @@ class Trace {
     int64_t clockOffset;  // Added to the writer's times to convert them to the clock of now().
   };
 
+  // For each channel's variant, lane and step: the peers, and whether it sends to them.
+  using StepPeers = std::vector<std::vector<std::vector<std::vector<std::pair<int, bool>>>>>;
+
   // Returns null if TUTTI_TRACE is not set. If the file cannot be used it warns and returns null, and the job goes on.
   static std::unique_ptr<Trace> open(const Settings& settings, uint64_t communicator, int rank, int ranks);
-  Trace(TraceFile& file, std::string title, int rank);
+  Trace(TraceFile& file, std::string title, uint64_t communicator, int rank);
   Trace(const Trace&) = delete;
   ~Trace();
 
@@ -61,12 +65,15 @@ class Trace {
   const Tracks& addTracks(int channels, const std::vector<std::string>& suffixes, int64_t clockOffset = 0);
 
   // Adds a call to the "calls" track, and remembers its description for the records that carry its signature.
-  void noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol);
+  // With `peers`, its steps get arrows from sender to receiver.
+  void noteCall(uint64_t signature, const char* name, size_t bytes, const char* algorithm, const char* protocol,
+                const std::shared_ptr<const StepPeers>& peers);
 
  private:
   struct CallName {
     const char* name;
     std::string description;
+    std::shared_ptr<const StepPeers> peers;
   };
   struct Registry;
 
@@ -75,9 +82,12 @@ class Trace {
   std::string eventsOf(const Tracks& tracks, int ring, int process, int thread) const;
   const CallName& nameOf(uint32_t call) const;
   std::string detailsOf(const TraceRecord& record) const;
+  std::string arrowsOf(std::span<const TraceRecord> records, const std::string& track, int64_t clockOffset, int process,
+                       int thread) const;
 
   TraceFile& file_;
   std::string title_;
+  uint64_t communicator_;
   int rank_;
   int64_t toFileTime_;
   std::mutex mutex_;  // The exit handler may write the trace from another thread.

@@ -31,9 +31,12 @@ LinkTable::LinkTable(const Setup& setup, std::unique_ptr<Network> network)
 std::unique_ptr<PeerLink> LinkTable::makeLink(const LinkGroup& group, const LinkKey& key, ChannelSet channels) {
   const PeerInfo& there = peers_[key.peer];
   const LinkRoute route = route_(key, channels);
-  if (route.transport == Transport::network)
-    return network_->makeLink(group, key.sends, channels, route,
-                              fmt::format("rank {} on {}", key.peer, there.hostName));
+  if (route.transport == Transport::network) {
+    const std::string name = fmt::format("rank {} on {}", key.peer, there.hostName);
+    std::unique_ptr<PeerLink> link;
+    if (route.relay) link = network_->makeRelayedLink(group, channels, route, name, peers_[*route.relay].device);
+    return link ? std::move(link) : network_->makeLink(group, key.sends, channels, route, name);
+  }
   const SegmentKind kind{.isShm = route.transport == Transport::shm,
                          .inOneProcess = peers_[plane_.rank()].sharesProcess(there)};
   return std::make_unique<MappedLink>(supply_, group, key.sends, channels, kind, there.device.ordinal);

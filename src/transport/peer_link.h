@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <compare>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -60,6 +61,9 @@ struct LinkRoute {
   std::vector<int> nics;  // For each channel, if that is by a network.
   bool allowsGpuDirect = false;
   int pool = 0;  // See LinkGroup.
+  // PXN, for a sender: the rank whose GPU should hold the slots, and the NICs that then take the place of `nics`.
+  std::optional<int> relay;
+  std::vector<int> nicsOfRelay;
 };
 
 // Bytes of a rank's device: those that a suspension gives back, and the rest.

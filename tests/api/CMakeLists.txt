@@ -2,7 +2,8 @@ add_executable(api_tests
   abi_test.cpp algorithms_test.cpp bad_input_test.cpp collectives_test.cpp groups_test.cpp init_test.cpp
   lifetime_test.cpp logging_test.cpp point_to_point_test.cpp resources_test.cpp soak_test.cpp transports_test.cpp
   determinism_test.cpp launch_path_test.cpp zero_copy_test.cpp schedule_file_test.cpp log_step_test.cpp
-  random_programs_test.cpp side_by_side_test.cpp call_config_test.cpp parameters_test.cpp suspension_test.cpp)
+  random_programs_test.cpp side_by_side_test.cpp call_config_test.cpp parameters_test.cpp suspension_test.cpp
+  hierarchical_test.cpp)
 if(TUTTI_WITH_CUDA)
   target_sources(api_tests PRIVATE bounds_test.cpp graphs_test.cpp streams_test.cpp)
 endif()

@@ -1,8 +1,9 @@
 // The ncclParam functions.
 #include <gtest/gtest.h>
+#include <tutti.h>
 
 #include <algorithm>
-#include <span>
+#include <future>
 
 #include "support/check.h"
 #include "support/environment.h"
@@ -54,6 +55,21 @@ TEST(Parameters, GiveATextAndSayHowMuchRoomItNeeds) {
   EXPECT_EQ(length, 9);
   REQUIRE(ncclParamGet(parameter("NCCL_ALGO"), room.data(), length, &length));
   EXPECT_EQ(room, "Ring,Tree###");
+}
+
+TEST(Parameters, AThreadsOwnValueComesFirstAndIsHiddenFromOthers) {
+  const Variable algorithm("NCCL_ALGO", "Ring");
+  const auto value = [] {
+    const char* text = nullptr;
+    REQUIRE(ncclParamGetStr(parameter("NCCL_ALGO"), &text));
+    return std::string(text);
+  };
+  REQUIRE(tuttiSetThreadVariable("NCCL_ALGO", "Tree"));
+  EXPECT_EQ(value(), "Tree");
+  EXPECT_EQ(std::async(std::launch::async, value).get(), "Ring");
+  REQUIRE(tuttiSetThreadVariable("NCCL_ALGO", nullptr));
+  EXPECT_EQ(value(), "Ring");
+  expectError(ncclInvalidArgument, "whole process", [] { return tuttiSetThreadVariable("NCCL_DEBUG", "INFO"); });
 }
 
 TEST(Parameters, RefuseUnknownKeysAndHandles) {

@@ -8,7 +8,7 @@ add_executable(fake_gpus_perf fake_gpus.cpp ${PROJECT_SOURCE_DIR}/tools/perf/mai
 target_compile_definitions(fake_gpus_perf PRIVATE TUTTI_COLLECTIVE="all_reduce")
 target_link_libraries(fake_gpus_perf PRIVATE tutti_perf)
 
-tutti_python_tests(tools perf perf_failures launchers compare vary report tune benchmark run)
+tutti_python_tests(tools perf perf_failures launchers compare vary report tune benchmark run simulate)
 tutti_python_tests(settings env)
 
 foreach(subcommand doctor explain show topo)

@@ -25,3 +25,14 @@ target_compile_options(unit_tests PRIVATE -O0)
 
 add_test(NAME unit COMMAND unit_tests)
 set_tests_properties(unit PROPERTIES LABELS unit ENVIRONMENT "RC_PARAMS=seed=1;NCCL_SOCKET_IFNAME=lo")
+
+# SimGrid switches stacks in a way that the sanitizers cannot follow.
+find_library(SIMGRID_LIBRARY simgrid)
+if(SIMGRID_LIBRARY AND NOT TUTTI_SANITIZER)
+  add_executable(simgrid_test sim/simgrid_test.cpp)
+  target_link_libraries(simgrid_test PRIVATE tutti_sim GTest::gtest_main ${SIMGRID_LIBRARY})
+  add_test(NAME simgrid COMMAND simgrid_test)
+else()
+  add_test(NAME simgrid COMMAND ${CMAKE_COMMAND} -E echo "needs libsimgrid-dev, and no sanitizer")
+  set_tests_properties(simgrid PROPERTIES SKIP_REGULAR_EXPRESSION needs)
+endif()

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdlib>
 
@@ -40,13 +39,6 @@ std::string sizeText(uint64_t bytes) {
     unit = larger;
   }
   return fmt::format("{} {}", bytes, unit);
-}
-
-std::string nameBytes(double bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
-  return fmt::format("{:.4g} {}", bytes, kUnits[unit]);
 }
 
 std::optional<double> numberFromEnvironment(const char* name) {

@@ -20,9 +20,6 @@ std::string roundedSize(size_t bytes);
 // An exact size, in the largest unit that divides it: "64 KiB" or "1000 B".
 std::string sizeText(uint64_t bytes);
 
-// An amount of data that need not be a whole number of bytes, to four digits: "341.3 KiB".
-std::string nameBytes(double bytes);
-
 // Parses a number, and returns nothing unless that is the whole text.
 template <class Number>
 std::optional<Number> numberIn(std::string_view text) {

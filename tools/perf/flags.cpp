@@ -58,11 +58,7 @@ void addChoice(CLI::App& app, const char* names, std::vector<const Row*>& chosen
 }
 
 void addOperationFlags(CLI::App& app, Options& options) {
-  addSize(app, "-b,--minbytes", options.minBytes, "First size; K, M and G are powers of 1024");
-  addSize(app, "-e,--maxbytes", options.maxBytes, "Last size");
-  addSize(app, "-i,--stepbytes", options.stepBytes, "Bytes from one size to the next");
-  addNumber(app, "-f,--stepfactor", options.stepFactor, 1, kMaxRepetitions, "Above 1, multiply sizes and ignore -i");
-  addChoice(app, "-d,--datatype", options.types, dataTypes(), "float", "a data type");
+  addSizeFlags(app, options);
   addChoice(app, "-o,--op", options.ops, operators(), "sum", "an operator");
   addNumber(app, "-r,--root", options.root, Options::kEveryRoot, kMaxRanks, "The root rank; -1 for each in turn");
   addNumber(app, "-u,--unalign", options.unalignedElements, 0, 1 << 20, "Shift the buffers by this many elements");
@@ -164,6 +160,14 @@ void addLaunchFlags(CLI::App& app, LaunchFlags& launch) {
       ->type_name("HOST:PORT");
 }
 
+void addSizeFlags(CLI::App& app, Options& options) {
+  addSize(app, "-b,--minbytes", options.minBytes, "First size; K, M and G are powers of 1024");
+  addSize(app, "-e,--maxbytes", options.maxBytes, "Last size");
+  addSize(app, "-i,--stepbytes", options.stepBytes, "Bytes from one size to the next");
+  addNumber(app, "-f,--stepfactor", options.stepFactor, 1, kMaxRepetitions, "Above 1, multiply sizes and ignore -i");
+  addChoice(app, "-d,--datatype", options.types, dataTypes(), "float", "a data type");
+}
+
 void addSweepFlags(CLI::App& app, Options& options) {
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   addOperationFlags(app, options);
@@ -185,8 +189,7 @@ bool parseFlags(CLI::App& app, int argc, char** argv) {
   }
 }
 
-void finishOptions(Options& options) {
-  adoptLaunch(options);
+void checkSizes(const Options& options) {
   if (options.minBytes > options.maxBytes) {
     fail(Exit::badSizes, "the first size (-b, {} bytes) is above the last (-e, {} bytes).", options.minBytes,
          options.maxBytes);
@@ -194,6 +197,11 @@ void finishOptions(Options& options) {
   if (options.stepFactor == 1 && options.stepBytes == 0 && options.minBytes < options.maxBytes) {
     fail(Exit::badSizes, "with -i 0 the sweep would never reach its last size.");
   }
+}
+
+void finishOptions(Options& options) {
+  adoptLaunch(options);
+  checkSizes(options);
   const int ranks = options.shape.ranks();
   if (ranks > kMaxRanks) fail(Exit::usage, "the processes, -t and -g make {} ranks; the most is {}.", ranks, kMaxRanks);
   options.split = Split::fromEnvironment(options.shape.processes, ranks / options.shape.processes);

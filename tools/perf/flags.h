@@ -36,4 +36,8 @@ struct PerfOptions {
 // Parses the command line of a *_perf program. Returns nothing if it only asked for help or the version.
 std::optional<PerfOptions> parsePerfFlags(const Collective& collective, int argc, char** argv);
 
+// The parts of addSweepFlags() and finishOptions() that concern the sizes and the type.
+void addSizeFlags(CLI::App& app, Options& options);
+void checkSizes(const Options& options);
+
 }  // namespace tutti::perf

@@ -27,6 +27,7 @@ constexpr const char* kHelpFooter = R"(Examples:
   tutti tune -g 8                         The fastest algorithm at each size
   tutti report old.log new.log            Two runs of nccl-tests, side by side
   tutti show all_reduce --html ring.html  Ring AllReduce, step by step
+  tutti simulate --machine dgx-h100       What a machine or a cluster should reach
   tutti doctor                            Check this machine, or under mpirun a cluster
   tutti run -- python train.py            Any NCCL program, on Tutti
 
@@ -49,27 +50,32 @@ CLI::App& addShow(CLI::App& app, ShowOptions& options) {
   CLI::App& command = *app.add_subcommand("show", "Show who sends which chunk to whom at each step of an algorithm");
   CLI::Option* file = addFile(command, "--file", options.file, "A schedule in JSON, in place of a built-in algorithm");
   const auto addNumber = [&](const char* name, auto& number, int least, const char* help) {
-    command.add_option(name, number, help)
-        ->check(CLI::Range(least, kMostRanksShown).description(""))
-        ->capture_default_str()
-        ->excludes(file);
+    return command.add_option(name, number, help)->check(CLI::Range(least, kMostRanksShown).description(""));
   };
   command.add_option("collective", options.collective, kCollectiveWords)->type_name("NAME")->excludes(file);
   command.add_option("--algo", options.algorithm, algorithmWords())->type_name("NAME")->excludes(file);
-  addNumber("--ranks", options.ranks, 1, "How many ranks take part");
-  addNumber("--nodes", options.nodes, 1, "How many nodes they are on, which shapes a tree. Unset: one a rank");
-  addNumber("--root", options.root, 0, "The root, if the collective has one");
+  command.add_option("--machine", options.machine, "Take the ranks, rings and trees of: " + machineWords())
+      ->type_name("NAME")
+      ->excludes(file);
+  addNumber("--ranks", options.ranks, 1, "How many ranks take part. Unset: 4, or the machine's")->excludes(file);
+  addNumber("--nodes", options.nodes, 1, "How many nodes they are on. Unset: one a rank, or one machine");
+  addNumber("--root", options.root, 0, "The root, if the collective has one")->excludes(file);
   addNumber("--channel", options.channel, 0,
-            "Only this channel's schedule. Odd channels have the second of the two trees");
+            "Only this channel's schedule. Odd channels have the second of the two trees")
+      ->excludes(file);
   command.add_option("--size", options.size, "Bytes of the buffer, for the totals and for PAT's steps")
       ->type_name("SIZE")
       ->capture_default_str();
   command.add_flag("--json", options.json, "Print the schedule as JSON in place of the steps");
   addFile(command, "--html", options.htmlOutput, "Also write a page that plays it");
+  CLI::Option* svg = addFile(command, "--svg", options.svgOutput, "Also draw it");
   CLI::Option* slots =
       command.add_flag("--slots", options.slots, "Show how each protocol fills a slot, and no schedule");
-  for (const char* other : {"collective", "--file", "--json", "--html"}) slots->excludes(other);
-  addFile(command, "--svg", options.svgOutput, "Also draw it");
+  CLI::Option* fifo =
+      command.add_flag("--fifo", options.fifo, "Animate a FIFO under each protocol")->needs(svg)->excludes(slots);
+  CLI::Option* trees =
+      command.add_flag("--trees", options.trees, "Draw Tree's two trees")->needs(svg)->excludes(slots, fifo);
+  for (CLI::Option* picture : {slots, fifo, trees}) picture->excludes("collective", "--file", "--json", "--html");
   return command;
 }
 
@@ -81,7 +87,7 @@ CLI::App& addVerify(CLI::App& app, std::string& file) {
 
 CLI::App& addTopo(CLI::App& app, TopoOptions& options) {
   CLI::App& command = *app.add_subcommand("topo", "Show a node's GPUs and NICs, their paths, and a job's channels");
-  addFile(command, "--file", options.file, "A topology in NCCL's or hwloc's XML, in place of this machine");
+  addNodeFlags(command, options.node);
   command.add_option("--nodes", options.nodes, "Nodes in the job. From 2, channels enter and leave by NICs")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->capture_default_str();
@@ -102,7 +108,7 @@ CLI::App& addExplain(CLI::App& app, ExplainOptions& options) {
   command.add_option("--size", options.size, "Of a rank's larger buffer; K, M and G are powers of 1024")
       ->type_name("SIZE")
       ->capture_default_str();
-  addFile(command, "--file", options.job.file, "A node in NCCL's or hwloc's XML, in place of this machine");
+  addNodeFlags(command, options.job.node);
   const CLI::Validator count = CLI::Range(1, kMostModelledRanks).description("");
   command.add_option("--nodes", options.job.nodes, "Nodes in the job, all alike")->check(count);
   command.add_option("--ranks", options.job.ranks, "Ranks in the whole job. Unset: one for each GPU")->check(count);
@@ -133,6 +139,7 @@ CLI::App& addDoctor(CLI::App& app, doctor::Options& options) {
   command.add_option_function<std::string>("--size", chooseSize, "The largest message. Unset: 1G, or 16M on the host")
       ->type_name("SIZE");
   addNumber("--expect", options.leastPercent, 100, "The percentage of an expected bandwidth that passes");
+  command.add_option("--machine", options.machine, "Expect what is modelled for: " + machineWords())->type_name("NAME");
   command.add_option("--line-rate", options.lineGigabits, "Gb/s of all a node's NICs, in place of what they say")
       ->check(CLI::Range(0.001, 1e6).description(""));
   addNumber("--rounds", options.rounds, 1'000'000, "The most partners that a node is paired with in step 3");
@@ -160,6 +167,15 @@ Exit status(int pid) {
   return Exit::success;
 }
 
+// For the subcommands that run no job. What fails there is a flag, a variable or a file.
+Exit blamingInput(const std::function<Exit()>& subcommand) {
+  try {
+    return subcommand();
+  } catch (const Error& error) {
+    failWith(error.code() == ncclInternalError ? Exit::internal : Exit::usage, printable(error.what()));
+  }
+}
+
 // Returns the command in `tutti run [--] COMMAND...`, or null for any other command line. The command bypasses the flag
 // parser, so that its arguments reach it unchanged.
 char** commandToRun(int argc, char** argv) {
@@ -180,6 +196,8 @@ Exit dispatch(int argc, char** argv) {
   const CLI::App& compareCommand = addCompare(app, options);
   ReportOptions reportOptions;
   const CLI::App& reportCommand = addReport(app, reportOptions);
+  SimulateOptions simulateOptions;
+  const CLI::App& simulateCommand = addSimulate(app, simulateOptions);
   TuneOptions tuneOptions;
   const CLI::App& tuneCommand = addTune(app, tuneOptions);
   EnvOptions envOptions;
@@ -200,14 +218,24 @@ Exit dispatch(int argc, char** argv) {
   // The examples are added last, because a subcommand inherits the footer that is set when it is added.
   app.footer(std::string(kHelpFooter) + kExitCodes);
   if (!parseFlags(app, argc, argv)) return Exit::success;
-  if (doctorCommand.parsed()) return doctor::run(doctorOptions);
+  if (doctorCommand.parsed()) {
+    blamingInput([&] {
+      topo::modelNode({.machine = doctorOptions.machine});
+      return Exit::success;
+    });
+    return doctor::run(doctorOptions);
+  }
   if (statusCommand.parsed()) return status(pid);
   if (envCommand.parsed()) return env(envOptions);
-  if (explainCommand.parsed()) return explain(explainOptions);
-  if (showCommand.parsed()) return show(showOptions);
-  if (verifyCommand.parsed()) return verify(scheduleFile);
-  if (topoCommand.parsed()) return showTopology(topoOptions);
-  if (reportCommand.parsed()) return report(reportOptions);
+  if (explainCommand.parsed()) return blamingInput([&] { return explain(explainOptions); });
+  if (showCommand.parsed()) return blamingInput([&] { return show(showOptions); });
+  if (verifyCommand.parsed()) return blamingInput([&] { return verify(scheduleFile); });
+  if (topoCommand.parsed()) return blamingInput([&] { return showTopology(topoOptions); });
+  if (reportCommand.parsed()) return blamingInput([&] { return report(reportOptions); });
+  if (simulateCommand.parsed()) {
+    finishSimulateOptions(simulateCommand, {argv, argv + argc}, simulateOptions);
+    return blamingInput([&] { return simulate(simulateOptions); });
+  }
   if (tuneCommand.parsed()) {
     finishTuneOptions(tuneCommand, {argv, argv + argc}, tuneOptions);
     return tune(tuneOptions);

@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cstdlib>
+#include <map>
 #include <utility>
 
 #include "base/fork.h"
+#include "base/per_thread.h"
 #include "base/settings/names.h"
 #include "base/text.h"
 
@@ -37,6 +39,10 @@ std::string userFile() {
   return processWide<AccountFile>().path;
 }
 
+struct ThreadVariables {
+  std::map<std::string, std::string> values;
+};
+
 void hideToken(SettingSources& sources) {
   bool isFirst = true;
   for (Assignment& each : sources.assignments) {
@@ -48,12 +54,21 @@ void hideToken(SettingSources& sources) {
 
 }  // namespace
 
+void SettingSources::setForThread(const std::string& name, const char* value) {
+  std::map<std::string, std::string>& values = perThread<ThreadVariables>().values;
+  values.erase(name);
+  if (value != nullptr) values[name] = trim(value);
+}
+
 SettingSources SettingSources::read(const std::string& systemFile) {
   SettingSources sources;
+  const std::map<std::string, std::string>& ofThread = perThread<ThreadVariables>().values;
+  for (const auto& [name, value] : ofThread) sources.assignments.push_back({name, value});
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
     if (equals == std::string_view::npos || !hasOurPrefix(text)) continue;
+    if (ofThread.contains(std::string(text.substr(0, equals)))) continue;
     sources.assignments.push_back({std::string(text.substr(0, equals)), std::string(trim(text.substr(equals + 1)))});
   }
   sources.files = {&confFile(userFile())};

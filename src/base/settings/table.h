@@ -92,12 +92,12 @@ inline constexpr auto kSettingRows = [] {
     {"NCCL_GRAPH_DUMP_FILE_RANK", integer, rank, "0",
      "The rank that writes them."},
     {"NCCL_CROSS_NIC", integer, rank, "2",
-     "Whether a ring may enter and leave a node by different NICs: 0 no, 1 yes, 2 only if that is faster."},
-    {"NCCL_PXN_DISABLE", integer, job, "0",
-     "1 forbids PXN, in which traffic for another rail goes over NVLink to the GPU that has that rail's NIC."},
-    {"NCCL_P2P_PXN_LEVEL", integer, job, "2",
-     "When Send, Recv and AlltoAll use PXN: 0 never, 1 only where NCCL_CROSS_NIC=0 leaves no other way, 2 wherever it "
-     "keeps traffic on one rail."},
+     "0 keeps all traffic on its rail. Otherwise a ring may enter and leave a node by different NICs: with 1 freely, "
+     "and with 2 only if that is faster."},
+    {"NCCL_PXN_DISABLE", integer, rank, "0",
+     "1 forbids PXN, in which data for another rail goes over NVLink to the GPU that has that rail's NIC."},
+    {"NCCL_P2P_PXN_LEVEL", integer, rank, "2",
+     "When PXN is used: 0 never, 1 only with NCCL_CROSS_NIC=0, 2 wherever it keeps a message on one rail."},
     {"NCCL_P2P_LEVEL", text, rank, "",
      "The farthest path that uses P2P: LOC (never), NVL, PIX, PXB, PHB or SYS. Unset: PXB; SYS for 2 GPUs on AMD."},
 

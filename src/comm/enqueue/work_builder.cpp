@@ -20,6 +20,22 @@ std::string inCapitals(std::string text) {
   return text;
 }
 
+Trace::StepPeers peersOfSteps(const std::vector<Schedule>& variants) {
+  Trace::StepPeers peers;
+  for (const Schedule& variant : variants) {
+    peers.emplace_back();
+    for (const Lane& lane : variant.lanes) {
+      auto& steps = peers.back().emplace_back();
+      for (const Step& step : lane.steps) {
+        step.forEachOperand([&ofStep = steps.emplace_back()](const Place& place, bool sends) {
+          if (place.isPeer()) ofStep.emplace_back(place.index, sends);
+        });
+      }
+    }
+  }
+  return peers;
+}
+
 void logPlan(const Call& call, const Plan& plan, int ranks) {
   if (!logsInfo(Subsystem::tuning)) return;
   writeInfo(fmt::format("{}: {} Bytes -> Algo {} proto {} channel{{Lo..Hi}}={{{}..{}}}", info(call.collective).name,
@@ -128,7 +144,7 @@ Work& WorkBuilder::addWork(const Call& call, const Plan& plan, const Routine& ro
   if (trace_ != nullptr) {
     // A Send and its Recv have one signature, and so one name.
     trace_->noteCall(call.signature(), call.isTransfer() ? "Send/Recv" : about.name, largerBufferBytes(call, ranks_),
-                     plan.algorithm->row.name, nameOf(plan.protocol));
+                     plan.algorithm->row.name, nameOf(plan.protocol), routine.peers);
   }
   requireStored(routine);
   Work& work = list_.works.emplace_back(routine.program->blankWork());
@@ -199,6 +215,7 @@ const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, con
   const int channels = planner_.routing().channels();
   Routine routine{.form = variants[0].form,
                   .sliceCapacity = sliceCapacity(group.format, plan.protocol, variants[0].form)};
+  if (trace_ != nullptr) routine.peers = std::make_shared<Trace::StepPeers>(peersOfSteps(variants));
   if (plan.lowering == Lowering::allPairs) {
     routine.allPairs = matchAllPairs(variants[0], collective, ranks_, rank_, call.root).value_or(AllPairsShape());
     if (routine.allPairs.shots == Shots::none)
@@ -225,13 +242,17 @@ const WorkBuilder::Routine& WorkBuilder::collectiveRoutine(const Call& call, con
   return routines_[key] = std::move(routine);
 }
 
-// An algorithm's collectives share their links, so each link must be on all channels where any of them uses it.
+// An algorithm's collectives and sizes share their links, so each link must be on all channels where any of them uses
+// it.
 const LinkChannels& WorkBuilder::linkChannelsOf(const Plan& plan) {
   const auto [entry, isNew] = linkChannels_.try_emplace(plan.algorithm->linkGroup);
   for (size_t index = 0; isNew && index < kCollectives.size(); ++index) {
     const auto collective = static_cast<Collective>(index);
-    if (plan.algorithm->row.collectives.contains(collective))
-      addLinkChannels(entry->second, planner_.schedulesOf(plan, collective, rank_, 0), planner_.routing().channels());
+    if (!plan.algorithm->row.collectives.contains(collective)) continue;
+    for (const int aggregation : {1, INT_MAX}) {
+      const Plan atSize{.algorithm = plan.algorithm, .aggregation = aggregation};
+      addLinkChannels(entry->second, planner_.schedulesOf(atSize, collective, rank_, 0), planner_.routing().channels());
+    }
   }
   return entry->second;
 }

@@ -13,6 +13,7 @@
 #include "exec/executor.h"
 #include "exec/program.h"
 #include "plan/planner.h"
+#include "trace/trace.h"
 
 namespace tutti {
 
@@ -79,6 +80,7 @@ class WorkBuilder {
     AllPairsShape allPairs;
     const uint8_t* sourcePlaces = nullptr;  // Those of the shape, in the executor's memory.
     size_t sliceCapacity;
+    std::shared_ptr<const Trace::StepPeers> peers;  // Only for the trace of a collective.
   };
 
   void addCollective(const Call& call, const Plan& plan);

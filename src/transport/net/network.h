@@ -87,6 +87,9 @@ class Network {
   // memory.
   virtual bool reachesGpuMemory(int /*nic*/, bool /*sends*/) const { return false; }
 
+  // Whether open() tries to register the slots, so that memory of another GPU can be offered without risk.
+  virtual bool registersAtOpen() const { return false; }
+
   // Whether a receive may be posted for a message that may never come.
   virtual bool takesReceivesInAdvance() const { return true; }
 

@@ -7,9 +7,9 @@ namespace tutti {
 
 class NetworkLinks::Link final : public PeerLink {
  public:
-  Link(NetworkLinks& owner, const Bank& bank, bool pooled, const LinkGroup& group, bool sends, ChannelSet channels,
-       const LinkRoute& route, const std::string& peerName)
-      : owner_(owner), bank_(bank), pooled_(pooled), group_(group), sends_(sends), channels_(channels) {
+  Link(NetworkLinks& owner, const Bank& bank, const LinkGroup& group, bool sends, ChannelSet channels,
+       const LinkRoute& route, const std::string& peerName, const std::string& relayNote = "")
+      : owner_(owner), bank_(bank), group_(group), sends_(sends), channels_(channels), relayNote_(relayNote) {
     for (const int channel : channels.list()) {
       const int nic = owner.ownNics_.at(route.nics[channels.indexOf(channel)]);
       auto connection = owner.network_->open({sends, nic, peerName, bank.slotsForNetwork, !bank.hostSlots});
@@ -57,9 +57,9 @@ class NetworkLinks::Link final : public PeerLink {
   void log(const std::string& ends) const override {
     if (!logsInfo(Subsystem::init) && !logsInfo(Subsystem::net)) return;
     for (const Strand& strand : strands_) {
-      writeInfo(fmt::format("Channel {:02}/{} : {} [{}] via NET/{}/{}{}{}", strand.channel, group_.connectionIndex(),
-                            ends, sends_ ? "send" : "receive", owner_.network_->name(), strand.nic,
-                            bank_.hostSlots ? "" : "/GDRDMA", pooled_ ? "/Shared" : ""));
+      writeInfo(fmt::format("Channel {:02}/{} : {} [{}] via NET/{}/{}{}{}{}", strand.channel, group_.connectionIndex(),
+                            ends, sends_ ? "send" : "receive", owner_.network_->name(), strand.nic, relayNote_,
+                            bank_.hostSlots ? "" : "/GDRDMA", owner_.isPooled(group_) ? "/Shared" : ""));
     }
   }
 
@@ -75,10 +75,10 @@ class NetworkLinks::Link final : public PeerLink {
 
   NetworkLinks& owner_;
   const Bank& bank_;
-  bool pooled_;
   LinkGroup group_;
   bool sends_;
   ChannelSet channels_;
+  std::string relayNote_;  // For the log: the relay's rank in brackets.
   std::vector<Strand> strands_;
 };
 
@@ -94,36 +94,67 @@ NetworkLinks::NetworkLinks(std::unique_ptr<Network> network, const std::vector<s
   }
 }
 
+bool NetworkLinks::reachesGpu(const std::vector<int>& nics, bool sends) const {
+  return std::ranges::all_of(nics, [&](int nic) { return network_->reachesGpuMemory(ownNics_.at(nic), sends); });
+}
+
 std::unique_ptr<PeerLink> NetworkLinks::makeLink(const LinkGroup& group, bool sends, ChannelSet channels,
                                                  const LinkRoute& route, const std::string& peerName) {
-  const bool reachesGpu =
-      std::ranges::all_of(route.nics, [&](int nic) { return network_->reachesGpuMemory(ownNics_.at(nic), sends); });
-  if (reachesGpu && !route.allowsGpuDirect) {
+  const bool isReached = reachesGpu(route.nics, sends);
+  if (isReached && !route.allowsGpuDirect) {
     logInfo(Subsystem::init,
             "Data is staged in host memory, because the NIC is farther from the GPU than NCCL_NET_GDR_LEVEL allows");
   }
-  const bool isOnGpu = reachesGpu && route.allowsGpuDirect;
-  const bool pooled = pools_ && group.isPoolable;
-  const Bank*& pool = poolBanks_[{group.id, route.pool, sends, isOnGpu}];
-  if (pooled && pool == nullptr) pool = &addBank(channels.size(), group, sends, true, isOnGpu);
-  const Bank& bank = pooled ? *pool : addBank(channels.size(), group, sends, false, isOnGpu);
-  return std::make_unique<Link>(*this, bank, pooled, group, sends, channels, route, peerName);
+  const DeviceInfo* const gpu = isReached && route.allowsGpuDirect ? &supply_.device.info() : nullptr;
+  const Bank& bank = *bankFor(channels.size(), group, sends, route.pool, gpu);
+  return std::make_unique<Link>(*this, bank, group, sends, channels, route, peerName);
 }
 
-const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& group, bool sends, bool pooled,
-                                                bool isOnGpu) {
+// The kernel writes over NVLink into the relay's GPU, and this rank's own proxy sends from there. So the relay's rank
+// has nothing to do, and need not be in the call.
+std::unique_ptr<PeerLink> NetworkLinks::makeRelayedLink(const LinkGroup& group, ChannelSet channels, LinkRoute route,
+                                                        const std::string& peerName, const DeviceInfo& relay) {
+  route.nics = route.nicsOfRelay;
+  if (hasRelayFailed_ || !network_->registersAtOpen() || !reachesGpu(route.nics, true)) return nullptr;
+  try {
+    const Bank* const bank = bankFor(channels.size(), group, true, route.pool, &relay);
+    if (bank == nullptr) return nullptr;
+    return std::make_unique<Link>(*this, *bank, group, true, channels, route, peerName,
+                                  fmt::format("({})", route.relay.value_or(0)));
+  } catch (const Error& error) {
+    hasRelayFailed_ = true;
+    logWarning(fmt::format("PXN is not used, so messages to other rails may be slower. {}", error.what()));
+    return nullptr;
+  }
+}
+
+const NetworkLinks::Bank* NetworkLinks::bankFor(int channels, const LinkGroup& group, bool sends, int pool,
+                                                const DeviceInfo* gpu) {
+  if (!isPooled(group)) return addBank(channels, group, sends, gpu);
+  const Bank*& bank = poolBanks_[{group.id, pool, sends, gpu != nullptr ? "GPU " + gpu->uuid : ""}];
+  if (bank == nullptr) bank = addBank(channels, group, sends, gpu);
+  return bank;
+}
+
+const NetworkLinks::Bank* NetworkLinks::addBank(int channels, const LinkGroup& group, bool sends,
+                                                const DeviceInfo* gpu) {
+  const Device& device = supply_.device;
   const LinkFormat& format = group.format;
+  const bool pooled = isPooled(group);
   const size_t fifoBytes = format.fifoBytes();
   const size_t bytes = roundUp(channels * fifoBytes, kSlots * kSlotUnit);  // Whole pages, for the NIC.
-  Bank& bank = banks_.emplace_back();
-  if (!isOnGpu) {
-    bank.hostSlots = allocateHostMemory(bytes);
-    supply_.placement.prefer(bank.hostSlots.get(), bytes);
+  Bank fresh{};
+  if (gpu == nullptr) {
+    fresh.hostSlots = allocateHostMemory(bytes);
+    supply_.placement.prefer(fresh.hostSlots.get(), bytes);
+    fresh.slots = device.pin(fresh.hostSlots, bytes);
+  } else {
+    fresh.slots = gpu->uuid == device.info().uuid ? device.allocate(bytes) : device.allocateOn(*gpu, bytes);
   }
-  bank.slots = bank.hostSlots ? supply_.device.pin(bank.hostSlots, bytes) : supply_.device.allocate(bytes);
+  if (!fresh.slots) return nullptr;
+  Bank& bank = banks_.emplace_back(std::move(fresh));
   bank.slotsForNetwork = {(bank.hostSlots ? bank.hostSlots : bank.slots).get(), bytes};
-  if (isOnGpu || supply_.device.info().backend == Backend::host)
-    supply_.keptBytes += roundUp(bytes, supply_.device.pageBytes());
+  if (gpu != nullptr || device.info().backend == Backend::host) supply_.keptBytes += roundUp(bytes, device.pageBytes());
   const Memory hostCounters = allocateHostMemory(channels * sizeof(ProxyCounters));
   bank.counters = supply_.device.pin(hostCounters, channels * sizeof(ProxyCounters));
   bank.positions = reinterpret_cast<uint64_t*>(supply_.arena.take(channels * sizeof(uint64_t)));
@@ -134,7 +165,7 @@ const NetworkLinks::Bank& NetworkLinks::addBank(int channels, const LinkGroup& g
   }
   logInfo(Subsystem::alloc, "Network slots for {}: {} bytes{}", sends ? "sending" : "receiving", bytes,
           pooled ? ", shared among peers" : "");
-  return bank;
+  return &bank;
 }
 
 }  // namespace tutti

@@ -35,17 +35,25 @@ class NetworkLinks {
 
   std::unique_ptr<PeerLink> makeLink(const LinkGroup& group, bool sends, ChannelSet channels, const LinkRoute& route,
                                      const std::string& peerName);
+  // A sending link whose slots are on the GPU of the route's relay. Null if this process cannot have them there.
+  std::unique_ptr<PeerLink> makeRelayedLink(const LinkGroup& group, ChannelSet channels, LinkRoute route,
+                                            const std::string& peerName, const DeviceInfo& relay);
 
  private:
   class Link;
 
-  const Bank& addBank(int channels, const LinkGroup& group, bool sends, bool pooled, bool isOnGpu);
+  bool reachesGpu(const std::vector<int>& nics, bool sends) const;
+  // `gpu` is where the slots lie, or null for host memory. The result is null if they cannot be there.
+  const Bank* bankFor(int channels, const LinkGroup& group, bool sends, int pool, const DeviceInfo* gpu);
+  const Bank* addBank(int channels, const LinkGroup& group, bool sends, const DeviceInfo* gpu);
+  bool isPooled(const LinkGroup& group) const { return pools_ && group.isPoolable; }
 
   LinkSupply& supply_;
   bool pools_;
   std::deque<Bank> banks_;
-  // By link group and pool, whether they send, and whether they are on the GPU.
-  std::map<std::tuple<int, int, bool, bool>, const Bank*> poolBanks_;
+  // By link group and pool, whether they send, and the GPU that they are on.
+  std::map<std::tuple<int, int, bool, std::string>, const Bank*> poolBanks_;
+  bool hasRelayFailed_ = false;
   std::unique_ptr<Network> network_;  // After the banks, so that it lets go of their memory before they do.
   std::vector<int> ownNics_;          // For each NIC of the node, its index in the network.
   Proxy proxy_;

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 import namespaces
 
 BIN = Path(os.environ["TUTTI_BUILD_DIR"]).resolve() / "bin"
+TWO_RAILS = Path(__file__).with_name("two_rails.xml")
 TIMEOUT = 300
 SKIPPED = 77
 
@@ -77,6 +79,19 @@ class Namespaces(unittest.TestCase):
     def test_nodes_may_have_different_numbers_of_interfaces(self):
         self.run_suite("ab", own={"a": {"NCCL_SOCKET_IFNAME": "eth1"}}, NCCL_SOCKET_IFNAME="eth")
         self.assert_carried_data("b", "eth1")
+
+    def test_with_cross_nic_0_nothing_crosses_rails_that_are_not_joined(self):
+        def crossings(log):
+            ends = re.findall(r"Channel (\S+ : .*) \[(send|receive)\] via NET/Socket/(\d)", log)
+            nics = {(link, end): nic for link, end, nic in ends}
+            return [link for (link, end), nic in nics.items() if end == "send" and nics[link, "receive"] != nic]
+
+        rails = {"NCCL_TOPO_FILE": str(TWO_RAILS), "NCCL_SOCKET_IFNAME": "eth", "GTEST_FILTER": "*Ring_Simple"}
+        log = self.run_suite("aabbcc", NCCL_CROSS_NIC="0", **rails)
+        self.assertRegex(log, r"0\[\d+\] -> 3\[\d+\] \[send\] via NET/Socket/1")
+        self.assertEqual(crossings(log), [])
+        self.assert_carried_data("b", "eth0", "eth1")
+        self.assertNotEqual(crossings(self.run_suite("aabb", **rails)), [])
 
     @unittest.skipUnless(namespaces.has_ipv6(), "the kernel has no IPv6")
     def test_ipv6_with_several_sockets_and_threads(self):

@@ -38,7 +38,7 @@ class TraceTest(StudyTest):
         names = {(each["pid"], each.get("tid")): each["args"].get("name") for each in events if each["ph"] == "M"}
         ranks = defaultdict(lambda: defaultdict(list))
         for event in events:
-            if event["ph"] != "M":
+            if event["ph"] not in "Msf":
                 rank = int(re.search(r"rank +(\d+)", names[event["pid"], 0])[1])
                 ranks[rank][names[event["pid"], event["tid"]]].append(event)
         # Perfetto drops events that overlap on a track.
@@ -71,6 +71,19 @@ class TraceTest(StudyTest):
                 # The executor's clock is the host's: the first step follows the first call, and not by a minute.
                 delay = min(event["ts"] for event in named(ranks[0], "step 0")) - ranks[0]["calls"][0]["ts"]
                 self.assertTrue(-slack < delay < 60e6, delay)
+
+    def test_an_arrow_leads_from_each_step_that_sends_to_the_next_ranks_step(self):
+        ranks = self.trace(f"all_reduce_perf --share-gpus -g 3 {ONCE}", NCCL_ALGO="Ring")
+        steps = [(rank, event) for rank, tracks in ranks.items() for event in named(tracks, r"step \d+")]
+        arrows = defaultdict(dict)
+        for tip in json.loads(self.file.read_text(), parse_float=Decimal):
+            for rank, step in steps if tip["ph"] in "sf" else ():
+                if (step["pid"], step["tid"]) == (tip["pid"], tip["tid"]) and step["ts"] <= tip["ts"] <= end(step):
+                    arrows[tip["id"]][tip["ph"]] = (rank, int(step["name"].split()[1]), step["args"]["chunk"])
+        self.assertEqual(len(arrows), sum(step["name"] != "step 4" for _, step in steps))
+        for arrow in arrows.values():
+            rank, number, chunk = arrow["s"]
+            self.assertEqual(arrow["f"], ((rank + 1) % 3, number + 1, chunk))
 
     def test_it_follows_a_schedule_file_and_shows_waits(self):
         ranks = self.trace(

@@ -76,11 +76,11 @@ class Explain(PlanningTest):
         report = self.explain("alltoall --size 1G --nodes 2", self.write(machine(8, switched=18, nics=[100])))
         self.assertGreaterEqual(report["chosen"]["time_us"], 8 * (1 << 29) / 12.5e3)
 
-    def test_a_hundred_thousand_ranks_get_the_tree_without_a_pass_over_all_pairs(self):
+    def test_a_hundred_thousand_ranks_get_a_tree_without_a_pass_over_all_pairs(self):
         """Such a pass would not end within the time that a test is given."""
-        for flags, file in (("--nodes 12500", self.dgx), ("--ranks 100000", None)):
+        for flags, file, algorithm in (("--nodes 12500", self.dgx, "Hierarchical"), ("--ranks 100000", None, "Tree")):
             report = self.explain(f"--size 1M {flags}", file, **HOST)
-            self.assertEqual((report["ranks"], report["chosen"]["algorithm"]), (100000, "Tree"))
+            self.assertEqual((report["ranks"], report["chosen"]["algorithm"]), (100000, algorithm))
             self.assertFalse(report["links_complete"])
 
     def test_variables_veto_candidates_and_are_named_as_the_reason(self):

@@ -23,8 +23,9 @@ class RealFiles(PlanningTest):
     def test_no_prediction_exceeds_what_the_files_channels_carry(self):
         for file in [*FILES.glob("*-topo.xml"), *FILES.glob("hwloc-*.xml")]:
             for nodes in ("1", "3"):
-                topology = self.report(file, "--nodes", nodes)
-                if topology["gpus"]:
+                completion = "--nvlinks 6 --nic-speed 100"
+                topology = self.report(file, "--nodes", nodes, *completion.split())
+                if topology["gpus"] and (nodes == "1" or topology["nics"]):
                     with self.subTest(file.name, nodes=nodes):
-                        bandwidth = best_ring(self.explain(f"--size 8G --nodes {nodes}", file))
+                        bandwidth = best_ring(self.explain(f"--size 8G --nodes {nodes} {completion}", file))
                         self.assertTrue(0 < bandwidth <= topology["ring_bandwidth"])

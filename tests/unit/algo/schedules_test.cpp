@@ -41,16 +41,17 @@ void prove(const ChannelGraphs& graphs, const Algorithm& algorithm, Collective c
 }
 
 template <class Visit>
-void forEachCollective(const Algorithm& algorithm, int ranks, Visit visit) {
+void forEachCollective(const Algorithm& algorithm, const ChannelGraphs& graphs, Visit visit) {
   for (int index = 0; index <= static_cast<int>(Collective::scatter); ++index) {
-    if (algorithm.serves(static_cast<Collective>(index), ranks)) visit(static_cast<Collective>(index));
+    const auto collective = static_cast<Collective>(index);
+    if (algorithm.serves(collective, graphs.ranks()) && algorithm.whyNot(graphs, collective).empty()) visit(collective);
   }
 }
 
 // Every root for a few ranks; beyond that the ends and the middle. And every aggregation.
 void proveAllCollectives(const ChannelGraphs& graphs, const Algorithm& algorithm) {
   const int ranks = graphs.ranks();
-  forEachCollective(algorithm, ranks, [&](Collective collective) {
+  forEachCollective(algorithm, graphs, [&](Collective collective) {
     for (int root = 0; root < (info(collective).rooted ? ranks : 1); ++root) {
       if (ranks <= 9 || root == 0 || root == ranks / 2 || root == ranks - 1)
         prove(graphs, algorithm, collective, root, INT_MAX);
@@ -73,6 +74,36 @@ TEST(Schedules, TreeIsRightWhereItBranches) {
     for (const int nodes : std::set{2, 3, 4, 8, ranks})
       proveAllCollectives(ChannelGraphs(evenNodes(ranks, nodes)), *algorithmNamed("Tree"));
   }
+}
+
+TEST(Hierarchical, IsRightAndCanRunOnUpToEightRanksANode) {
+  for (const int nodes : {2, 3, 4, 5, 6, 7, 8, 12}) {
+    for (const int each : {2, 3, 8})
+      proveAllCollectives(ChannelGraphs(evenNodes(nodes * each, nodes)), *algorithmNamed("Hierarchical"));
+  }
+  prove(ChannelGraphs({{4, 0}, {1, 5}, {3, 2}}), *algorithmNamed("Hierarchical"), Collective::allReduce, 0, 1);
+}
+
+TEST(Hierarchical, SendsBetweenNodesOnlyAlongRails) {
+  const ChannelGraphs graphs(evenNodes(24, 6));
+  const Algorithm& hierarchical = *algorithmNamed("Hierarchical");
+  forEachCollective(hierarchical, graphs, [&](Collective collective) {
+    for (int rank = 0; rank < graphs.ranks(); ++rank) {
+      hierarchical.schedule({graphs, collective, rank, 0, rank % 2, 1}).forEachStep([&](const Step& step) {
+        for (const Place& to : step.destinations)
+          EXPECT_TRUE(!to.isPeer() || to.index / 4 == rank / 4 || to.index % 4 == rank % 4);
+      });
+    }
+  });
+}
+
+TEST(Hierarchical, SaysWhyItDeclines) {
+  const auto whyNot = [](const Nodes& nodes) {
+    return algorithmNamed("Hierarchical")->whyNot(ChannelGraphs(nodes), Collective::allGather);
+  };
+  EXPECT_EQ(whyNot({{0, 1, 2}, {3, 4}}), "it needs nodes of one size, and node 0 has 3 ranks where node 1 has 2");
+  EXPECT_EQ(whyNot({{0, 1, 2, 3}}), "it needs several nodes, with several ranks each");
+  EXPECT_EQ(whyNot({{0, 2}, {1, 3}}), "it needs ranks that are numbered node by node");
 }
 
 Nodes shuffledNodes(std::mt19937& random) {
@@ -111,7 +142,7 @@ void checkSharedLinks(const ChannelGraphs& graphs, const Algorithm& algorithm, i
   std::set<std::pair<int, bool>> known;
   std::map<std::tuple<size_t, int, bool>, size_t> lanes;
   for (int root = 0; root < graphs.ranks(); ++root) {
-    forEachCollective(algorithm, graphs.ranks(), [&](Collective collective) {
+    forEachCollective(algorithm, graphs, [&](Collective collective) {
       const Schedule schedule = algorithm.schedule({graphs, collective, rank, root, channel});
       for (const auto& [link, lane] : lanesOfLinks(schedule)) {
         if (root == 0) known.insert(link);
@@ -137,8 +168,9 @@ TEST(Schedules, TheCollectivesOfAnAlgorithmCanShareItsLinks) {
 TEST(Schedules, ComeBackFromJsonAsTheyWere) {
   for (const Algorithm& algorithm : algorithms()) {
     for (const int ranks : {1, 2, 7, 12}) {
-      forEachCollective(algorithm, ranks, [&](Collective collective) {
-        const JobSchedule job = jobScheduleOf(algorithm, ChannelGraphs(evenNodes(ranks, 3)), collective, 0, 2);
+      const ChannelGraphs graphs(evenNodes(ranks, 3));
+      forEachCollective(algorithm, graphs, [&](Collective collective) {
+        const JobSchedule job = jobScheduleOf(algorithm, graphs, collective, 0, 2);
         const JobSchedule read = parseSchedule(toJson(job), "test");
         EXPECT_EQ(toJson(read), toJson(job));
         EXPECT_TRUE(read.form() == job.form()) << algorithm.name;

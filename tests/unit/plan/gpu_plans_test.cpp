@@ -11,7 +11,7 @@ namespace {
 
 struct GpuJob {
   GpuJob(const char* file, int nodes, int ranks, ChannelBounds bounds = {})
-      : job(modelJob({.file = std::string(SAMPLES) + file, .nodes = nodes, .ranks = ranks}, bounds, settings)),
+      : job(modelJob({.node = {std::string(SAMPLES) + file}, .nodes = nodes, .ranks = ranks}, bounds, settings)),
         planner(job.topology, settings, {}) {}
 
   Settings settings;

@@ -145,6 +145,7 @@ TEST_F(PlannerWithFiles, AnExportedAlgorithmCostsWhatTheBuiltInOneCosts) {
     for (const Algorithm& algorithm : algorithms()) {
       for (const Collective collective : {Collective::allReduce, Collective::allGather, Collective::allToAll}) {
         if (!algorithm.serves(collective, ranks) || (ranks > 100 && collective != Collective::allReduce)) continue;
+        if (!algorithm.whyNot(ChannelGraphs(evenNodes(ranks, nodes)), collective).empty()) continue;
         const PlannedJob builtIn(ranks, nodes, {{"NCCL_ALGO", algorithm.name}});
         const PlannedJob custom(
             ranks, nodes, {{"TUTTI_SCHEDULE_FILE", exported(algorithm.name, collective, evenNodes(ranks, nodes))}});

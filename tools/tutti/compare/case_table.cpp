@@ -151,6 +151,7 @@ std::vector<std::pair<std::string, std::string>> metadataOf(const Results& resul
   };
   for (const LibraryRecord& library : results.libraries)
     add("Library", library.title + (library.path.empty() ? "" : " at " + library.path));
+  if (results.isModelled()) add("Modelled", "These times are predicted by `tutti simulate`, and were not measured.");
   add("Ranks", results.placement);
   // A large job has too many to name each, so they are counted by model.
   std::map<std::string, int> ranksOfModel;

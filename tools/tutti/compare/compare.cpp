@@ -113,7 +113,7 @@ Exit work(Team& team, const CompareOptions& options, const LoadedLibraries& load
 
   const bool allRight = runSweeps(comparison, sweeps, recorder.get());
   const double taken = freeBefore - static_cast<double>(first.device->freeBytes());
-  const bool onGpu = loaded.placement.backend() == Backend::cuda;
+  const bool onGpu = loaded.placement.backend() == perf::Backend::cuda;
   const double share = taken / loaded.placement.ranksOnDeviceOf(first.number);
   if (recorder) recorder->finish(init.count(), onGpu ? std::optional(share) : std::nullopt);
   return allRight ? Exit::success : Exit::wrongResult;
@@ -142,7 +142,7 @@ WorkerMain setUpProcess(const CompareOptions& options, Peers& peers) {
     const Library tutti = Library::open(Library::tuttiPath());
     if (tutti.backend() != loaded.placement.backend()) {
       fail(Exit::unsupported, "{} cannot run on the {} back end, which Tutti is using. Check TUTTI_BACKEND.",
-           first.title(), tutti.backend() == Backend::host ? "host" : "CUDA");
+           first.title(), tutti.backend() == perf::Backend::host ? "host" : "CUDA");
     }
     loaded.libraries.insert(loaded.libraries.begin(), tutti);
   }
@@ -158,7 +158,7 @@ WorkerMain setUpProcess(const CompareOptions& options, Peers& peers) {
 
 std::string programOf(const CompareOptions& options) {
   std::string text = "compare";
-  for (const Collective* collective : options.collectives) text += fmt::format(" {}", collective->name);
+  for (const perf::Collective* collective : options.collectives) text += fmt::format(" {}", collective->name);
   text += fmt::format(" --repeats {}", options.repeats);
   for (const Variables& each : options.variations) text += fmt::format(" {}", textOf(each));
   if (!options.only.empty()) text += " --only " + options.only;

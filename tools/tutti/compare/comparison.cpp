@@ -67,7 +67,7 @@ void addSweeps(const CompareOptions& options, const Operation& series, bool grap
 std::vector<Sweep> planSweeps(const CompareOptions& options) {
   std::vector<Sweep> sweeps;
   Options each = options.sweep;
-  for (const Collective* collective : options.collectives) {
+  for (const perf::Collective* collective : options.collectives) {
     each.collective = collective;
     for (const Operation& series : each.series()) {
       if (each.graphReplays > 0) addSweeps(options, series, true, sweeps);

@@ -20,13 +20,13 @@ bool isTunable(const perf::Collective& collective) {
 
 void addCollectives(CLI::App& command, CompareOptions& options, bool onlyTunable) {
   std::string names;
-  for (const Collective& collective : collectives()) {
+  for (const perf::Collective& collective : collectives()) {
     if (!onlyTunable || isTunable(collective)) names += fmt::format(" {}", collective.name);
   }
   const auto choose = [&options](const std::vector<std::string>& chosen) {
     options.collectives.clear();
     for (const std::string& name : chosen) {
-      const Collective* collective = &findByName(collectives(), name, "a collective");
+      const perf::Collective* collective = &findByName(collectives(), name, "a collective");
       if (std::ranges::count(options.collectives, collective) == 0) options.collectives.push_back(collective);
     }
   };
@@ -58,12 +58,7 @@ void addMeasurementFlags(CLI::App& command, CompareOptions& options) {
   command.add_option("--only", options.only, "Run one library alone, and measure its init time and GPU memory")
       ->transform(CLI::IsMember({kTutti, kNccl}, CLI::ignore_case).description(""))
       ->type_name("tutti|nccl");
-  const auto vary = [&options](const std::vector<std::string>& lists) { options.variations = combinationsOf(lists); };
-  command
-      .add_option_function<std::vector<std::string>>("--vary", vary, "Sweep under each value of a variable. Repeatable")
-      ->type_name("NAME=A,B")
-      ->allow_extra_args(false)
-      ->take_all();
+  addVary(command, options.variations);
   command.add_flag("--also-direct", options.alsoDirect, "With -G, repeat each sweep without a graph");
   command.add_flag("--mixed", options.sweep.mixesSizes, "With -m, give the calls of a group different sizes");
   command
@@ -81,12 +76,6 @@ void addMeasurementFlags(CLI::App& command, CompareOptions& options) {
       ->type_name("SIZE");
 }
 
-void addFileFlags(CLI::App& command, ResultFiles& files) {
-  addFile(command, "--html", files.html, "Write a page with curves, ratios, hardware and settings");
-  addFile(command, "--json", files.json, "Save the results, with hardware and settings");
-  addFile(command, "--csv", files.csv, "Save the results as a table");
-}
-
 bool sweepHas(const Options& sweep, size_t wanted) {
   std::optional bytes = sweep.minBytes;
   while (bytes && *bytes < wanted) bytes = sweep.sizeAfter(*bytes);
@@ -98,6 +87,21 @@ bool sweepHas(const Options& sweep, size_t wanted) {
 CLI::Option* addFile(CLI::App& command, const char* name, std::string& path, const char* help) {
   const auto notEmpty = [](const std::string& text) { return text.empty() ? "the file name is empty" : ""; };
   return command.add_option(name, path, help)->type_name("FILE")->check(notEmpty);
+}
+
+void addFileFlags(CLI::App& command, ResultFiles& files) {
+  addFile(command, "--html", files.html, "Write a page with curves, ratios, hardware and settings");
+  addFile(command, "--json", files.json, "Save the results, with hardware and settings");
+  addFile(command, "--csv", files.csv, "Save the results as a table");
+}
+
+void addVary(CLI::App& command, std::vector<Variables>& variations) {
+  const auto vary = [&variations](const std::vector<std::string>& lists) { variations = combinationsOf(lists); };
+  command
+      .add_option_function<std::vector<std::string>>("--vary", vary, "Sweep under each value of a variable. Repeatable")
+      ->type_name("NAME=A,B")
+      ->allow_extra_args(false)
+      ->take_all();
 }
 
 CLI::App& addCompare(CLI::App& app, CompareOptions& options) {
@@ -115,7 +119,7 @@ void finishCompareOptions(const CLI::App& command, std::vector<std::string> argu
   // A step in bytes overrides the default factor, but not one that the user gave.
   if (command.count("-i") > 0 && command.count("-f") == 0) sweep.stepFactor = 1;
   // finishOptions checks -r only for a collective that has a root, so it is given such a collective if there is one.
-  const auto rooted = std::ranges::find_if(options.collectives, &Collective::hasRoot);
+  const auto rooted = std::ranges::find_if(options.collectives, &perf::Collective::hasRoot);
   sweep.collective = rooted != options.collectives.end() ? *rooted : options.collectives.front();
   finishOptions(sweep);
   if (sweep.iterations == 0) fail(Exit::usage, "with -n 0 there would be no time to compare.");
@@ -186,6 +190,14 @@ CLI::App& addReport(CLI::App& app, ReportOptions& options) {
       ->required();
   command.add_option("--threshold", options.thresholdPercent, "Exit 7 if a time is this much above the baseline's")
       ->type_name("PERCENT");
+  CLI::Option* expect = command
+                            .add_option("--expect", options.expected.job.node.machine,
+                                        "Set the run against what is modelled for: " + machineWords())
+                            ->type_name("MACHINE");
+  command.add_option("--nodes", options.expected.job.nodes, "The run's nodes, if its file does not show them")
+      ->check(CLI::Range(1, kMostSimulatedRanks).description(""))
+      ->needs(expect);
+  addFabricFlags(command, options.expected.fabric);
   addFile(command, "--html", options.html, "Write a page with curves, ratios, hardware and settings");
   CLI::Option* svg = addFile(command, "--svg", options.svg, "Draw one plot, with a panel for each case");
   const std::map<std::string, Quantity> quantities = {

@@ -68,7 +68,7 @@ IsolatedRuns::~IsolatedRuns() {
   if (wasInterrupted) std::raise(SIGINT);
 }
 
-void IsolatedRuns::run(const char* library, const Variables& variables, const Collective& collective) {
+void IsolatedRuns::run(const char* library, const Variables& variables, const perf::Collective& collective) {
   ++begun_;
   if (wasInterrupted || (skipsNccl_ && std::string_view(library) == kNccl)) return;
   CompareOptions alone = options_;

@@ -25,6 +25,7 @@ class LogLines {
  public:
   LogLine clean(std::string_view line);
   void noteHost(std::string_view name) { hosts_.insert(name); }
+  int hostCount() const { return static_cast<int>(hosts_.size()); }
 
  private:
   std::string_view withoutPrefix(std::string_view line) const;

@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "common/canvas.h"
 #include "common/wording.h"
+#include "view/canvas.h"
 
 namespace tutti::cli {
 namespace {

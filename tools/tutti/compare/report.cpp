@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "common/wording.h"
 #include "perf/table_text.h"
+#include "tutti/compare/expectation.h"
 #include "tutti/compare/report_page.h"
 #include "tutti/compare/result_files.h"
 
@@ -155,8 +156,9 @@ Exit checkThreshold(std::span<const SavedRun> runs, std::span<const CaseTable> t
 void checkReportOptions(const ReportOptions& options) {
   if (options.thresholdPercent && !(*options.thresholdPercent >= 0 && std::isfinite(*options.thresholdPercent)))
     fail(Exit::usage, "--threshold must be a percentage from 0 up.");
-  if (options.thresholdPercent && options.inputs.size() < 2)
+  if (options.thresholdPercent && options.inputs.size() < 2 && !options.expected.job.node.isGiven())
     fail(Exit::usage, "--threshold needs a baseline and at least one more run.");
+  if (options.expected.job.node.isGiven() && options.inputs.size() > 1) fail(Exit::usage, "--expect takes one run.");
   ResultFiles().requireWritable({options.html, options.svg});
   for (const std::string& input : options.inputs) {
     std::error_code absent;
@@ -174,9 +176,17 @@ Exit report(const ReportOptions& options) {
   runs.reserve(options.inputs.size());
   for (const std::string& path : options.inputs)
     runs.push_back({options.inputs.size() > 1 ? path : "", loadResults(path)});
+  Expectation expectation;
+  if (options.expected.job.node.isGiven()) {
+    expectation = expectationOf(runs[0].results, options.expected);
+    runs[0].name = options.inputs[0];
+    runs.insert(runs.begin(), {"expected", expectation.predicted});
+  }
   const std::vector<CaseTable> tables = tablesOf(runs);
   for (const SavedRun& run : runs) printMetadata(run);
   printTables(tables);
+  if (!expectation.verdict.empty()) printLine("#");
+  for (const std::string& line : expectation.verdict) printLine("# {}", printable(line));
 
   if (!options.html.empty()) replaceFile(options.html, reportPage(runs));
   if (!options.svg.empty()) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/failure.h"
+#include "sim/simulator.h"
 #include "tutti/compare/plot.h"
 
 namespace tutti::cli {
@@ -17,6 +18,7 @@ struct ReportOptions {
   std::string svg;
   Quantity plotted = Quantity::time;
   std::string title;
+  SimulationOptions expected;  // Unless its node is given, nothing is expected.
 };
 
 Exit report(const ReportOptions& options);

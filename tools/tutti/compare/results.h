@@ -14,6 +14,8 @@ namespace tutti::cli {
 
 inline constexpr char kTutti[] = "Tutti";
 inline constexpr char kNccl[] = "NCCL";
+// The name of a library whose times were predicted ends so.
+inline constexpr std::string_view kModelledMark = " (modelled)";
 // Samples of plain memory copies (--copies) have this as their library.
 inline constexpr char kCopies[] = "Copies";
 
@@ -50,6 +52,9 @@ struct Sample {
   int blocks = 0;          // The thread blocks of a rank's kernel. They are known only in a graph.
   int channels = 0;        // The channels and the modelled time are known only for Tutti.
   std::optional<double> modelledMicros;
+  // Only of a simulation: what held the call up, and the share of the time for which each kind of link was busy.
+  std::string bottleneck;
+  std::vector<std::pair<std::string, double>> loads;
 
   bool isRight() const { return wrong.value_or(0) == 0; }
   // The median of `times`.
@@ -88,6 +93,9 @@ struct Results {
   std::vector<Refusal> refusals;
   bool finished = false;
   bool saysWhetherFinished = true;  // A CSV file of release 0.1.0 does not.
+  int hosts = 0;                    // Zero unless a log names them.
+
+  bool isModelled() const { return !samples.empty() && samples[0].library.ends_with(kModelledMark); }
 };
 
 // These interpret what nccl-tests' files record: a version code, a title such as "Tutti 0.1.0", and the path of a

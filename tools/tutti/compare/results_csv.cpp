@@ -74,17 +74,18 @@ void addRecord(const std::vector<std::string>& titles, const std::vector<std::st
     const double greatest = number("greatest_us", 0.0);
     if (least > 0 && least < greatest && least <= times[0] && times[0] <= greatest) times = {least, times[0], greatest};
   }
-  results.samples.push_back(
-      {.what = {text("collective"), text("type"), text("op"), number("root", 0), number("ranks", 0),
-                number("graph", 0) != 0, number("in_place", 0) != 0, text("unaligned")},
-       .library = text("library"),
-       .settings = text("settings"),
-       .bytes = number("bytes", uint64_t{}),
-       .times = times,
-       .busBandwidth = number("bus_gb_s", 0.0),
-       .wrong = text("wrong").empty() ? std::nullopt : std::optional(number("wrong", uint64_t{})),
-       .algorithm = text("algorithm"),
-       .protocol = text("protocol")});
+  const Case what{text("collective"),         text("type"),       text("op"),
+                  number("root", 0),          number("ranks", 0), number("graph", 0) != 0,
+                  number("in_place", 0) != 0, text("unaligned")};
+  results.samples.push_back({.what = what,
+                             .library = text("library"),
+                             .settings = text("settings"),
+                             .bytes = number("bytes", uint64_t{}),
+                             .times = times,
+                             .busBandwidth = number("bus_gb_s", 0.0),
+                             .wrong = text("wrong").empty() ? std::nullopt : std::optional(number("wrong", uint64_t{})),
+                             .algorithm = text("algorithm"),
+                             .protocol = text("protocol")});
 }
 
 // A spreadsheet may have changed its case, and put a few lines above it.

@@ -19,27 +19,30 @@ Json orNull(const std::optional<Value>& value) {
 
 Json jsonOf(const Sample& sample) {
   const Case& what = sample.what;
-  return {{"collective", what.collective},
-          {"type", what.type},
-          {"op", what.op},
-          {"root", what.root},
-          {"ranks", what.ranks},
-          {"graph", what.graph},
-          {"in_place", what.inPlace},
-          {"unaligned", what.unaligned},
-          {"library", sample.library},
-          {"settings", sample.settings},
-          {"bytes", sample.bytes},
-          {"time_us", sample.time()},
-          {"repeats_us", sample.times},
-          {"operations", sample.operations},
-          {"bus_gb_s", sample.busBandwidth},
-          {"wrong", orNull(sample.wrong)},
-          {"algorithm", sample.algorithm},
-          {"protocol", sample.protocol},
-          {"blocks", sample.blocks},
-          {"channels", sample.channels},
-          {"modelled_us", orNull(sample.modelledMicros)}};
+  Json json = {{"collective", what.collective},
+               {"type", what.type},
+               {"op", what.op},
+               {"root", what.root},
+               {"ranks", what.ranks},
+               {"graph", what.graph},
+               {"in_place", what.inPlace},
+               {"unaligned", what.unaligned},
+               {"library", sample.library},
+               {"settings", sample.settings},
+               {"bytes", sample.bytes},
+               {"time_us", sample.time()},
+               {"repeats_us", sample.times},
+               {"operations", sample.operations},
+               {"bus_gb_s", sample.busBandwidth},
+               {"wrong", orNull(sample.wrong)},
+               {"algorithm", sample.algorithm},
+               {"protocol", sample.protocol},
+               {"blocks", sample.blocks},
+               {"channels", sample.channels},
+               {"modelled_us", orNull(sample.modelledMicros)}};
+  if (!sample.bottleneck.empty()) json["bottleneck"] = sample.bottleneck;
+  for (const auto& [kind, load] : sample.loads) json["load"][kind] = load;
+  return json;
 }
 
 Json jsonOf(const LibraryRecord& library) {
@@ -185,17 +188,18 @@ Results resultsOfJson(const std::string& text) {
 }
 
 std::string resultsAsJson(const Results& results) {
-  const Json document = {{"format", kResultsFormat},
-                         {"version", kResultsVersion},
-                         {"finished", results.finished},
-                         {"start_time", results.startTime},
-                         {"args", results.arguments},
-                         {"env", results.environment},
-                         {"placement", results.placement},
-                         {"devices", results.devices},
-                         {"libraries", listOf(results.libraries)},
-                         {"refusals", listOf(results.refusals)},
-                         {"samples", listOf(results.samples)}};
+  Json document = {{"format", kResultsFormat},
+                   {"version", kResultsVersion},
+                   {"finished", results.finished},
+                   {"start_time", results.startTime},
+                   {"args", results.arguments},
+                   {"env", results.environment},
+                   {"placement", results.placement},
+                   {"devices", results.devices},
+                   {"libraries", listOf(results.libraries)},
+                   {"refusals", listOf(results.refusals)},
+                   {"samples", listOf(results.samples)}};
+  if (results.isModelled()) document["modelled"] = true;
   return document.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

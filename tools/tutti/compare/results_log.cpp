@@ -65,6 +65,7 @@ class LogReader {
 
   Results finish() {
     results_.libraries = {library_};
+    results_.hosts = lines_.hostCount();
     for (const auto& entry : ranks_) results_.devices.emplace_back(entry.second);
     return std::move(results_);
   }

@@ -61,9 +61,9 @@ Row labelFiles(const Row& row, const std::vector<const ScheduleFile*>& fileOf) {
   return labelled;
 }
 
-CompareOptions measuringOn(const Backend backend, const TuneOptions& options) {
+CompareOptions measuringOn(const perf::Backend backend, const TuneOptions& options) {
   CompareOptions measuring = options.measuring;
-  if (options.choosesGraph && backend == Backend::cuda) measuring.sweep.graphReplays = kDefaultReplays;
+  if (options.choosesGraph && backend == perf::Backend::cuda) measuring.sweep.graphReplays = kDefaultReplays;
   return measuring;
 }
 
@@ -122,7 +122,7 @@ std::string describeJob(const Communicators& comms, std::set<std::string>& devic
 }
 
 // Tutti reads its variables for each communicator, so one process can have all the candidates take turns.
-Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, const Placement& placement,
+Exit tuneInTeam(Team& team, const TuneOptions& options, const Library& library, const perf::Placement& placement,
                 const std::vector<ScheduleFile>& files) {
   const CompareOptions measuring = measuringOn(placement.backend(), options);
   const std::vector<Sweep> sweeps = planSweeps(measuring);
@@ -188,7 +188,7 @@ Exit tuneTutti(const TuneOptions& options) {
   const Options& sweep = options.measuring.sweep;
   return runJob(sweep, "tune " + programOf(options.measuring), [&](Peers& peers) -> WorkerMain {
     const Library library = Library::open(Library::tuttiPath());
-    const Placement placement(library, sweep, peers);
+    const perf::Placement placement(library, sweep, peers);
     return [=, &options, &files](Team& team) { return tuneInTeam(team, options, library, placement, files); };
   });
 }
@@ -208,12 +208,12 @@ std::vector<Variables> candidatesOfNccl(std::string_view collective) {
 }
 
 // Asks the library for its back end in a child process, because this process must not use CUDA before it forks.
-Backend backendOfNccl(const std::string& path) {
+perf::Backend backendOfNccl(const std::string& path) {
   Children child;
-  child.start([&] { return Library::open(path).backend() == Backend::host ? Exit::unsupported : Exit::success; });
+  child.start([&] { return Library::open(path).backend() == perf::Backend::host ? Exit::unsupported : Exit::success; });
   const Exit answer = child.wait();
   if (answer != Exit::success && answer != Exit::unsupported) std::_Exit(static_cast<int>(answer));
-  return answer == Exit::success ? Backend::cuda : Backend::host;
+  return answer == Exit::success ? perf::Backend::cuda : perf::Backend::host;
 }
 
 Exit tuneNccl(const TuneOptions& options) {

@@ -2,8 +2,8 @@ add_library(tutti_doctor_command STATIC
   cluster.cpp counters.cpp doctor.cpp encoding.cpp evaluate.cpp examine.cpp examine_gpus.cpp examine_host.cpp
   examine_pcie.cpp examine_rdma.cpp probe.cpp report.cpp subprocess.cpp)
 target_link_libraries(tutti_doctor_command
-  PUBLIC tutti_perf
-  PRIVATE tutti_sim nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PUBLIC tutti_perf tutti_sim
+  PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # It spends its time waiting for other processes, so optimising it further would only slow the build.
 if(NOT TUTTI_SANITIZER)
   target_compile_options(tutti_doctor_command PRIVATE -O1)

@@ -41,6 +41,7 @@ class Doctor {
   Doctor(perf::Peers& peers, const Options& options)
       : options_(options), isFirst_(peers.rank() == 0), cluster_(peers, options), report_(isFirst_ && !options.json) {
     thresholds_.share = options.leastPercent / 100.0;
+    thresholds_.machine = options.machine;
     if (options.lineGigabits) thresholds_.lineRate = *options.lineGigabits / 8;
   }
 

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "common/wording.h"
+#include "sim/simulator.h"
 
 namespace tutti::doctor {
 namespace {
@@ -213,6 +214,14 @@ Finding lowBandwidthFinding(const Result& result, const std::string& text, doubl
           "NCCL_IB_QPS_PER_CONNECTION=4. If not, see PCIe links, ACS and GPUDirect in step 1."};
 }
 
+// The bus bandwidth that `tutti simulate` gives for the probe's AllReduce.
+double modelledBandwidth(const Result& result, const std::string& machine, int ranks) {
+  const SimulationOptions options{{{.machine = machine}, static_cast<int>(result.nodes.size()), ranks}};
+  const double micros =
+      Simulator(options, Collective::allReduce, {}, Settings()).predictChoice(result.tutti.bytes).timing.micros;
+  return static_cast<double>(result.tutti.bytes) / micros / 1000 * 2 * (ranks - 1) / ranks;
+}
+
 }  // namespace
 
 int Node::ranks() const {
@@ -247,15 +256,17 @@ Findings evaluateNode(const Result& result, const Thresholds& thresholds) {
   }
   Finding finding{Grade::pass, "node-bandwidth", "", "", result.names()};
   const int ranks = std::max(result.nodes[0].ranks(), 2);
-  const double enough = thresholds.share * facts.ringBandwidth;
-  if (facts.ringBandwidth == 0) {
+  const bool isModelled = !thresholds.machine.empty();
+  const double expected = isModelled ? modelledBandwidth(result, thresholds.machine, ranks) : facts.ringBandwidth;
+  const double enough = thresholds.share * expected;
+  if (expected == 0) {
     const char* where = !isOnGpus(result) ? "on the CPU" : facts.gpus.size() == 1 ? "that share the GPU" : "on GPUs";
     finding.text =
         fmt::format("{} ranks {} reach {}. There is no expected figure for that.", ranks, where, figuresOf(result));
   } else {
-    finding.text =
-        fmt::format("{} GPUs reach {}, {:.0f}% of the {} that the topology allows.", ranks, figuresOf(result),
-                    100 * result.tutti.bandwidth / facts.ringBandwidth, rateText(facts.ringBandwidth));
+    finding.text = fmt::format("{} GPUs reach {}, {:.0f}% of the {} that {}.", ranks, figuresOf(result),
+                               100 * result.tutti.bandwidth / expected, rateText(expected),
+                               isModelled ? "is modelled" : "the topology allows");
   }
   if (result.tutti.bandwidth < enough) {
     finding.grade = result.tutti.bandwidth < enough / 2 ? Grade::fail : Grade::warn;
@@ -391,13 +402,17 @@ Findings evaluateAll(const Result& result, const Thresholds& thresholds) {
     if (node.facts.ringBandwidth > 0) ringBandwidth = std::min(ringBandwidth, node.facts.ringBandwidth);
     ranks += node.ranks();
   }
-  const double expected = std::min(line, ringBandwidth);
+  const bool isModelled = !thresholds.machine.empty();
+  const double expected =
+      isModelled ? modelledBandwidth(result, thresholds.machine, ranks) : std::min(line, ringBandwidth);
   const double share = expected > 0 ? result.tutti.bandwidth / expected : 1;
-  const std::string text =
-      fmt::format("{} ranks reach {}", ranks, figuresOf(result)) +
-      (expected == 0 ? ". The line rate is unknown, and --line-rate can give it."
-                     : fmt::format(", {:.0f}% of the {} of {}.", 100 * share,
-                                   line <= ringBandwidth ? "line rate" : "rate within a node", rateText(expected)));
+  const std::string text = fmt::format("{} ranks reach {}", ranks, figuresOf(result)) +
+                           (expected == 0 ? ". The line rate is unknown, and --line-rate can give it."
+                                          : fmt::format(", {:.0f}% of the {} of {}.", 100 * share,
+                                                        isModelled              ? "modelled rate"
+                                                        : line <= ringBandwidth ? "line rate"
+                                                                                : "rate within a node",
+                                                        rateText(expected)));
   Finding finding{Grade::pass, "bandwidth", text};
   if (fallsBack(result)) {
     finding = fallBackFinding(result, "tcp-speed", text + " That is TCP's speed: the RDMA ports are idle.");

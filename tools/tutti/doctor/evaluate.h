@@ -31,6 +31,7 @@ struct Result {
 struct Thresholds {
   double share = 0.7;              // The fraction of an expected bandwidth that passes.
   std::optional<double> lineRate;  // GB/s of all a node's NICs, in place of what their ports report.
+  std::string machine;             // If it is named, its modelled bandwidth is expected in place of the wires' rates.
 };
 
 // In order, these evaluate: whether the nodes are alike (step 1), a node's bandwidth, algorithms and setups (step 2),

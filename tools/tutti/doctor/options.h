@@ -1,11 +1,13 @@
 // The flags of `tutti doctor`, which docs/doctor.md describes.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "perf/launch.h"
+#include "sim/simulator.h"
 
 namespace tutti::doctor {
 
@@ -16,10 +18,11 @@ struct Options {
   bool isStrict = false;
   bool wantsNccl = true;
   std::string nccl;
+  std::string machine;
   std::string sysfs = "/sys";
   std::optional<size_t> mostBytes;
   std::optional<double> lineGigabits;
-  int leastPercent = 70;
+  int leastPercent = static_cast<int>(std::lround(100 * kExpectedShare));
   int rounds = 7;
   int timeoutSeconds = 60;
 };

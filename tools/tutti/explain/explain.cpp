@@ -4,7 +4,6 @@
 #include <map>
 #include <tuple>
 
-#include "base/error.h"
 #include "base/settings/findings.h"
 #include "base/text.h"
 #include "comm/config.h"
@@ -44,7 +43,7 @@ std::string whySlower(const Estimate& loser, const Estimate& winner) {
 Tuning readTuning(const ExplainOptions& options, const Settings& settings, const ModelledJob& job) {
   Tuning tuning = Tuning::read(settings.text("TUTTI_TUNING_FILE"));
   // A topology file does not name the model of its GPUs.
-  if (!tuning.path.empty() && options.job.file.empty())
+  if (!tuning.path.empty() && !options.job.node.isGiven())
     tuning.requireDevice(modelOf(job.topology.peerTable().peers[0].device));
   return tuning;
 }
@@ -58,7 +57,7 @@ std::string noteOnTuning(const Tuning& tuning, const Planner& planner) {
   return note;
 }
 
-std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, size_t blockBytes) {
+std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, size_t blockBytes, bool knowsSpeeds) {
   const Plan winner = planner.plan({collective, blockBytes});
   const std::vector<Planner::Candidate> candidates = planner.candidates({collective, blockBytes});
   const bool isMeasured =
@@ -67,6 +66,7 @@ std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, siz
   for (const Planner::Candidate& candidate : candidates) {
     const bool wins = candidate.plan.isSameChoice(winner);
     JudgedPlan& entry = judged.emplace_back(JudgedPlan{candidate.plan, wins ? Outcome::chosen : Outcome::lost});
+    entry.hasTime = knowsSpeeds && candidate.plan.micros() > 0;
     if (isMeasured && candidate.mayBeMeasured()) {
       const std::optional<double> time = candidate.measuredMicros;
       entry.reason = time ? fmt::format("{:.2f} us by the tuning file", *time) : "the tuning file has no time for it";
@@ -74,7 +74,9 @@ std::vector<JudgedPlan> judge(const Planner& planner, Collective collective, siz
       entry.outcome = Outcome::notAllowed;
       entry.reason = candidate.exclusion->reason;
     } else {
-      entry.reason = wins ? "the fastest that is allowed" : whySlower(candidate.plan.estimate, winner.estimate);
+      entry.reason = wins           ? "the fastest that is allowed"
+                     : !knowsSpeeds ? "slower"
+                                    : whySlower(candidate.plan.estimate, winner.estimate);
     }
   }
   std::ranges::stable_sort(judged, {},
@@ -161,11 +163,12 @@ std::string study(const ExplainOptions& options) {
   const Tuning tuning = readTuning(options, settings, job);
   Planner planner(job.topology, settings, tuning);
   Explanation explanation{.job = job, .channels = planner.routing().channels(), .notes = job.notes};
+  if (!job.gap.empty()) explanation.notes.push_back("No time is predicted, and the choice may not hold. " + job.gap);
   if (!tuning.path.empty()) explanation.notes.push_back(noteOnTuning(tuning, planner));
   for (const ScheduleFile& file : planner.scheduleFiles())
     explanation.notes.push_back(fmt::format("{} is \"{}\", from {}.", file.label, file.schedule.name, file.entry));
   explanation.operation = sizeCall(named, bytes, job.ranks(), explanation.notes);
-  explanation.candidates = judge(planner, collective, explanation.operation.blockBytes());
+  explanation.candidates = judge(planner, collective, explanation.operation.blockBytes(), job.gap.empty());
   explanation.winners = findWinners(planner, collective, explanation.operation);
   explanation.links = linksOf(job, planner, settings, collective, explanation.candidates[0].plan);
   if (std::string complaint = planner.takeComplaint(collective); !complaint.empty())
@@ -177,11 +180,7 @@ std::string study(const ExplainOptions& options) {
 }  // namespace
 
 perf::Exit explain(const ExplainOptions& options) {
-  try {
-    fmt::print("{}", study(options));
-  } catch (const Error& error) {
-    perf::failWith(perf::Exit::usage, printable(error.what()));
-  }
+  fmt::print("{}", study(options));
   return perf::Exit::success;
 }
 

@@ -12,14 +12,15 @@ Json textOrNull(const std::string& text) { return text.empty() ? Json() : Json(t
 
 Json jsonOf(const JudgedPlan& candidate, const perf::Operation& operation) {
   const Plan& plan = candidate.plan;
+  const auto figure = [&](double value) { return candidate.hasTime ? Json(value) : Json(); };
   return {{"algorithm", plan.algorithm->row.family},
           {"form", plan.algorithm->row.name},
           {"protocol", nameOf(plan.protocol)},
           {"channels", plan.estimate.channels},
-          {"latency_us", plan.estimate.latencyMicros},
-          {"time_us", plan.micros()},
-          {"alg_bw", operation.algorithmBandwidth(plan.micros())},
-          {"bus_bw", operation.busBandwidth(plan.micros())},
+          {"latency_us", figure(plan.estimate.latencyMicros)},
+          {"time_us", figure(plan.micros())},
+          {"alg_bw", figure(operation.algorithmBandwidth(plan.micros()))},
+          {"bus_bw", figure(operation.busBandwidth(plan.micros()))},
           {"allowed", candidate.outcome != JudgedPlan::Outcome::notAllowed},
           {"reason", candidate.reason}};
 }

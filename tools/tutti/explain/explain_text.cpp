@@ -31,12 +31,14 @@ std::string candidatesText(const Explanation& explanation) {
   static constexpr std::array kOutcomes = {"chosen", "lost", "not allowed"};
   std::string text = "Candidates. Times and bandwidths are modelled, not measured.\n";
   text += "  algorithm          protocol  channels  latency (us)    time (us)  busbw (GB/s)\n";
-  for (const auto& [plan, outcome, reason] : explanation.candidates) {
-    text += fmt::format("{} {:<17}  {:<8}  {:>8}  {:>12.2f}  {:>11.2f}  {:>12.2f}  {}: {}\n",
-                        outcome == JudgedPlan::Outcome::chosen ? '*' : ' ', plan.algorithm->label(),
-                        nameOf(plan.protocol), plan.estimate.channels, plan.estimate.latencyMicros, plan.micros(),
-                        explanation.operation.busBandwidth(plan.micros()), kOutcomes[static_cast<int>(outcome)],
-                        printable(reason));
+  for (const JudgedPlan& each : explanation.candidates) {
+    const Plan& plan = each.plan;
+    const auto figure = [&](double value) { return each.hasTime ? fmt::format("{:.2f}", value) : "-"; };
+    text += fmt::format("{} {:<17}  {:<8}  {:>8}  {:>12}  {:>11}  {:>12}  {}: {}\n",
+                        each.outcome == JudgedPlan::Outcome::chosen ? '*' : ' ', plan.algorithm->label(),
+                        nameOf(plan.protocol), plan.estimate.channels, figure(plan.estimate.latencyMicros),
+                        figure(plan.micros()), figure(explanation.operation.busBandwidth(plan.micros())),
+                        kOutcomes[static_cast<int>(each.outcome)], printable(each.reason));
   }
   return text;
 }

@@ -17,6 +17,7 @@ struct JudgedPlan {
   Plan plan;
   Outcome outcome;
   std::string reason;
+  bool hasTime = true;
 };
 
 // The choice from this size up to the next entry's.

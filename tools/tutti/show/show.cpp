@@ -7,13 +7,13 @@
 #include "algo/analysis.h"
 #include "algo/registry.h"
 #include "algo/schedule_json.h"
-#include "base/error.h"
 #include "base/files.h"
 #include "common/wording.h"
 #include "plan/routing.h"
 #include "plan/slicing.h"
-#include "tutti/show/slots.h"
-#include "tutti/show/views.h"
+#include "sim/modelled_job.h"
+#include "view/slots.h"
+#include "view/views.h"
 
 namespace tutti::cli {
 namespace {
@@ -39,55 +39,76 @@ Collective chooseCollective(const std::string& word) {
        kCollectiveWords);
 }
 
-const Algorithm& chooseAlgorithm(const ShowOptions& options, Collective collective) {
+const Algorithm& chooseAlgorithm(const ShowOptions& options, Collective collective, int ranks) {
   const std::string asked = plain(options.algorithm);
   std::vector<std::string> serving;
   const Algorithm* ofFamily = nullptr;
   for (const Algorithm& algorithm : algorithms()) {
-    if (!algorithm.serves(collective, options.ranks)) continue;
+    if (!algorithm.serves(collective, ranks)) continue;
     serving.push_back(plain(algorithm.name));
     if (asked.empty() || asked == serving.back()) return algorithm;
     // A family's name means its last form.
     if (asked == plain(algorithm.family)) ofFamily = &algorithm;
   }
   if (ofFamily != nullptr) return *ofFamily;
-  fail(Exit::usage, "with --ranks {}, {} has no algorithm '{}'. It has: {}.", options.ranks, info(collective).name,
+  fail(Exit::usage, "with --ranks {}, {} has no algorithm '{}'. It has: {}.", ranks, info(collective).name,
        options.algorithm, fmt::join(serving, ", "));
 }
 
-JobSchedule builtIn(const ShowOptions& options, size_t bytes) {
+int nodesFor(const ShowOptions& options, int ranks, int usual) {
+  if (options.nodes > ranks)
+    fail(Exit::usage, "--nodes {} is more than the {} ranks.", options.nodes.value_or(0), ranks);
+  return options.nodes.value_or(usual);
+}
+
+// A machine has the rings and trees that its search finds.
+ChannelGraphs layOut(const ShowOptions& options) {
+  if (options.machine.empty()) {
+    const int ranks = options.ranks.value_or(4);
+    const Algorithm* const named = algorithmNamed(plain(options.algorithm));
+    return ChannelGraphs(
+        evenNodes(ranks, nodesFor(options, ranks, named != nullptr && named->graph == Graph::rails ? 2 : ranks)));
+  }
+  const Settings settings = Settings::fromEnvironment();
+  const ModelledJob job =
+      modelJob({{.machine = options.machine}, options.nodes.value_or(0), options.ranks.value_or(0)}, {}, settings);
+  if (job.ranks() > kMostRanksShown)
+    fail(Exit::usage, "that makes {} ranks, and the most that can be shown is {}.", job.ranks(), kMostRanksShown);
+  return Routing(job.topology, settings).graphs();
+}
+
+JobSchedule builtIn(const ShowOptions& options, const ChannelGraphs& graphs, size_t bytes) {
   const Collective collective = chooseCollective(options.collective);
-  const Algorithm& algorithm = chooseAlgorithm(options, collective);
-  const int nodes = options.nodes.value_or(options.ranks);
-  if (nodes > options.ranks) fail(Exit::usage, "--nodes {} is more than the {} ranks.", nodes, options.ranks);
-  if (options.root >= options.ranks)
-    fail(Exit::usage, "--root is {}, but the ranks are 0 to {}.", options.root, options.ranks - 1);
+  const int ranks = graphs.ranks();
+  const Algorithm& algorithm = chooseAlgorithm(options, collective, ranks);
+  if (const std::string why = algorithm.whyNot(graphs, collective); !why.empty())
+    fail(Exit::usage, "{} is declined: {}.", algorithm.name, why);
+  if (options.root >= ranks) fail(Exit::usage, "--root is {}, but the ranks are 0 to {}.", options.root, ranks - 1);
   if (options.root != 0 && !info(collective).rooted) fail(Exit::usage, "{} has no root.", info(collective).name);
   // As on one channel between nodes, under Simple.
-  const int aggregation =
-      chooseAggregation(bytes / options.ranks, {kLongFifoBytes / kSlots}, Protocol::simple, options.ranks);
-  JobSchedule schedule =
-      jobScheduleOf(algorithm, ChannelGraphs(evenNodes(options.ranks, nodes)), collective, options.root, aggregation);
+  const int aggregation = chooseAggregation(bytes / ranks, {kLongFifoBytes / kSlots}, Protocol::simple, ranks);
+  JobSchedule schedule = jobScheduleOf(algorithm, graphs, collective, options.root, aggregation);
   if (options.channel) schedule.variants = {schedule.variants[*options.channel % schedule.variants.size()]};
   if (std::string_view(algorithm.family) != algorithm.name)
     schedule.name = fmt::format("{}, {}", algorithm.family, algorithm.name);
   return schedule;
 }
 
-void save(const std::string& file, const std::string& text) {
-  try {
-    replaceFile(file, text);
-  } catch (const Error& error) {
-    perf::failWith(Exit::usage, error.what());
-  }
-}
+JobSchedule load(const std::string& file) { return parseSchedule(readFile(file, kMaxScheduleFileBytes), file); }
 
-JobSchedule load(const std::string& file) {
-  try {
-    return parseSchedule(readFile(file, kMaxScheduleFileBytes), file);
-  } catch (const Error& error) {
-    perf::failWith(Exit::usage, error.what());
-  }
+Exit showSchedule(const ShowOptions& options) {
+  if (options.collective.empty() && options.file.empty())
+    fail(Exit::usage, "show needs a collective, such as all_reduce, or --file. Run with --help for the usage.");
+  const size_t bytes = parseSize(options.size, "--size");
+  const std::optional graphs = options.file.empty() ? std::optional(layOut(options)) : std::nullopt;
+  const JobSchedule schedule = graphs ? builtIn(options, *graphs, bytes) : load(options.file);
+  const Timeline timeline(schedule, graphs ? graphs->treeNodes() : nodesFor(options, schedule.size(), 1));
+  if (!options.htmlOutput.empty()) replaceFile(options.htmlOutput, toHtml(timeline, bytes));
+  if (!options.svgOutput.empty()) replaceFile(options.svgOutput, toSvg(timeline));
+  fmt::print("{}", options.json ? toJson(schedule) : toText(timeline, bytes));
+  if (timeline.verification.outcome == Verification::Outcome::wrong)
+    fail(Exit::wrongResult, "this schedule is wrong. {}", timeline.verification.reason);
+  return Exit::success;
 }
 
 }  // namespace
@@ -100,21 +121,12 @@ std::string algorithmWords() {
 }
 
 Exit show(const ShowOptions& options) {
-  if (options.slots) {
-    if (!options.svgOutput.empty()) save(options.svgOutput, slotsAsSvg());
-    fmt::print("{}", slotsAsText());
-    return Exit::success;
-  }
-  if (options.collective.empty() && options.file.empty())
-    fail(Exit::usage, "show needs a collective, such as all_reduce, or --file. Run with --help for the usage.");
-  const size_t bytes = parseSize(options.size, "--size");
-  const JobSchedule schedule = options.file.empty() ? builtIn(options, bytes) : load(options.file);
-  const Timeline timeline(schedule);
-  if (!options.htmlOutput.empty()) save(options.htmlOutput, toHtml(timeline, bytes));
-  if (!options.svgOutput.empty()) save(options.svgOutput, toSvg(timeline));
-  fmt::print("{}", options.json ? toJson(schedule) : toText(timeline, bytes));
-  if (timeline.verification.outcome == Verification::Outcome::wrong)
-    fail(Exit::wrongResult, "this schedule is wrong. {}", timeline.verification.reason);
+  if (!options.slots && !options.fifo && !options.trees) return showSchedule(options);
+  if (!options.svgOutput.empty())
+    replaceFile(options.svgOutput, options.slots  ? slotsAsSvg()
+                                   : options.fifo ? fifoAsSvg()
+                                                  : treesAsSvg(layOut(options)));
+  if (options.slots) fmt::print("{}", slotsAsText());
   return Exit::success;
 }
 

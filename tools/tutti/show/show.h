@@ -14,12 +14,16 @@ struct ShowOptions {
   std::string collective;  // Empty if there is a file.
   std::string algorithm;   // Empty for the first that serves the collective.
   std::string file;
-  int ranks = 4;
+  std::string machine;
+  std::optional<int> ranks;
   std::optional<int> nodes;
   int root = 0;
   std::optional<int> channel;  // Unset, the schedules of all channels are kept.
   std::string size = "1M";
-  bool slots = false;  // In place of a schedule.
+  // Each of these three is in place of a schedule.
+  bool slots = false;
+  bool fifo = false;
+  bool trees = false;
   bool json = false;
   std::string htmlOutput;
   std::string svgOutput;

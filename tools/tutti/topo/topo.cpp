@@ -49,11 +49,14 @@ void countIdleNics(Graph& graph, const Node& node) {
 }
 
 TopoReport buildReport(const TopoOptions& options) {
-  const TopologyOptions topology = topologyOptionsFor(options);
-  Node node = options.file.empty() ? loadMachine(topology) : readTopologyFile(options.file);
+  TopologyOptions topology = topologyOptionsFor(options);
+  const ModelledNode chosen =
+      options.node.isGiven() ? modelNode(options.node) : ModelledNode{shortHostName(), loadMachine(topology)};
+  topology.levels = chosen.levelsFrom(topology.levels);
+  Node node = chosen.node;
   std::erase_if(node.gpus, [](const Gpu& gpu) { return gpu.hidden; });
   // Only this machine's tree is pruned. A file may give no device classes, and pruning would then leave nothing.
-  if (options.file.empty()) node.dropUnusedBranches();
+  if (!options.node.isGiven()) node.dropUnusedBranches();
   const Node usable = usablePart(node);
 
   const auto start = std::chrono::steady_clock::now();
@@ -64,20 +67,15 @@ TopoReport buildReport(const TopoOptions& options) {
   if (!options.graphOutput.empty()) replaceFile(options.graphOutput, toGraphXml(graphs, usable));
   countIdleNics(graphs.ring, node);
   countIdleNics(graphs.tree, node);
-  const std::string source = options.file.empty() ? shortHostName() : options.file;
-  return {source, options.nodes, node, Paths(node, topology.levels), graphs, time.count()};
+  return {chosen.name, options.nodes, node, Paths(node, topology.levels), graphs, time.count()};
 }
 
 }  // namespace
 
 Exit showTopology(const TopoOptions& options) {
-  try {
-    const TopoReport report = buildReport(options);
-    if (!options.svgOutput.empty()) replaceFile(options.svgOutput, toSvg(report));
-    fmt::print("{}", options.json ? toJson(report) : toText(report));
-  } catch (const Error& error) {
-    failWith(Exit::usage, printable(error.what()));
-  }
+  const TopoReport report = buildReport(options);
+  if (!options.svgOutput.empty()) replaceFile(options.svgOutput, toSvg(report));
+  fmt::print("{}", options.json ? toJson(report) : toText(report));
   return Exit::success;
 }
 

@@ -4,11 +4,12 @@
 #include <string>
 
 #include "common/failure.h"
+#include "topo/machines.h"
 
 namespace tutti::cli {
 
 struct TopoOptions {
-  std::string file;  // Empty for this machine.
+  topo::NodeChoice node;  // If none is given, this machine.
   std::string graphFile;
   int nodes = 1;
   bool json = false;

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/canvas.h"
 #include "tutti/topo/topo_report.h"
+#include "view/canvas.h"
 
 namespace tutti::cli {
 namespace {

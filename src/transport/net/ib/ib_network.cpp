@@ -17,6 +17,7 @@ class IbNetwork final : public Network {
 
   const char* name() const override { return "IB"; }
   bool isRdma() const override { return true; }
+  bool registersAtOpen() const override { return true; }
   std::string nicName(int nic) const override { return nics_.at(nic).name(); }
   int nicCount() const override { return static_cast<int>(nics_.size()); }
   bool reachesGpuMemory(int nic, bool sends) const override { return gpuDirect_.reaches(*nics_.at(nic).hca, sends); }

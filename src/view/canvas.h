@@ -1,4 +1,4 @@
-// The tools' one writer of SVG. A Canvas is a picture on white, and an SvgGroup is a part of it to which shapes are
+// The one writer of SVG. A Canvas is a picture on white, and an SvgGroup is a part of it to which shapes are
 // added.
 //
 // Later shapes cover earlier ones. Coordinates are pixels from the top left, and are written with one decimal. All text
@@ -11,7 +11,7 @@
 #include <string>
 #include <utility>
 
-namespace tutti::cli {
+namespace tutti {
 
 using SvgAttributes = std::initializer_list<std::pair<const char*, std::string>>;
 
@@ -25,6 +25,7 @@ void setTooltip(pugi::xml_node shape, const std::string& words);
 class SvgGroup {
  public:
   static constexpr const char* kInk = "#1c2430";
+  static constexpr const char* kNodeShade = "#eef2f7";
 
   struct Point {
     double x;
@@ -34,6 +35,9 @@ class SvgGroup {
 
   // Adds a group within this one. Its shapes inherit the attributes.
   SvgGroup group(SvgAttributes attributes = {});
+  // Adds a group that is shown in its turn among `frames`, again and again. A viewer that cannot animate shows the
+  // third.
+  SvgGroup frame(int number, int frames, double secondsEach);
 
   // `middle` is half way up the letters. `anchor` says which part of the text is there: "start", "middle" or "end".
   pugi::xml_node text(Point middle, const std::string& words, const char* anchor, const char* colour = kInk);
@@ -65,4 +69,4 @@ class Canvas : public SvgGroup {
   pugi::xml_node background_;
 };
 
-}  // namespace tutti::cli
+}  // namespace tutti

@@ -7,10 +7,10 @@
 #include <map>
 #include <span>
 
-#include "common/canvas.h"
-#include "tutti/show/views.h"
+#include "view/canvas.h"
+#include "view/views.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
 using Point = Canvas::Point;
@@ -44,7 +44,8 @@ class Diagram {
       : timeline_(timeline),
         pitch_(std::clamp(660.0 / std::max(timeline.rounds, 1), 110.0, 330.0)),
         corner_(at(timeline.rounds, timeline.schedule.size() - 1)),
-        canvas_(std::max(corner_.x + 24, 480.0), corner_.y + (hasRanges() ? 84 : 56), timeline.title()) {}
+        canvas_(std::max(corner_.x + (timeline.nodes.empty() ? 24 : 80), 480.0), corner_.y + (hasRanges() ? 84 : 56),
+                timeline.title()) {}
 
   std::string draw() {
     drawGrid();
@@ -84,6 +85,12 @@ class Diagram {
   }
 
   void drawGrid() {
+    for (int number = 0; const std::vector<int>& node : timeline_.nodes) {
+      const double top = at(0, node.front()).y - 16;
+      const double height = at(0, node.back()).y + 16 - top;
+      canvas_.box({8, top}, corner_.x + 64, height, Canvas::kNodeShade);
+      canvas_.text({corner_.x + 20, top + height / 2}, fmt::format("node {}", number++), "start");
+    }
     for (int rank = 0; rank < timeline_.schedule.size(); ++rank) {
       canvas_.text({16, at(0, rank).y}, fmt::format("rank {}", rank), "start");
       canvas_.line(at(0, rank), at(timeline_.rounds, rank), "#d5d9df", 1);
@@ -152,4 +159,4 @@ class Diagram {
 
 std::string toSvg(const Timeline& timeline) { return Diagram(timeline).draw(); }
 
-}  // namespace tutti::cli
+}  // namespace tutti

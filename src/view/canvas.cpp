@@ -1,13 +1,13 @@
-#include "common/canvas.h"
+#include "view/canvas.h"
 
 #include <fmt/core.h>
 
 #include <cmath>
 #include <sstream>
 
-#include "common/wording.h"
+#include "base/text.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
 std::string number(double value) { return fmt::format("{}", std::round(value * 10) / 10); }
@@ -31,6 +31,18 @@ SvgGroup SvgGroup::group(SvgAttributes attributes) {
   SvgGroup inner;
   inner.element_ = setAttributes(element_.append_child("g"), attributes);
   return inner;
+}
+
+SvgGroup SvgGroup::frame(int number, int frames, double secondsEach) {
+  SvgGroup added = group({{"visibility", number == 2 ? "visible" : "hidden"}});
+  std::string values;
+  for (int each = 0; each < frames; ++each)
+    values += fmt::format("{}{}", each == 0 ? "" : ";", each == number ? "visible" : "hidden");
+  setAttributes(added.element_.append_child("animate"), {{"attributeName", "visibility"},
+                                                         {"values", values},
+                                                         {"dur", fmt::format("{:g}s", frames * secondsEach)},
+                                                         {"repeatCount", "indefinite"}});
+  return added;
 }
 
 pugi::xml_node SvgGroup::text(Point middle, const std::string& words, const char* anchor, const char* colour) {
@@ -103,4 +115,4 @@ std::string Canvas::toText() const {
   return svg;
 }
 
-}  // namespace tutti::cli
+}  // namespace tutti

@@ -1,13 +1,13 @@
-#include "tutti/show/slots.h"
+#include "view/slots.h"
 
 #include <fmt/core.h>
 
 #include <array>
 
-#include "common/canvas.h"
 #include "transport/link.h"
+#include "view/canvas.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
 constexpr size_t kBytesShown = 2 * kLl128LineBytes;
@@ -45,8 +45,6 @@ std::string slotsAsText() {
 }
 
 std::string slotsAsSvg() {
-  constexpr const char* kData = "#9cc7ea";
-  constexpr const char* kFlag = "#d55e00";
   constexpr double kBarHeight = 26;
   const auto width = [](size_t bytes) { return 2.5 * static_cast<double>(bytes); };
   const auto left = [&](size_t bytes) { return 84 + width(bytes); };
@@ -56,21 +54,21 @@ std::string slotsAsSvg() {
   double top = 68;
   for (const Pattern& pattern : kPatterns) {
     canvas.text({16, top + kBarHeight / 2}, nameOf(pattern.protocol), "start");
-    canvas.box({left(0), top}, width(kBytesShown), kBarHeight, kData);
+    canvas.box({left(0), top}, width(kBytesShown), kBarHeight, kDataColour);
     for (size_t at = pattern.data; at < kBytesShown; at += pattern.data + pattern.flag)
-      canvas.box({left(at), top}, width(pattern.flag), kBarHeight, kFlag);
+      canvas.box({left(at), top}, width(pattern.flag), kBarHeight, kFlagColour);
     if (pattern.flag == 0) {
-      canvas.box({left(kBytesShown) + 26, top}, width(sizeof(uint64_t)), kBarHeight, kFlag);
+      canvas.box({left(kBytesShown) + 26, top}, width(sizeof(uint64_t)), kBarHeight, kFlagColour);
       canvas.text({left(kBytesShown) + 36, top + kBarHeight + 14}, "tail", "middle");
     }
     canvas.text({left(0), top + kBarHeight + 14}, pattern.describe(), "start");
     top += 68;
   }
-  canvas.box({left(0), top + 4}, 14, 14, kData);
+  canvas.box({left(0), top + 4}, 14, 14, kDataColour);
   canvas.text({left(0) + 20, top + 11}, "data", "start");
-  canvas.box({left(0) + 80, top + 4}, 14, 14, kFlag);
+  canvas.box({left(0) + 80, top + 4}, 14, 14, kFlagColour);
   canvas.text({left(0) + 100, top + 11}, "what the receiver polls", "start");
   return canvas.toText();
 }
 
-}  // namespace tutti::cli
+}  // namespace tutti

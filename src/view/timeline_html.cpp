@@ -2,9 +2,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "tutti/show/views.h"
+#include "view/views.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
 using Json = nlohmann::json;
@@ -21,7 +21,8 @@ struct ContentList {
 
   size_t placeOf(const ChunkContent& content) {
     const auto [entry, isNew] = places.try_emplace(content, places.size());
-    if (isNew) list.push_back({{"ranks", content.ranks}, {"chunk", content.chunk}, {"of", nameRanks({&content, 1})}});
+    if (isNew)
+      list.push_back({{"ranks", content.ranks}, {"chunk", content.chunk}, {"of", nameContributors({&content, 1})}});
     return entry->second;
   }
 };
@@ -33,7 +34,7 @@ Json describe(const std::vector<TimedMessage>& messages, ContentList& contents) 
     chunks.reserve(message.chunks.size());
     for (const ChunkContent& content : message.chunks) chunks.push_back(contents.placeOf(content));
     list.push_back({message.round, message.sender.rank, message.receiver(), chunks, nameChunks(message),
-                    nameRanks(message.chunks), nameFate(message)});
+                    nameContributors(message.chunks), nameFate(message)});
   }
   return list;
 }
@@ -63,6 +64,7 @@ Json describe(const Timeline& timeline, size_t bytes) {
           {"rounds", timeline.rounds},
           {"contents", contents.list},
           {"ranks", ranks},
+          {"nodes", timeline.nodes},
           {"messages", messages},
           {"handOvers", handOvers},
           {"writes", writes}};
@@ -78,4 +80,4 @@ std::string toHtml(const Timeline& timeline, size_t bytes) {
   return page.append(kPage.substr(mark + kDataMark.size()));
 }
 
-}  // namespace tutti::cli
+}  // namespace tutti

@@ -6,10 +6,9 @@
 
 #include "base/rank_list.h"
 #include "base/text.h"
-#include "common/wording.h"
-#include "tutti/show/views.h"
+#include "view/views.h"
 
-namespace tutti::cli {
+namespace tutti {
 namespace {
 
 // A longer list ends with its length, or a message of many scattered chunks would make the table too wide to read.
@@ -33,10 +32,10 @@ std::string nameChunks(const TimedMessage& message) {
   return text;
 }
 
-std::string nameRanks(std::span<const ChunkContent> chunks) {
+std::string nameContributors(std::span<const ChunkContent> chunks) {
   std::set<int> ranks;
   for (const ChunkContent& each : chunks) ranks.insert(each.ranks.begin(), each.ranks.end());
-  return tutti::nameRanks({ranks.begin(), ranks.end()}, kMostRunsNamed);
+  return nameRanks(std::vector(ranks.begin(), ranks.end()), kMostRunsNamed);
 }
 
 std::string nameFate(const TimedMessage& message) {
@@ -84,16 +83,16 @@ std::string toText(const Timeline& timeline, size_t bytes) {
   size_t ranksWidth = kRanksHeading.size();
   for (const TimedMessage& row : rows) {
     chunkWidth = std::max(chunkWidth, nameChunks(row).size());
-    ranksWidth = std::max(ranksWidth, nameRanks(row.chunks).size());
+    ranksWidth = std::max(ranksWidth, nameContributors(row.chunks).size());
   }
   std::string text = fmt::format("{}\n\nstep  from      to  {:>{}}  {:<{}}  the receiver\n", timeline.title(),
                                  kChunkHeading, chunkWidth, kRanksHeading, ranksWidth);
   for (const TimedMessage& row : rows) {
     if (&row != rows.data() && (&row - 1)->round != row.round) text += '\n';
     text += fmt::format("{:>4}  {:>4}  -> {:>3}  {:>{}}  {:<{}}  {}\n", row.round, row.sender.rank, row.receiver(),
-                        nameChunks(row), chunkWidth, nameRanks(row.chunks), ranksWidth, nameReceiver(row));
+                        nameChunks(row), chunkWidth, nameContributors(row.chunks), ranksWidth, nameReceiver(row));
   }
   return text + "\n" + totalsOf(timeline, bytes) + "\n";
 }
 
-}  // namespace tutti::cli
+}  // namespace tutti

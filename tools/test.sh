@@ -5,7 +5,7 @@
 #   asan     the host back end under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     the host back end under ThreadSanitizer
 #   fuzz     a short run of each fuzz target under libFuzzer, built by Clang
-#   clone    builds a clone of this repository without nvcc, installs it elsewhere, and uses it from there
+#   clone    builds a clone of this repository without nvcc, installs it with CMake and with pip, and uses it
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source tools/packages.sh
@@ -28,6 +28,13 @@ has_libfuzzer() {
   clang++ -fsanitize=fuzzer,address -x c++ -o build-fuzz/probe - <<<'extern "C" int LLVMFuzzerTestOneInput() { return 0; }'
 }
 
+# The tests of the Python package skip without NumPy and PyTorch, which conda-forge has for the CPU alone.
+get_test_python() {
+  [[ -x build-python/bin/python ]] ||
+    micromamba create --quiet --yes --prefix "$PWD/build-python" --override-channels --channel conda-forge \
+      pytorch-cpu=2.14 numpy expecttest
+}
+
 skipped=""
 for stage in "${stages[@]}"; do
   echo "==== $stage, at $SECONDS s ===="
@@ -48,7 +55,11 @@ for stage in "${stages[@]}"; do
     need_packages git
     tests/system/install/from_clone.sh
   else
-    cmake --preset "$stage" -DTUTTI_TESTS=ON -DTUTTI_WERROR=ON -DTUTTI_QUICK=ON
+    options=(-DTUTTI_TESTS=ON -DTUTTI_WERROR=ON -DTUTTI_QUICK=ON)
+    if [[ $stage == release ]] && command -v micromamba >/dev/null && get_test_python; then
+      options+=(-DTUTTI_TEST_PYTHON="$PWD/build-python/bin/python")
+    fi
+    cmake --preset "$stage" "${options[@]}"
     cmake --build --preset "$stage"
     ctest --preset "$stage"
   fi

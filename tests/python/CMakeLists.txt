@@ -1,0 +1,10 @@
+# The Python package, from the build folder. Python cannot load a library that has a sanitizer.
+if(TUTTI_SANITIZER)
+  return()
+endif()
+if(TUTTI_TEST_PYTHON)
+  set(Python3_EXECUTABLE ${TUTTI_TEST_PYTHON})
+endif()
+tutti_python_tests(python arrays builder torch tutorials)
+set_tests_properties(python.arrays python.builder python.tutorials PROPERTIES SKIP_REGULAR_EXPRESSION "needs NumPy")
+set_tests_properties(python.torch PROPERTIES SKIP_REGULAR_EXPRESSION "needs PyTorch")

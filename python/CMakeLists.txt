@@ -2,9 +2,9 @@ if(SKBUILD)
   # pip has the sources, and adds these. With NCCL's soname, the library would stand in for NCCL in whatever is imported
   # after it, which only `tutti run` should bring about.
   get_property(programs GLOBAL PROPERTY TUTTI_PROGRAMS)
-  set_target_properties(nccl PROPERTIES NO_SONAME ON)
+  set_target_properties(nccl PROPERTIES NO_SONAME ON SUFFIX .so.2)
   install(TARGETS ${programs} DESTINATION bin)
-  install(TARGETS nccl LIBRARY DESTINATION lib NAMELINK_SKIP)
+  install(TARGETS nccl LIBRARY DESTINATION lib)
   return()
 endif()
 

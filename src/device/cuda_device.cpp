@@ -142,7 +142,10 @@ class CudaDevice final : public Device {
     const SetupScope scope(ordinal_);
     for (int ordinal = 0, count = hasVmm_ ? deviceCount() : 0; ordinal < count; ++ordinal) {
       if (unreachable_.contains(ordinal) || uuidOf(propertiesOf(ordinal)) != other.uuid) continue;
-      Memory memory = adopt(vmm::Range::create(ordinal, bytes));
+      const std::shared_ptr<vmm::Range> range = vmm::Range::create(ordinal, bytes);
+      Memory memory = adopt(range);
+      // A NIC reads it through the GPU that holds it. This makes no context there.
+      vmm::grantAccess(range->memory(), ordinal);
       clear({memory.get(), bytes});
       return memory;
     }

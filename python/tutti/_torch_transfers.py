@@ -15,12 +15,14 @@ import torch
 import torch.distributed as dist
 
 from tutti._library import Error
-from tutti._torch_work import Work, Worker
+from tutti._torch_work import Work, Worker, attempt
 from tutti.communicator import Communicator, unique_id
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
+    # A single element counts as contiguous whatever its stride.
+    plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
 
 
 class Direction:
@@ -44,7 +46,8 @@ class Direction:
         self._is_aborted = False
         self._worker = Worker()
         self._lock = threading.Lock()
-        # By tag: the receives that wait for a message, and the messages that came before their receive.
+        # By tag: the receives that wait for a message, and the messages that came before their receive. A tag
+        # never has both.
         self._posted: dict[int, deque[Work]] = defaultdict(deque)
         self._early: dict[int, deque[torch.Tensor]] = defaultdict(deque)
 
@@ -85,52 +88,53 @@ class Direction:
     def receive(self, tensor: torch.Tensor, tag: int) -> Work:
         work = Work([tensor], self._peer)
         with self._lock:
-            self._posted[tag].append(work)
-        self._worker.submit(lambda: self._serve(work, tag), Work([]))
+            early = self._early[tag].popleft() if self._early[tag] else None
+            if early is None:
+                self._posted[tag].append(work)
+        if early is None:
+            self._worker.submit(lambda: self._serve(work, tag), Work([]))
+        else:
+            self._deliver(work, tag, early)
         return work
 
     def _serve(self, work: Work, tag: int) -> None:
         """Takes messages until `work` has its own. Those for later receives end these at once."""
         try:
             while not work.is_completed():
-                if self._early[tag]:
-                    self._deliver(tag, self._early[tag].popleft())
-                else:
-                    self._blaming_peer(self._take_message)
+                self._blaming_peer(self._take_message)
         except Exception as error:
-            self._posted[tag].remove(work)
+            with self._lock:
+                self._posted[tag].remove(work)
             work.finish(error)
 
     def _take_message(self) -> None:
         self._connected().recv(header := torch.empty(2, dtype=torch.int64, device="cpu"), 0)
         tag, length = header.tolist()
         with self._lock:
-            target = self._posted[tag][0].tensors[0] if self._posted[tag] and not self._early[tag] else None
-        data = (
-            as_bytes(target)
-            if target is not None and target.nbytes == length
-            else torch.empty(length, dtype=torch.uint8, device="cpu")
-        )
-        self._connected().recv(data, 0)
-        if target is None:
-            self._early[tag].append(data)
+            target = self._posted[tag][0].tensors[0] if self._posted[tag] else None
+        if target is not None and target.nbytes == length:
+            data = as_bytes(target)
         else:
-            self._deliver(tag, data)
+            data = torch.empty(length, dtype=torch.uint8, device="cpu")
+        self._connected().recv(data, 0)
+        with self._lock:
+            if not self._posted[tag]:
+                self._early[tag].append(data)
+                return
+            work = self._posted[tag].popleft()
+        self._deliver(work, tag, data)
 
-    def _deliver(self, tag: int, data: torch.Tensor) -> None:
-        work = self._posted[tag].popleft()
-        target = work.tensors[0]
-        if target.nbytes != data.numel():
-            work.finish(
-                Error(
-                    f"Rank {self._peer} sent {data.numel()} bytes with tag {tag}, and the tensor has {target.nbytes}."
-                )
-            )
-            return
-        if data.data_ptr() != target.data_ptr():
-            with torch.inference_mode():
-                target.copy_(data.view(target.dtype).view(target.shape))
-        work.finish()
+    def _deliver(self, work: Work, tag: int, data: torch.Tensor) -> None:
+        def copy() -> None:
+            target = work.tensors[0]
+            if target.nbytes != data.numel():
+                sent = f"Rank {self._peer} sent {data.numel()} bytes with tag {tag}"
+                raise Error(f"{sent}, and the tensor has {target.nbytes}.")
+            if data.data_ptr() != target.data_ptr():
+                with torch.inference_mode():
+                    target.copy_(data.view(target.dtype).view(target.shape))
+
+        work.finish(attempt(copy))
 
     def close(self, waits: bool) -> None:
         """A receive that nobody has waited for is given up."""

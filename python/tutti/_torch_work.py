@@ -13,6 +13,13 @@ import torch.distributed as dist
 from tutti._library import Error
 
 
+class _Serving(threading.local):
+    worker: Worker | None = None
+
+
+_serving = _Serving()
+
+
 class Work(dist.Work):  # type: ignore[misc]
     def __init__(self, tensors: list[torch.Tensor], source: int = -1) -> None:
         super().__init__()
@@ -35,6 +42,8 @@ class Work(dist.Work):  # type: ignore[misc]
             signal.set_result(None)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        if _serving.worker is not None:
+            _serving.worker.serve_until(self)
         if not self._is_completed:
             if not self._running.acquire(timeout=timeout.total_seconds() if timeout else -1):
                 raise dist.DistBackendError(f"Timed out: the call has not ended after {timeout}.")
@@ -90,12 +99,9 @@ class Worker:
         self._lock = threading.Lock()
         self._submitted = 0
         self._ended = 0
+        self._is_stopping = False
 
     def submit(self, job: Callable[[], object], work: Work, is_async: bool = True) -> Work:
-        # A future's callback may make a call and wait for it.
-        if threading.current_thread() is self._thread:
-            work.finish(attempt(job))
-            return work
         with self._lock:
             if not is_async and self._ended == self._submitted:
                 work.finish(attempt(job))
@@ -104,13 +110,26 @@ class Worker:
                 self._thread.start()
             self._submitted += 1
             self._jobs.put((job, work))
+        if _serving.worker is self:
+            self.serve_until(work)
         return work
 
-    def _serve(self) -> None:
-        while entry := self._jobs.get():
+    def serve_until(self, work: Work) -> None:
+        """A future's callback runs on this thread, and may make a call or wait for one. Earlier calls still go first."""
+        while not work.is_completed() and not self._jobs.empty():
+            self._serve_one()
+
+    def _serve_one(self) -> None:
+        if entry := self._jobs.get():
             entry[1].finish(attempt(entry[0]))
             self._ended += 1
-            del entry
+        else:
+            self._is_stopping = True
+
+    def _serve(self) -> None:
+        _serving.worker = self
+        while not self._is_stopping:
+            self._serve_one()
 
     def stop(self) -> None:
         """Returns once the jobs so far have ended."""

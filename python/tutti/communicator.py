@@ -104,6 +104,7 @@ class Communicator:
         self._handle = ctypes.c_void_p()
         self._settings = settings
         self._children: dict[str, Communicator] = {}
+        self._splits: weakref.WeakSet[Communicator] = weakref.WeakSet()
         with variables(settings):
             check(make(ctypes.byref(self._handle)))
         # Destroy lets what has been sent arrive. At exit another thread may be in a call, and the library tidies up itself.
@@ -153,7 +154,13 @@ class Communicator:
             {**self._settings, **(settings or {})},
             lambda made: library().ncclCommSplit(self._handle, *place, made, None),
         )
+        self._splits.add(child)
         return child
+
+    def _abort_with_splits(self) -> None:
+        self.abort()
+        for child in list(self._splits):
+            child._abort_with_splits()
 
     def all_reduce(
         self, send: object, recv: object = None, *, op: Op = "sum", stream: int = 0, using: Custom = None
@@ -303,7 +310,7 @@ def run(size: int, function: Callable[[Communicator], Result], settings: Setting
     def abort_all(failure: BaseException) -> None:
         failures.append(failure)
         for comm in list(joined):
-            comm.abort()
+            comm._abort_with_splits()
 
     def run_rank(rank: int) -> Result:
         try:

@@ -86,6 +86,14 @@ def _plain(tensor: Tensor) -> Tensor:
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
+def _apart(source: Tensor, targets: Sequence[Tensor], in_place: int | None = None) -> Tensor:
+    """A plain source that writing the plain targets does not change, unless it lies at the address `in_place`."""
+    plain = _plain(source)
+    begin, end = plain.data_ptr(), plain.data_ptr() + plain.nbytes
+    overlaps = any(begin < target.data_ptr() + target.nbytes and target.data_ptr() < end for target in targets)
+    return plain.detach().clone() if overlaps and begin != in_place else plain
+
+
 def _copy(target: Tensor, source: Tensor) -> None:
     if target is not source:
         with torch.inference_mode():
@@ -186,7 +194,7 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         """Both are by peer, and may differ in length."""
         with _written(list(outputs.values())) as targets, group():
             for peer, tensor in inputs.items():
-                self._comm.send(_buffer(as_bytes(tensor)), peer)
+                self._comm.send(_buffer(as_bytes(_apart(tensor, targets))), peer)
             for peer, tensor in zip(outputs, targets, strict=True):
                 self._comm.recv(_buffer(as_bytes(tensor)), peer)
 
@@ -216,7 +224,10 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
             output = _buffer(plain)
             if kind == ReduceOp.PREMUL_SUM:
                 source = (source.detach() * op.factor).to(dtype)
-            collective(output if source is target else _buffer(_plain(source)), output, op=native)
+            if source is target:
+                collective(output, output, op=native)
+            else:
+                collective(_buffer(_apart(source, [plain], output.address - block * output.size)), output, op=native)
             _copy(target, plain)
 
         return reduce
@@ -304,7 +315,8 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         def job() -> None:
             with _written(outputs) as targets:
                 for target, source in zip(targets, inputs, strict=True):
-                    self._comm.all_gather(_buffer(_plain(source)), _buffer(target))
+                    own = _apart(source, [target], target.data_ptr() + self._rank * source.nbytes)
+                    self._comm.all_gather(_buffer(own), _buffer(target))
 
         return self._submit(outputs, opts, job)
 
@@ -380,15 +392,7 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
             self._one_each(self._blocks(input, input_rows)),
         )
         _require_like([targets[self._rank]], sources[self._rank])
-        is_in_place = output.untyped_storage().data_ptr() == input.untyped_storage().data_ptr()
-
-        def job() -> None:
-            self._exchange(
-                dict(enumerate(targets)),
-                {peer: block.clone() if is_in_place else block for peer, block in enumerate(sources)},
-            )
-
-        return self._submit([output], opts, job)
+        return self._submit([output], opts, lambda: self._exchange(dict(enumerate(targets)), dict(enumerate(sources))))
 
     def barrier(self, opts: Any = None) -> Work:
         token = torch.zeros(1, device="cpu")

@@ -129,6 +129,21 @@ class Arrays(unittest.TestCase):
         with self.assertRaises(ZeroDivisionError):
             tutti.run(RANKS, lambda comm: comm.all_reduce(np.ones(1) * (1 / comm.rank)))
 
+    def test_one_ranks_exception_ends_the_calls_of_a_split_too(self):
+        errors = []
+
+        def job(comm):
+            part = comm.split(0)
+            comm.all_reduce(np.ones(1))
+            try:
+                part.all_reduce(np.ones(1) * (1 / comm.rank))
+            except (tutti.Error, ValueError) as error:
+                errors.append(str(error))
+
+        with self.assertRaises(ZeroDivisionError):
+            tutti.run(2, job, {"TUTTI_TIMEOUT": 20})
+        self.assertNotIn("Timed out", "".join(errors))
+
     def test_other_threads_run_while_a_call_waits(self):
         is_calling = threading.Event()
 

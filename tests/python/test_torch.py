@@ -11,9 +11,9 @@ from pathlib import Path
 from harness import BUILD, environment
 
 HERE = Path(__file__).resolve().parent
-QUICK_PART = """all_reduce_sum all_reduce_coalesced_max all_gather_coalesced_group all_gather_object_subgroup broadcast
-    gather_group scatter_checks reduce_group_min sparse_all_reduce_sum send_recv_with_tag batch_isend_irecv_gloo
-    barrier_group DistributedDataParallelCPU DistributedDataParallel_requires_grad""".split()
+QUICK_PART = """all_reduce_sum all_reduce_coalesced_max all_gather_coalesced_full_group all_gather_object_subgroup
+    broadcast gather_full_group scatter_checks reduce_full_group_min sparse_all_reduce_sum send_recv_with_tag
+    batch_isend_irecv_gloo barrier_full_group DistributedDataParallelCPU DistributedDataParallel_requires_grad""".split()
 
 
 @unittest.skipIf(importlib.util.find_spec("torch") is None, "needs PyTorch")
@@ -42,7 +42,7 @@ class Torch(unittest.TestCase):
         output = self.succeeds(
             sys.executable, HERE / "torch_suite.py", "tutti", *(f"Suite.test_{name}" for name in QUICK_PART)
         )
-        self.assertRegex(output, rf"Ran {len(QUICK_PART)} tests.*\n\nOK\n")
+        self.assertRegex(output[-200:], rf"Ran {len(QUICK_PART)} tests.*\n\nOK\n")
 
     def test_the_example_fits_its_line(self):
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

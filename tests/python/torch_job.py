@@ -58,6 +58,56 @@ def movements():
     check.assertEqual(objects, [{"rank": "x" * rank} for rank in range(RANKS)])
 
 
+def overlapping_and_strided_tensors():
+    inputs = everyones(RANKS, 500_000)
+    dist.all_to_all(blocks := list(inputs[RANK].clone()), blocks)
+    same(torch.stack(blocks), inputs[:, RANK])
+    whole = inputs[RANK].clone()
+    dist.reduce_scatter_single(whole[0], whole.view(-1))
+    same(whole[0], inputs.sum(0)[RANK])
+    whole = inputs[RANK].clone()
+    dist.all_gather_single(whole.view(-1), whole[0])
+    same(whole, inputs[:, 0])
+    dist.all_to_all_single(column := torch.full((RANKS, 2), -1)[:, 1], inputs[RANK, :, 7])
+    same(column, inputs[:, RANK, 7])
+
+
+def tags_in_any_order():
+    """Tag 2 has arrived, and must not wait behind the receive of tag 1, whose message comes only after the reply."""
+    number = torch.zeros(1)
+    if RANK == 0:
+        for tag in (2, 3, 4):
+            dist.send(torch.full((1 + tag // 4,), float(tag)), 1, tag=tag)
+        dist.recv(number, 1)
+        dist.send(number + 1, 1, tag=1)
+    if RANK == 1:
+        with check.assertRaisesRegex(RuntimeError, "more than one element"):
+            dist.recv(number.expand(2), 0, tag=4)
+        dist.recv(number, 0, tag=3)
+        work = dist.irecv(last := torch.zeros(1), 0, tag=1)
+        dist.recv(number, 0, tag=2)
+        dist.send(number, 0)
+        work.wait()
+        check.assertEqual(last.item(), 3)
+
+
+def calls_in_callbacks_keep_their_order():
+    """Rank 0's callback runs on the backend's thread, and the others' on their own."""
+    side = dist.new_group()
+    first, second, third = (torch.full((4,), 10.0**power) for power in range(3))
+    if RANK != 0:
+        dist.barrier(side)
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in (first, second)]
+    if RANK != 0:
+        works[0].wait()
+    future = works[0].get_future().then(lambda _: dist.all_reduce(third, async_op=True).get_future().wait())
+    if RANK == 0:
+        dist.barrier(side)
+    future.wait()
+    works[1].wait()
+    check.assertEqual([first[0], second[0], third[0]], [3, 30, 300])
+
+
 def transfers():
     inputs = everyones(2, 300_000)
     received = torch.full((2, 300_000), -1)
@@ -131,7 +181,18 @@ def a_dead_rank():
 
 torch.set_num_threads(1)
 dist.init_process_group("tutti", f"file://{sys.argv[2]}", timedelta(seconds=60), RANKS, RANK)
-for part in (reductions, movements, transfers, asynchronous_work, subgroups_and_timeouts, training, a_dead_rank):
+for part in (
+    reductions,
+    movements,
+    overlapping_and_strided_tensors,
+    tags_in_any_order,
+    calls_in_callbacks_keep_their_order,
+    transfers,
+    asynchronous_work,
+    subgroups_and_timeouts,
+    training,
+    a_dead_rank,
+):
     part()
     print(part.__name__, flush=True)
 dist.destroy_process_group()

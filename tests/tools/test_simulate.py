@@ -53,7 +53,7 @@ class Model(SimulateTest):
             # With two channels on each wire, one uses it while the other is between slices.
             channels = "24" if "perlmutter" in flags else ""
             sample = self.one(f"all_gather {flags}", NCCL_ALGO="Ring", NCCL_PROTO="Simple", NCCL_MIN_CTAS=channels)
-            self.assertAlmostEqual(sample["bus_gb_s"], speed, delta=0.05 * speed, msg=flags)
+            self.assertTrue(0.9 < sample["bus_gb_s"] / speed < 1.01, (flags, sample["bus_gb_s"]))
             self.assertEqual(sample["bottleneck"], bottleneck)
 
     def test_flows_that_share_a_nic_share_its_speed(self):

@@ -31,8 +31,9 @@ has_libfuzzer() {
 # The tests of the Python package skip without NumPy and PyTorch, which conda-forge has for the CPU alone.
 get_test_python() {
   [[ -x build-python/bin/python ]] ||
-    micromamba create --quiet --yes --prefix "$PWD/build-python" --override-channels --channel conda-forge \
-      pytorch-cpu=2.14 numpy expecttest
+    micromamba create --yes --prefix "$PWD/build-python" --override-channels --channel conda-forge \
+      pytorch-cpu=2.14 python=3.13 numpy pip >/dev/null || return
+  build-python/bin/python -m pip install --quiet --root-user-action=ignore expecttest==0.3.0
 }
 
 skipped=""

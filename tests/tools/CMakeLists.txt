@@ -14,3 +14,8 @@ tutti_python_tests(settings env)
 foreach(subcommand doctor explain show topo)
   add_subdirectory(${subcommand})
 endforeach()
+
+# The asan preset has no time for the simulator's sweeps, and runs this part of them.
+if(TUTTI_SANITIZER)
+  tutti_python_tests(tools simulate.Input simulate.Files)
+endif()

@@ -15,14 +15,9 @@ import torch
 import torch.distributed as dist
 
 from tutti._library import Error
+from tutti._torch_tensors import as_bytes, copy_into
 from tutti._torch_work import Work, Worker, attempt
 from tutti.communicator import Communicator, unique_id
-
-
-def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    # A single element counts as contiguous whatever its stride.
-    plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    return plain.as_strided((plain.numel(),), (1,)).view(torch.uint8)
 
 
 class Direction:
@@ -131,8 +126,7 @@ class Direction:
                 sent = f"Rank {self._peer} sent {data.numel()} bytes with tag {tag}"
                 raise Error(f"{sent}, and the tensor has {target.nbytes}.")
             if data.data_ptr() != target.data_ptr():
-                with torch.inference_mode():
-                    target.copy_(data.view(target.dtype).view(target.shape))
+                copy_into(target, data.view(target.dtype))
 
         work.finish(attempt(copy))
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -16,7 +15,8 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from tutti._buffers import TYPES, Buffer
-from tutti._torch_transfers import Direction, as_bytes
+from tutti._torch_tensors import apart, as_bytes, as_plain, copy_into, written
+from tutti._torch_transfers import Direction
 from tutti._torch_work import Work, Worker
 from tutti.communicator import Communicator, Op, group, unique_id
 
@@ -77,35 +77,6 @@ def _buffer(tensor: Tensor) -> Buffer:
     """The tensor must be plain."""
     name = _TYPE_NAMES.get(tensor.dtype) or str(tensor.dtype)
     return Buffer(tensor.data_ptr(), tensor.numel(), tensor.element_size(), name, owner=tensor)
-
-
-def _plain(tensor: Tensor) -> Tensor:
-    """The tensor itself, if its memory holds its elements in order."""
-    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
-
-
-def _apart(source: Tensor, targets: Sequence[Tensor], in_place: int | None = None) -> Tensor:
-    """A plain source that writing the plain targets does not change, unless it lies at the address `in_place`."""
-    plain = _plain(source)
-    begin, end = plain.data_ptr(), plain.data_ptr() + plain.nbytes
-    overlaps = any(begin < target.data_ptr() + target.nbytes and target.data_ptr() < end for target in targets)
-    return plain.detach().clone() if overlaps and begin != in_place else plain
-
-
-def _copy(target: Tensor, source: Tensor) -> None:
-    if target is not source:
-        with torch.inference_mode():
-            target.copy_(source.reshape(target.shape))
-
-
-@contextlib.contextmanager
-def _written(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    plain = [_plain(tensor) for tensor in tensors]
-    yield plain
-    for tensor, source in zip(tensors, plain, strict=True):
-        _copy(tensor, source)
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -192,15 +163,15 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
 
     def _exchange(self, outputs: dict[int, Tensor], inputs: dict[int, Tensor]) -> None:
         """Both are by peer, and may differ in length."""
-        with _written(list(outputs.values())) as targets, group():
+        with written(list(outputs.values())) as targets, group():
             for peer, tensor in inputs.items():
-                self._comm.send(_buffer(as_bytes(_apart(tensor, targets))), peer)
+                self._comm.send(_buffer(as_bytes(apart(tensor, targets))), peer)
             for peer, tensor in zip(outputs, targets, strict=True):
                 self._comm.recv(_buffer(as_bytes(tensor)), peer)
 
     def _gathered(self, tensor: Tensor) -> Tensor:
         everyones = tensor.new_empty((self._size, *tensor.shape), requires_grad=False)
-        self._comm.all_gather(_buffer(_plain(tensor)), _buffer(everyones))
+        self._comm.all_gather(_buffer(as_plain(tensor)), _buffer(everyones))
         return everyones
 
     def _reducer(self, model: Tensor, op: Any) -> Callable[[Callable[..., None], Tensor, Tensor, int], None]:
@@ -210,25 +181,24 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
             ReduceOp.SUM if kind == ReduceOp.PREMUL_SUM else kind
         )
         is_bitwise = kind in _FOLDS and kind not in _OPS
-        if (dtype not in _TYPE_NAMES or native is None) and (
-            kind not in _FOLDS or (is_bitwise and dtype.is_floating_point)
-        ):
+        needs_fold = dtype not in _TYPE_NAMES or native is None
+        if needs_fold and (kind not in _FOLDS or (is_bitwise and dtype.is_floating_point)):
             raise NotImplementedError(f"The tutti backend does not support {kind} of {dtype}.")
 
         def reduce(collective: Callable[..., None], source: Tensor, target: Tensor, block: int) -> None:
-            if dtype not in _TYPE_NAMES or native is None:
+            if needs_fold:
                 whole = functools.reduce(_FOLDS[kind], self._gathered(source)).reshape(-1)
-                _copy(target, whole[block * target.numel() : (block + 1) * target.numel()])
+                copy_into(target, whole[block * target.numel() : (block + 1) * target.numel()])
                 return
-            plain = _plain(target)
+            plain = as_plain(target)
             output = _buffer(plain)
             if kind == ReduceOp.PREMUL_SUM:
                 source = (source.detach() * op.factor).to(dtype)
             if source is target:
                 collective(output, output, op=native)
             else:
-                collective(_buffer(_apart(source, [plain], output.address - block * output.size)), output, op=native)
-            _copy(target, plain)
+                collective(_buffer(apart(source, [plain], output.address - block * output.size)), output, op=native)
+            copy_into(target, plain)
 
         return reduce
 
@@ -302,9 +272,9 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         tensor = _only(tensors)
 
         def job() -> None:
-            self._comm.broadcast(_buffer(plain := _plain(tensor)), root=_root_of(opts))
+            self._comm.broadcast(_buffer(plain := as_plain(tensor)), root=_root_of(opts))
             if _root_of(opts) != self._rank:
-                _copy(tensor, plain)
+                copy_into(tensor, plain)
 
         return self._submit([tensor], opts, job)
 
@@ -313,9 +283,9 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
             _require_like([output], source, self._size)
 
         def job() -> None:
-            with _written(outputs) as targets:
+            with written(outputs) as targets:
                 for target, source in zip(targets, inputs, strict=True):
-                    own = _apart(source, [target], target.data_ptr() + self._rank * source.nbytes)
+                    own = apart(source, [target], target.data_ptr() + self._rank * source.nbytes)
                     self._comm.all_gather(_buffer(own), _buffer(target))
 
         return self._submit(outputs, opts, job)
@@ -327,7 +297,7 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         if len({output.numel() for output in outputs}) > 1:
             return self._exchange(dict(enumerate(outputs)), dict.fromkeys(range(self._size), source))
         for output, block in zip(outputs, self._gathered(source), strict=True):
-            _copy(output, block)
+            copy_into(output, block)
 
     def allgather(self, outputs: list[Any], inputs: Tensor | list[Tensor], opts: Any = None) -> Work:
         source, targets = _only(inputs), self._one_each(outputs if isinstance(inputs, Tensor) else outputs[0])
@@ -348,9 +318,9 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
 
         def job() -> None:
             blocks = source.new_empty((len(targets), source.numel()), requires_grad=False)
-            self._comm.gather(_buffer(_plain(source)), _buffer(blocks), root=root)
+            self._comm.gather(_buffer(as_plain(source)), _buffer(blocks), root=root)
             for target, block in zip(targets, blocks, strict=True):
-                _copy(target, block)
+                copy_into(target, block)
 
         return self._submit(targets, opts, job)
 
@@ -366,7 +336,7 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         _require_like(blocks, output)
 
         def job() -> None:
-            with _written([output]) as (target,):
+            with written([output]) as (target,):
                 self._comm.scatter(_buffer(_joined(blocks)) if blocks else None, _buffer(target), root=root)
 
         return self._submit([output], opts, job)

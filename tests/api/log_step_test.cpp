@@ -65,6 +65,24 @@ TEST_P(LogStep, GivesExactResultsOnAnyNumberOfRanks) {
   }
 }
 
+// Under LL, a GPU's warp moves several such chunks at once.
+TEST_P(LogStep, MovesBlocksOfAFewBytes) {
+  for (const int ranks : {5, 8}) {
+    Calls calls;
+    for (const Kind kind : GetParam().kinds) {
+      for (const size_t count : {1, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33}) {
+        calls.push_back({.kind = kind,
+                         .count = count,
+                         .type = count % 4 == 3 ? ncclInt8 : ncclBfloat16,
+                         .op = count % 2 == 0 ? ncclSum : ncclAvg,
+                         .unaligned = count % 3 == 0,
+                         .seed = calls.size()});
+      }
+    }
+    Team(ranks).runGrouped(calls);
+  }
+}
+
 TEST_P(LogStep, ReducesEveryTypeWithEveryOperator) {
   Team team(5);
   for (const Kind kind : GetParam().kinds)

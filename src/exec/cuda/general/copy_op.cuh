@@ -37,7 +37,8 @@ struct CopyOpRanges {
   uint64_t bytesLeft;  // From the slice in chunk 0 to the end of the last chunk.
   uint32_t slotPitch;  // From one chunk's data to the next's, in a slot.
   uint32_t scratchPitch;
-  uint32_t tiles;  // Of a whole slice.
+  uint32_t tiles;        // Of a whole slice.
+  uint32_t atOnceShift;  // See chunksAtOnceShift().
 };
 
 // The operands of an op on Path::relay once more, each in a fixed place. One that the op lacks is null.

@@ -216,7 +216,8 @@ class Dispatcher {
             .bytesLeft = work.totalBytes - slice.offset(),
             .slotPitch = LinkFormat::wireBytes(work.protocol, paddedBytes(work.protocol, bytes)),
             .scratchPitch = program.scratch.chunkPitch,
-            .tiles = tiles};
+            .tiles = tiles,
+            .atOnceShift = static_cast<uint32_t>(chunksAtOnceShift(work.protocol, work.chunkBytes))};
   }
 
   __device__ static RelayOperands::Role roleOf(const Draft& draft) {

@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-// One warp's share of a slice: the movers take its tiles in turn. A byte of a chunk falls to the same thread in every
+// One warp's share of a slice: the movers take its tiles in turn. A byte of a chunk falls to the same warp in every
 // step, which lets a step read what an earlier one wrote under the same chunk number.
 struct Share {
   uint32_t mover;
@@ -44,14 +44,14 @@ struct ChunkSlice {
   }
 };
 
-// A run of rows of a ChunkSlice under protocol P, as reduceCopy() wants it.
-template <class P, Path ThePath, bool HasRanges>
+// A run of rows of a ChunkSlice or a TinyChunk under protocol P, as reduceCopy() wants it.
+template <class P, Path ThePath, class Slice>
 struct MoverOperands {
   static constexpr bool kLoadsAhead = false;
   static constexpr bool kMayLoadPair = ThePath == Path::fast;
   static constexpr bool kScalesLater = ThePath != Path::fast;
 
-  const ChunkSlice<HasRanges>& slice;
+  const Slice& slice;
   RowPosition position;
   const KernelContext& context;
   int sources;
@@ -104,8 +104,8 @@ template <class P, Path ThePath, class Arithmetic, int Rows, bool HasRanges>
 __device__ __forceinline__ bool moveShare(const ChunkSlice<HasRanges>& slice, Share share,
                                           const KernelContext& context) {
   return share.forEachRun<P::kId, Rows>(slice.bytes, [&](uint32_t row) {
-    const MoverOperands<P, ThePath, HasRanges> operands{slice, positionIn<P>(row, slice.bytes), context,
-                                                        slice.op.head.sourceCount};
+    const MoverOperands<P, ThePath, ChunkSlice<HasRanges>> operands{slice, positionIn<P>(row, slice.bytes), context,
+                                                                    slice.op.head.sourceCount};
     return reduceCopy<Arithmetic, Rows>(operands, slice.op.reduction);
   });
 }
@@ -137,21 +137,53 @@ __device__ __forceinline__ uint32_t bytesOfChunk(const CopyOp& op, int chunk) {
   return start >= op.ranges.bytesLeft ? 0 : min(uint64_t{op.head.bytes}, op.ranges.bytesLeft - start);
 }
 
-// How far the op's chunk number `index` lies from the address of this thread's operand.
-__device__ __forceinline__ uint64_t offsetOfChunk(const CopyOp& op, const BoundRange& range, int index) {
-  if (threadInWarp() >= op.head.operandCount) return 0;
-  switch (op.operands[threadInWarp()].kind) {
+// How far the op's chunk number `index` lies from the address of an operand, which has that range.
+__device__ __forceinline__ uint64_t offsetOfChunk(const CopyOp& op, int operand, const BoundRange& range, int index) {
+  switch (op.operands[operand].kind) {
     case OperandKind::slot: return index * op.ranges.slotPitch;
     case OperandKind::scratch: return range.at(index) * uint64_t{op.ranges.scratchPitch};
     default: return range.at(index) * op.ranges.chunkBytes;
   }
 }
 
+// One of several chunks that a warp moves at once, as each of its own threads sees it.
+struct TinyChunk {
+  const CopyOp& op;
+  int index;
+
+  __device__ std::byte* data(int operand) const {
+    return op.operands[operand].data + offsetOfChunk(op, operand, op.ranges.step->operands[operand], index);
+  }
+};
+
+// Chunks with neighbouring numbers belong to one mover, and each thread takes one word of one of them.
+__device__ __forceinline__ bool moveTinyChunks(const CopyOp& op, Share share, const KernelContext& context) {
+  const BoundRange chunks = op.ranges.step->chunks;
+  const uint32_t shift = op.ranges.atOnceShift;
+  const uint32_t word = threadInWarp() >> shift;
+#pragma unroll 1
+  for (int first = 0; first < chunks.range.count; first += 1 << shift) {
+    const TinyChunk own{op, first + (threadInWarp() & ((1 << shift) - 1))};
+    const int chunk = chunks.at(own.index);
+    const bool isOurs = own.index < chunks.range.count && (chunk >> shift) % share.movers == share.mover;
+    if (!__any_sync(kWholeWarp, isOurs)) continue;
+    const auto inBuffer = static_cast<uint32_t>(word * kLlDataBytes);
+    const RowPosition position{inBuffer, 2 * inBuffer,
+                               isOurs ? static_cast<int32_t>(bytesOfChunk(op, chunk) - inBuffer) : 0};
+    const MoverOperands<Ll, Path::general, TinyChunk> operands{own, position, context, op.head.sourceCount};
+    const bool moved = op.head.path == Path::wide ? reduceCopy<AnySum, 1>(operands, op.reduction)
+                                                  : reduceCopy<AnyFold, 1>(operands, op.reduction);
+    if (!moved) return false;
+  }
+  return true;
+}
+
 // A short slice is one mover's alone, so each thread first looks at one chunk to see whether this warp has a part in
 // it.
 __device__ __forceinline__ bool moveRange(const CopyOp& op, Share share, const KernelContext& context) {
   const BoundRange chunks = op.ranges.step->chunks;
-  const BoundRange operandRange = op.ranges.step->operands[min(threadInWarp(), op.head.operandCount - 1)];
+  const int operand = min(threadInWarp(), op.head.operandCount - 1);
+  const BoundRange operandRange = op.ranges.step->operands[operand];
 #pragma unroll 1
   for (int first = 0; first < chunks.range.count; first += kWarpThreads) {
     const int chunk = chunks.at(first + threadInWarp());
@@ -162,7 +194,7 @@ __device__ __forceinline__ bool moveRange(const CopyOp& op, Share share, const K
          ours &= ours - 1) {
       const int thread = __ffs(static_cast<int>(ours)) - 1;
       const ChunkSlice<true> slice{op, __shfl_sync(kWholeWarp, bytes, thread),
-                                   offsetOfChunk(op, operandRange, first + thread)};
+                                   offsetOfChunk(op, operand, operandRange, first + thread)};
       if (!moveSlice(slice, {__shfl_sync(kWholeWarp, turn, thread), share.movers}, context)) return false;
     }
   }
@@ -213,7 +245,8 @@ __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQue
     if (head.bytes == 0) return;
     if constexpr (HasRanges) {
       if (head.needsBarrier) syncMovers(lane, share.movers);
-      alive = alive && moveRange(op, share, context);
+      alive =
+          alive && (op.ranges.atOnceShift == 0 ? moveRange(op, share, context) : moveTinyChunks(op, share, context));
     } else if (head.path == Path::relay) {
       if (alive)
         relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);

@@ -3,13 +3,14 @@
 #include "base/data_type.h"
 #include "base/log.h"
 #include "base/settings/findings.h"
+#include "base/settings/sources.h"
 #include "comm/enqueue/group.h"
 
 namespace tutti {
 
 ncclResult_t reportFailure(const char* function, InGroup inGroup) noexcept {
   try {
-    const Error cause = withOrigins(currentError());
+    const Error cause = withOrigins(currentError(), Settings(SettingSources::read()));
     std::string_view name = function;
     if (name.starts_with("pnccl")) name.remove_prefix(1);
     const Error error(cause.code(), fmt::format("{}: {}", name, cause.what()), cause.where());

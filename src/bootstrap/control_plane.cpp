@@ -272,13 +272,14 @@ std::vector<Bytes> ControlPlane::allGather(Occasion occasion, const std::vector<
   return entries;
 }
 
-std::vector<Bytes> ControlPlane::allOrNone(const GatherLimit& limit, const std::function<Bytes()>& step) {
+std::vector<Bytes> ControlPlane::allOrNone(const GatherLimit& limit, const Settings& settings,
+                                           const std::function<Bytes()>& step) {
   std::optional<Error> failure;
   StepResult<Bytes> own;
   try {
     own.value = step();
   } catch (...) {
-    failure = withOrigins(currentError());
+    failure = withOrigins(currentError(), settings);
     own.error = RemoteError::of(*failure);
   }
   std::vector<Bytes> values = allGather(Occasion::init, everyone(), wire::encode(own), limit);

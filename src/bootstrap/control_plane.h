@@ -126,7 +126,8 @@ class ControlPlane {
   std::vector<Bytes> allGather(Occasion occasion, const std::vector<int>& among, const Bytes& mine,
                                const GatherLimit& limit);
   // Every rank runs its `step`, and gets the results of all. If a step throws on any rank, this throws on every rank.
-  std::vector<Bytes> allOrNone(const GatherLimit& limit, const std::function<Bytes()>& step);
+  // The error says where in a file any of the `settings` that it blames was set.
+  std::vector<Bytes> allOrNone(const GatherLimit& limit, const Settings& settings, const std::function<Bytes()>& step);
   // The control plane of a new communicator, in which rank i is this one's among[i].
   std::unique_ptr<ControlPlane> branch(Occasion occasion, const std::vector<int>& among, const Bytes& peerInfo,
                                        const TimeLimits& limits, const GatherLimit& limit);

@@ -110,12 +110,8 @@ void runInBackground(const std::vector<CommunicatorPtr>& owners, std::function<v
       beginThreadFor(*owners[0]);
       work();
     } catch (...) {
-      failure = currentError();
-      // After an abort the program has gone on, and may be changing the environment that withOrigins reads.
-      if (!owners[0]->isAborted()) {
-        failure = withOrigins(*failure);
-        logWarning(failure->what(), failure->where());
-      }
+      failure = withOrigins(currentError(), owners[0]->settings());
+      if (!owners[0]->isAborted()) logWarning(failure->what(), failure->where());
     }
     work = nullptr;  // Release what the task has captured, such as a Use, before the owners stop being busy.
     finish(failure);

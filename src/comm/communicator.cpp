@@ -61,7 +61,7 @@ void Communicator::initialise(const Bootstrap& bootstrap, const std::stop_token&
                   config_.name.empty() ? "" : " commName " + config_.name);
   logInfo(Subsystem::init, "{} - Init START", subject);
   DiscoveredCluster cluster = discoverCluster(*device_, *plane_, config_.network, settings_, stop);
-  const std::vector<Bytes> decisions = plane_->allOrNone({stop}, [&] {
+  const std::vector<Bytes> decisions = plane_->allOrNone({stop}, settings_, [&] {
     // Only work makes the engine fail, so the monitor exists by then.
     const auto onFailure = [this](const Error& error) {
       if (!interrupt_.stop_requested()) acceptAsyncError(monitor_->reportFailure(error));

@@ -59,7 +59,7 @@ RankView viewFrom(const PeerTable& peerTable, int rank, const Network* network, 
 ClusterTopology::NodeTopologies discoverNodes(const PeerTable& peerTable, const std::vector<RankView>& views,
                                               ControlPlane& plane, const Settings& settings,
                                               const std::stop_token& stop) {
-  const std::vector<Bytes> reports = plane.allOrNone({stop}, [&]() -> Bytes {
+  const std::vector<Bytes> reports = plane.allOrNone({stop}, settings, [&]() -> Bytes {
     const std::vector<int>& node = peerTable.nodeWith(plane.rank());
     if (node[0] != plane.rank()) return {};
     topo::TopologyRequest request =
@@ -124,7 +124,8 @@ DiscoveredCluster discoverCluster(const Device& device, ControlPlane& plane, con
     return wire::encode(viewFrom(peerTable, plane.rank(), network.get(), nvml));
   };
   std::vector<RankView> views;
-  for (const Bytes& each : plane.allOrNone({stop}, openAndDescribe)) views.push_back(wire::decode<RankView>(each));
+  for (const Bytes& each : plane.allOrNone({stop}, settings, openAndDescribe))
+    views.push_back(wire::decode<RankView>(each));
   for (int rank = 0; rank < plane.size(); ++rank) peerTable.peers[rank].overNvlink = views[rank].overNvlink;
 
   const auto discover = [&] {

@@ -166,10 +166,9 @@ void logSettings(const Settings& settings) {
   }
 }
 
-Error withOrigins(const Error& error) {
+Error withOrigins(const Error& error, const Settings& settings) {
   const std::string_view cause = error.what();
   std::string text(cause);
-  const Settings settings(SettingSources::read());
   for (size_t row = 0; row < kSettingRows.size(); ++row) {
     const Assignment* const given = settings.given(row);
     if (given == nullptr || given->file.empty() || given->value.empty()) continue;

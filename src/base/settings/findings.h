@@ -26,6 +26,6 @@ std::vector<Finding> examine(const Settings& settings);
 void logSettings(const Settings& settings);
 
 // Adds to an error where a variable was set, if that was in a file and the error names it or the path that it holds.
-Error withOrigins(const Error& error);
+Error withOrigins(const Error& error, const Settings& settings);
 
 }  // namespace tutti

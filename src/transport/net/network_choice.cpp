@@ -111,7 +111,7 @@ std::unique_ptr<Network> openCommonPlugin(const NetPluginProbe* own, const Netwo
   }
   if (odd != names.end() || own == nullptr) return nullptr;
   std::unique_ptr<Network> network;
-  plane.allOrNone({stop}, [&] {
+  plane.allOrNone({stop}, settings, [&] {
     device.whileCurrent([&] { network = openPluginNetwork(*own, plane.id(), options.trafficClass, device, settings); });
     return Bytes();
   });
@@ -159,7 +159,7 @@ std::unique_ptr<Network> chooseNetwork(bool needed, const std::vector<std::vecto
   }
   // Ranks may name different networks. All must fail if one does, since the others would go on to gather below.
   std::optional<SocketThreads> suggested;
-  const std::vector<Bytes> suggestions = plane.allOrNone({stop}, [&] {
+  const std::vector<Bytes> suggestions = plane.allOrNone({stop}, settings, [&] {
     requireNamedNetwork(asked, whyNot, settings);
     if (!whyNot.empty() && nodes.size() > 1)
       suggested =

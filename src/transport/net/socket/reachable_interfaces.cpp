@@ -57,7 +57,7 @@ std::vector<Interface> findReachableInterfaces(const std::vector<std::vector<int
   std::vector<Interface> all;
   std::vector<Interface> chosen;
   std::deque<SocketListener> listeners;
-  const std::vector<Bytes> candidatesByRank = plane.allOrNone({stop}, [&] {
+  const std::vector<Bytes> candidatesByRank = plane.allOrNone({stop}, settings, [&] {
     const InterfaceOptions options = InterfaceOptions::from(settings);
     all = listInterfaces();
     chosen = chooseInterfaces(all, options);
@@ -70,7 +70,7 @@ std::vector<Interface> findReachableInterfaces(const std::vector<std::vector<int
   });
   if (std::ranges::count(candidatesByRank, wire::encode(Candidates())) == plane.size()) return chosen;
 
-  const std::vector<Bytes> findings = plane.allOrNone({stop}, [&] {
+  const std::vector<Bytes> findings = plane.allOrNone({stop}, settings, [&] {
     return wire::encode(findUnreachable(ranksProbedBy(plane.rank(), nodes), candidatesByRank, bootstrap, stop));
   });
   std::set<std::string> unreachable;

@@ -1,6 +1,7 @@
 // Seeded random traffic on two communicators at once. TUTTI_SOAK_ROUNDS sets how much.
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <random>
 #include <thread>
 
@@ -24,21 +25,28 @@ uint64_t rounds() {
 class ComputeLoad {
  public:
 #if TUTTI_WITH_CUDA
-  explicit ComputeLoad(Team& team) : streams_(team.size()) {
+  explicit ComputeLoad(Team& team) : streams_(team.size()), ends_(team.size()) {
     if (onGpu()) team.run([&](Rank& rank) { streams_[rank.index] = makeStream(); });
   }
 
-  void start(const Rank& rank) const {
-    if (onGpu()) REQUIRE(slowCopy(nullptr, nullptr, 0, 300, streams_[rank.index].get()));
+  // The end is marked at once. These streams may share a hardware queue with another rank's, so a later mark could land
+  // behind that rank's next kernel, which waits for ours.
+  void start(const Rank& rank) {
+    if (!onGpu()) return;
+    REQUIRE(slowCopy(nullptr, nullptr, 0, 300, streams_[rank.index].get()));
+    ends_[rank.index].emplace(rank.workspace->device(), streams_[rank.index].get());
   }
 
-  void wait(const Rank& rank) const { rank.workspace->wait(streams_[rank.index].get()); }
+  void wait(const Rank& rank) const {
+    if (const std::optional<StreamMark>& end = ends_[rank.index]) end->await();
+  }
 
  private:
   std::vector<Stream> streams_;
+  std::vector<std::optional<StreamMark>> ends_;
 #else
   explicit ComputeLoad(Team&) {}
-  void start(const Rank&) const {}
+  void start(const Rank&) {}
   void wait(const Rank&) const {}
 #endif
 };
@@ -66,7 +74,7 @@ Calls randomCalls(std::mt19937_64& random, const Rank& rank, bool grouped) {
   return calls;
 }
 
-void runRound(uint64_t round, const Rank& first, const Rank& second, const ComputeLoad& load) {
+void runRound(uint64_t round, const Rank& first, const Rank& second, ComputeLoad& load) {
   SCOPED_TRACE(concat("round ", round));
   std::mt19937_64 random(hash({round, static_cast<uint64_t>(first.size)}));
   enum Grouping { None, EachCommunicator, Both };
@@ -96,7 +104,7 @@ class Soak : public testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(Ranks, Soak, testing::Values(3, 4, 8), testing::PrintToStringParamName());
 
 void soak(Team& first, Team& second) {
-  const ComputeLoad load(first);
+  ComputeLoad load(first);
   const uint64_t count = rounds();
   first.run([&](Rank& rank) {
     for (uint64_t round = 0; round < count; ++round) runRound(round, rank, second[rank.index], load);

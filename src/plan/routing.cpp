@@ -74,6 +74,19 @@ Graph graphOfLinkGroup(int id) {
   return row >= 0 && row < std::ssize(algorithms()) ? algorithms()[row].graph : Graph::somePairs;
 }
 
+// The search lists a channel again where its wires have room for two, and the channels go round the orders anyway.
+// Between nodes each round takes the other half of the double tree, so a repeat would give a NIC the same half twice.
+size_t ordersWorthKeeping(const topo::Graph& graph) {
+  const std::vector<topo::Channel>& all = graph.channels;
+  const auto repeat = std::find(all.begin() + 1, all.end(), all[0]);
+  const auto count = static_cast<size_t>(repeat - all.begin());
+  const bool hasHalves = graph.shape == topo::Shape::tree && all[0].entry >= 0;
+  const auto isRepeat = [&](const topo::Channel& each) { return std::find(all.begin(), repeat, each) != repeat; };
+  const bool restRepeats = hasHalves ? std::all_of(repeat, all.end(), isRepeat)
+                                     : all.size() % count == 0 && std::equal(repeat, all.end(), all.begin());
+  return restRepeats ? count : all.size();
+}
+
 }  // namespace
 
 Routing::Routing(const ClusterTopology& topology, const Settings& settings)
@@ -192,7 +205,7 @@ bool Routing::reversesRings(size_t node) const {
 std::vector<Nodes> Routing::arrange(topo::Graph topo::NodeTopology::*graph) const {
   const Nodes& nodes = topology_.peerTable().nodes;
   size_t count = 1;
-  for (const auto& node : topology_.topologies()) count = std::max(count, (*node.*graph).channels.size());
+  for (const auto& node : topology_.topologies()) count = std::max(count, ordersWorthKeeping(*node.*graph));
   std::vector<Nodes> orders(std::min<size_t>(count, channels_), nodes);
   for (size_t index = 0; index < orders.size(); ++index) {
     for (size_t node = 0; node < nodes.size(); ++node) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "topo/packer.h"
@@ -245,6 +246,15 @@ std::optional<Paths> withoutFarNics(Paths paths) {
   return far > 0 && far < paths.nicCount() ? std::optional(std::move(paths)) : std::nullopt;
 }
 
+// Orders the channels so that the GPUs take turns at being entered. A call that uses only the first few channels then
+// does not send them all over the PCIe link of one GPU that has several NICs.
+void takeGpusInTurn(std::vector<Channel>& channels) {
+  std::map<int, int> entries;
+  std::multimap<int, Channel> byRound;
+  for (const Channel& channel : channels) byRound.emplace(entries[channel.order.front()]++, channel);
+  std::ranges::transform(byRound, channels.begin(), [](const auto& each) { return each.second; });
+}
+
 Graph search(const Paths& paths, Shape shape, bool usesNics, const SearchOptions& options) {
   Graph graph = Search(paths, shape, usesNics, options).run();
   if (const std::optional<Paths> near = usesNics ? withoutFarNics(paths) : std::nullopt) {
@@ -280,6 +290,7 @@ Graphs searchGraphs(const Paths& paths, bool multiNode, const SearchOptions& opt
   const auto searchOrAdapt = [&](Graph& graph, const SearchOptions& bounds) {
     if (graph.channels.empty()) {
       graph = search(paths, graph.shape, usesNics, bounds);
+      if (usesNics) takeGpusInTurn(graph.channels);
     } else {
       adapt(graph, paths, usesNics, bounds);
     }

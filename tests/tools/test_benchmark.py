@@ -70,7 +70,7 @@ class Benchmark(unittest.TestCase):
             "One rank, without graphs": [True, False, False],
             "Send/Recv, 4 blocks": [False, True, False],
             "Both held to Tree, LL, 8 blocks": [False, True, False],
-            "2 pretended nodes of 1, without graphs": [False, True, False],
+            "AllGather on 2 pretended nodes of 1, without graphs": [False, True, False],
             "Groups of 32 mixed AllGather calls, without graphs": [False, False, True],
         }.items():
             self.assertEqual(["least" in cell for cell in self.cells(case)], expected, case)

@@ -22,6 +22,7 @@ EVERY_COLLECTIVE = {"all_reduce": "AllReduce", **OTHER_COLLECTIVES, "sendrecv": 
 BLOCKS = (4, 8)
 GROUP_SIZES = (32, 256)
 NODE_SHAPES = ((2, 1), (2, 4), (4, 2))  # Nodes, and the ranks of each.
+ACROSS_NODES = ("all_reduce", "all_gather", "reduce_scatter")
 
 SWEEP = "-b 1K -e 1G -f 4 -n 20 -G 20 --budget 5 --repeats 5 -T 10"
 # Every size once, so that each library has made all the connections that AllReduce uses.
@@ -67,7 +68,10 @@ JOBS = [
     ),
     *(staged(f"held-{a}-{p}", "", 8, (2, 8), NCCL_ALGO=a, NCCL_PROTO=p) for a in ALGORITHMS for p in PROTOCOLS),
     Job("alone", "-d float,bfloat16 -e 256M -G 0", only_ranks=(1,)),
-    *(staged(f"nodes-{n}x{each}", f"-e 64M -G 0 --pretend-nodes {n}", 8, (n * each,)) for n, each in NODE_SHAPES),
+    *(
+        staged(f"nodes-{n}x{each}", f"{' '.join(ACROSS_NODES)} -e 64M -G 0 --pretend-nodes {n}", 8, (n * each,))
+        for n, each in NODE_SHAPES
+    ),
     Job("pcie", "--all --budget 10 -e 64M", {"NCCL_P2P_DISABLE": "1"}, program="tune", only_ranks=(2, 4)),
     Job("pcie-limit", program="pcie_limit", only_ranks=(1,)),
     Job("main", "-d float,bfloat16 --also-direct --copies"),

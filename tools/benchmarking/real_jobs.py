@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from .jobs import ALGORITHMS, BLOCKS, EVERY_COLLECTIVE, GROUP_SIZES, NODE_SHAPES, PROTOCOLS, select
+from .jobs import ACROSS_NODES, ALGORITHMS, BLOCKS, EVERY_COLLECTIVE, GROUP_SIZES, NODE_SHAPES, PROTOCOLS, select
 from .judging import TYPES, judge_speedups, judged, loss_to_best_forced
 from .raw import Folder, NoFigure, ratios
 
@@ -62,7 +62,10 @@ def rows(folder: Folder) -> Iterator[Row]:
         yield speed(f"Both held to {algorithm}, {protocol}, 8 blocks", f"held-{algorithm}-{protocol}", (1.5, 1.5), 1.0)
     yield speed("One rank, without graphs", "alone", (1.0, 1.0), 0.95)
     for nodes, each in NODE_SHAPES:
-        yield speed(f"{nodes} pretended nodes of {each}, without graphs", f"nodes-{nodes}x{each}", (1.5, 1.5), 1.0)
+        for collective in ACROSS_NODES:
+            name = f"{EVERY_COLLECTIVE[collective]} on {nodes} pretended nodes of {each}, without graphs"
+            goal = 1.5 if each == 1 else 2.0
+            yield speed(name, f"nodes-{nodes}x{each}", (goal, goal), 1.0, collective=collective)
     yield "Over PCIe, 64 MiB", "pcie", "90% of the link, at most 4 blocks", partial(rate_over_pcie, folder)
     loss = partial(loss_to_best_forced, folder, "pcie")
     yield "Over PCIe, the untuned choice: time over the best forced one's", "pcie", "At most 1.10", loss

@@ -82,7 +82,8 @@ struct RankLoad {
     peersInNode = std::max(peersInNode, static_cast<int>(receivers.size()));
   }
 
-  auto busyness() const { return std::pair(buffers.total() + slots.total(), slots.total()); }
+  double accesses() const { return buffers.total() + slots.total(); }
+  auto busyness() const { return std::pair(accesses(), slots.total()); }
 };
 
 size_t operandsOf(const Schedule& schedule) {
@@ -196,6 +197,7 @@ class Analyser {
     result_.slots = busiest.slots;
     result_.steps = busiest.steps;
     result_.extraChunks = busiest.extraChunks;
+    if (mostOnAChannel_ > 0) result_.unevenness = mostOnAChannel_ / busiest.accesses();
     std::vector<Flow> nodes(placement_.nodes());
     std::vector<int> networkSenders(placement_.nodes());
     for (size_t index = 0; index < loads_.size(); ++index) {
@@ -224,7 +226,9 @@ class Analyser {
   Schedule count(int variant, size_t index) {
     Schedule schedule = source_(variant, ranks_[index]);
     loads_.resize(ranks_.size());
+    const double before = loads_[index].accesses();
     loads_[index].add(schedule, ranks_[index], placement_, share_);
+    mostOnAChannel_ = std::max(mostOnAChannel_, (loads_[index].accesses() - before) / share_);
     try {
       if (result_.beyondLimits.empty()) checkSizes(schedule, ranks_[index]);
     } catch (const VerifyError& error) {
@@ -239,7 +243,8 @@ class Analyser {
   const RankOrder& placement_;
   std::vector<int> ranks_;  // Those that are looked at.
   std::vector<RankLoad> loads_;
-  double nodeScale_ = 1;  // How many of a node's ranks each of those stands for.
+  double mostOnAChannel_ = 0;  // Accesses.
+  double nodeScale_ = 1;       // How many of a node's ranks each of those stands for.
   Analysis result_;
 };
 

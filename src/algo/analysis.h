@@ -46,6 +46,7 @@ struct Analysis {
   double steps = 0;        // Of its longest lane.
   int lanes = 1;           // Those that have steps.
   double extraChunks = 0;  // Those that its steps handle beyond one each.
+  double unevenness = 1;   // Its accesses on its busiest channel, over their average. A tree's halves differ.
 
   // Each of these is the most that any rank or node has, sent or received.
   double wireChunks = 0;  // Over one rank's links within its node, or over one node's links to the others.

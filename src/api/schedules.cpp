@@ -54,7 +54,7 @@ ncclResult_t tuttiScheduleSimulate(const char* schedule, const char* machine, in
     const Settings settings = Settings::fromEnvironment();
     const SimulationOptions options{.job = {{.machine = notNull(machine, "machine")}, nodes, job.size()},
                                     .schedule = job};
-    Simulator simulator(options, job.collective, Config().with(nullptr, settings).channelBounds(settings), settings);
+    Simulator simulator(options, job.collective, defaultChannelBounds(settings), settings);
     for (int index = 0; index < count; ++index) {
       const size_t blockBytes =
           checkedBytes(notNull(bytes, "bytes")[index], ncclInt8, 1) / info(job.collective).blocks(job.size());

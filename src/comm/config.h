@@ -29,4 +29,9 @@ struct Config {
   ChannelBounds channelBounds(const Settings& settings) const;
 };
 
+// Those of a communicator that is made without an ncclConfig_t.
+inline ChannelBounds defaultChannelBounds(const Settings& settings) {
+  return Config().with(nullptr, settings).channelBounds(settings);
+}
+
 }  // namespace tutti

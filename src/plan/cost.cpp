@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "exec/block_size.h"
 #include "exec/program.h"
 #include "plan/slicing.h"
 
@@ -51,12 +52,16 @@ constexpr double kWorksInBundle = 8;
 // A group often has a Send for each peer, and a block then runs all of one Send's channels in turn. So their stretches
 // are longer by a factor of the peers, up to this.
 constexpr int kMostStretchFactor = 4;
+// Chunks that a warp moves at once take as long as this many that it moves one by one.
+constexpr double kTinyChunksFactor = 2;
 constexpr double kGpuMemorySpeed = 2900;
 // Over PCIe, the phases of an all-pairs schedule keep the wire busy for only one in this much of their time.
 constexpr double kAllPairsOverPcie = 1.35;
 
 // Of the shorter of two phases, the simulator finds at most this much hidden behind the longer.
 constexpr double kMostOverlap = 0.5;
+// And of the time that a slice takes, it finds this much added by each hop of a tree along a rail.
+constexpr double kFillOfRailTree = 0.4;
 
 bool hasRanges(const Analysis& analysis) { return analysis.form.widestMessage > 1; }
 
@@ -69,13 +74,12 @@ double chunkBytesOf(const CostQuery& query, int chunks) {
 CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
     : topology_(topology), routing_(routing), slowestPath_(routing.slowestPath()) {
   topo::PathType worst = topo::PathType::loc;
-  double nicLatency = 0;
   size_t mostLocalRanks = 1;
   std::set<const topo::NodeTopology*> seen;
   for (const auto& node : topology.topologies()) {
     const topo::Graph& rings = node->ring;
     worst = std::max(worst, rings.typeIntra);
-    nicLatency = std::max(nicLatency, rings.latencyInter);
+    nicLatency_ = std::max(nicLatency_, rings.latencyInter);
     mostLocalRanks = std::max(mostLocalRanks, node->ranks.size());
     if (!node->trivial) {
       wireSpeed_ = std::min(wireSpeed_, rings.bandwidth(topology.topologies().size() > 1));
@@ -98,8 +102,6 @@ CostModel::CostModel(const ClusterTopology& topology, const Routing& routing)
   if (worst != topo::PathType::loc)
     wireInNode_ = topology.sharesPcieLink() ? kWireOfSharedPcie : isOverPcie_ ? kWireOfPcie : kWireOfNvlink;
   if (linkSpeeds_ && !topology.usesNetwork()) wireSpeed_ = std::min(wireSpeed_, linkSpeeds_->inNode);
-  hopBetweenNodes_ = nicLatency + (topology.networkIsRdma() ? kWireOfRdma : kHopOverTcp);
-  perNetworkMessage_ = topology.networkIsRdma() ? kMessageOverRdma : kMessageOverTcp;
 }
 
 void CostModel::findLinkSpeeds(const topo::NodeTopology& node) {
@@ -125,6 +127,12 @@ void CostModel::findLinkSpeeds(const topo::NodeTopology& node) {
 const ExecutorCost& CostModel::executorFor(Lowering lowering) const {
   if (!topology_.isOnGpus()) return kHostExecutor;
   return lowering == Lowering::allPairs ? kGpuAllPairsExecutor : kGpuExecutor;
+}
+
+double CostModel::microsPerChunk(const CostQuery& query) const {
+  const bool mayBeTiny = topology_.isOnGpus() && info(query.call.collective).chunksAreBlocks();
+  const int shift = mayBeTiny ? chunksAtOnceShift(query.protocol, query.call.blockBytes) : 0;
+  return executorFor(query.lowering).perChunk * (shift == 0 ? 1 : kTinyChunksFactor / (1 << shift));
 }
 
 int CostModel::channelsWithin(int blocks, const CostQuery& query) const {
@@ -192,18 +200,25 @@ Analysis CostModel::asItRuns(const CostQuery& query, Analysis analysis) const {
   return analysis;
 }
 
+// What they add to one slice of all steps.
+double CostModel::costOfRanges(const CostQuery& query, const Analysis& analysis) const {
+  const double perStep = executorFor(query.lowering).perStepWithRanges[static_cast<int>(query.protocol)];
+  return (hasRanges(analysis) ? analysis.steps * perStep : 0) + analysis.extraChunks * microsPerChunk(query);
+}
+
 double CostModel::latencyOfPass(const CostQuery& query, const Analysis& analysis) const {
   const auto protocol = static_cast<int>(query.protocol);
   const ExecutorCost& executor = executorFor(query.lowering);
   const double hopInNode =
       (isZeroCopy(query, analysis) ? executor.zeroCopyHop : executor.hop[protocol]) + wireInNode_[protocol];
-  const double hopBetweenNodes = hopBetweenNodes_ + (topology_.networkIsRdma() ? executor.hop[protocol] : 0);
+  const double hopBetweenNodes = nicLatency_ + networkHop(topology_.networkIsRdma(), executor.hop[protocol]);
   const Hops& hops = analysis.hops;
+  // A lane that hands sums over has all its steps before and after the hops between nodes.
+  const bool handsSumsOver = analysis.handOvers > 0 && info(query.call.collective).reduces;
+  const double stepsInHops = handsSumsOver ? hops.inNodes : hops.total();
   return hops.inNodes * hopInNode + hops.betweenNodes * hopBetweenNodes +
-         std::max(analysis.steps - hops.total(), 0.0) * executor.perStep +
-         (hasRanges(analysis) ? analysis.steps * executor.perStepWithRanges[protocol] : 0) +
-         analysis.extraChunks * executor.perChunk +
-         std::max(analysis.networkMessages - hops.total(), 0.0) * perNetworkMessage_;
+         std::max(analysis.steps - stepsInHops, 0.0) * executor.perStep + costOfRanges(query, analysis) +
+         std::max(analysis.networkMessages - hops.total(), 0.0) * networkMessage(topology_.networkIsRdma());
 }
 
 double CostModel::slicesPerByte(const CostQuery& query, const ScheduleForm& form) const {
@@ -220,6 +235,7 @@ double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& an
   double moving = (weigh(analysis.buffers) + weigh(analysis.slots) * executor.slotWeight[protocol]) /
                   (hasRanges(analysis) ? executor.channelSpeedWithRanges : executor.channelSpeed);
   if (isZeroCopy(query, analysis)) return moving;
+  moving *= analysis.unevenness;
   if (analysis.lanes > 1) moving *= executor.withLanes[protocol];
   // A channel of transfers has only those of its own queue.
   if (const double turns = turnsOf(query, analysis); turns > 0) moving *= turns / analysis.messages;
@@ -227,7 +243,11 @@ double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& an
   const double stops = executor.perSlice[protocol] * std::max(analysis.steps, 1.0) * slicesPerByte(query, {});
   // A pass of whole slots hides the latency of the next. The shorter passes of a schedule with ranges do not.
   const double extraPasses = (slicesPerByte(query, analysis.form) - slicesPerByte(query, {})) / kSlicesPerStep;
-  return moving + 1000 * (stops + extraPasses * latencyOfPass(query, analysis));
+  double micros = stops + extraPasses * latencyOfPass(query, analysis);
+  // Between GPUs the ranges are long and the slices many, and one lane has nothing to do while a step begins.
+  if (linkSpeeds_ && hasRanges(analysis) && analysis.lanes == 1)
+    micros += (kSlicesPerStep - 1) * extraPasses * costOfRanges(query, analysis);
+  return moving + 1000 * micros;
 }
 
 // For a job whose links are known.
@@ -255,6 +275,9 @@ double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, d
       chunkBytesOf(query, analysis.form.chunks) / mostChannels(query) * slicesPerByte(query, analysis.form);
   const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
   if (moreHops > 0) return (1 - kMostOverlap) * moreHops * transferMicros / std::max(slices, 1.0);
+  // A tree between the nodes, with a lane for each direction, gets a slice at each hand-over.
+  if (analysis.lanes > 2)
+    return kFillOfRailTree * analysis.hops.betweenNodes * transferMicros / (std::max(slices, 1.0) * analysis.handOvers);
   return analysis.isChain ? -kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros) : 0;
 }
 

@@ -31,7 +31,7 @@ struct ExecutorCost {
   double zeroCopyHop = 0;          // In place of `hop`: the buffer exchange, or its release.
   double perPeer = 0;              // Of an all-pairs schedule, at each hop.
   double perStep = 0;              // For a step that no hop accounts for.
-  double perChunk = 0;             // For each chunk of a range but the first.
+  double perChunk = 0;             // See CostModel::microsPerChunk().
   // If some messages are ranges: what each step takes longer, and what takes the place of `channelSpeed`.
   PerProtocol perStepWithRanges{};
   double channelSpeedWithRanges = channelSpeed;
@@ -77,6 +77,8 @@ class CostModel {
   int channelsFor(const CostQuery& query, int chunks) const;
   Estimate estimate(const CostQuery& query, const Analysis& analysis) const;
   const ExecutorCost& executorFor(Lowering lowering) const;
+  // For each chunk of a range but the first.
+  double microsPerChunk(const CostQuery& query) const;
 
  private:
   PeerPath pathOf(const CostQuery& query) const { return query.call.path.value_or(slowestPath_); }
@@ -84,6 +86,7 @@ class CostModel {
   int mostChannels(const CostQuery& query) const;
   Analysis asItRuns(const CostQuery& query, Analysis analysis) const;
   bool isZeroCopy(const CostQuery& query, const Analysis& analysis) const;
+  double costOfRanges(const CostQuery& query, const Analysis& analysis) const;
   double latencyOfPass(const CostQuery& query, const Analysis& analysis) const;
   double channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
   double wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
@@ -112,8 +115,7 @@ class CostModel {
   double pathSharers_ = 1;    // How many flows meet on a slow path within a node, if all ranks talk across it.
   PerProtocol wireInNode_{};  // What a hop takes longer than in shared memory.
   bool isOverPcie_ = false;
-  double hopBetweenNodes_ = 0;
-  double perNetworkMessage_ = 0;
+  double nicLatency_ = 0;
 };
 
 }  // namespace tutti

@@ -23,9 +23,11 @@ inline constexpr double kWireOfRdma = 4.6;
 inline constexpr PerProtocol kWireOfSharedPcie = {2, 2, 2.5};
 inline constexpr double kHopOverTcp = 12;
 
+// A hop between nodes, for an executor whose hop within a GPU is given.
+constexpr double networkHop(bool isRdma, double hopInGpu) { return isRdma ? hopInGpu + kWireOfRdma : kHopOverTcp; }
+
 // What each further message on a connection adds. That of RDMA is assumed.
-inline constexpr double kMessageOverRdma = 0.5;
-inline constexpr double kMessageOverTcp = 5;
+constexpr double networkMessage(bool isRdma) { return isRdma ? 0.5 : 5; }
 
 // What a collective gets of the speeds in topo/paths.h.
 inline constexpr double kPcieEfficiency = 0.84;  // Between GPUs. A NIC gets all.

@@ -1,6 +1,7 @@
 #include "sim/cluster_links.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "plan/wires.h"
@@ -106,7 +107,7 @@ void ClusterLinks::crossFabric(Wiring& wiring, int sender, int fromNic, int rece
   wiring.extraLatency += kSpineLatency;
 }
 
-Wiring ClusterLinks::wiringOf(int sender, int receiver, int linkGroup, int channel) const {
+Wiring ClusterLinks::wiringOnOneRail(int sender, int receiver, int linkGroup, int channel) const {
   const ChannelSet only = ChannelSet::range(channel, 1);
   const LinkRoute route = routing_.route(sender, {linkGroup, receiver, true}, only);
   Wiring wiring;
@@ -129,6 +130,41 @@ Wiring ClusterLinks::wiringOf(int sender, int receiver, int linkGroup, int chann
   wiring.extraLatency = job_.machine.value().node.nics[fromNic].latency;
   crossFabric(wiring, sender, fromNic, receiver, toNic);
   return wiring;
+}
+
+// The links that the rails use at the same place on their ways are alike, and the lowest stands for them.
+std::optional<ClusterLinks::Uses> ClusterLinks::foldUses(const std::vector<Wiring>& rails, Uses Wiring::*part) const {
+  const Uses& first = rails[0].*part;
+  const auto hasOtherLength = [&](const Wiring& rail) { return (rail.*part).size() != first.size(); };
+  if (std::ranges::any_of(rails, hasOtherLength)) return std::nullopt;
+  Uses folded;
+  for (size_t place = 0; place < first.size(); ++place) {
+    std::map<int, size_t> users;
+    for (const Wiring& rail : rails) {
+      const FlowNetwork::Use& use = (rail.*part)[place];
+      if (use.load != first[place].load || capacities_[use.link] != capacities_[first[place].link]) return std::nullopt;
+      ++users[use.link];
+    }
+    const size_t count = users.begin()->second;
+    if (std::ranges::any_of(users, [&](const auto& each) { return each.second != count; })) return std::nullopt;
+    addUse(folded, {users.begin()->first, first[place].load * static_cast<double>(count)});
+  }
+  return folded;
+}
+
+std::optional<Wiring> ClusterLinks::wiringOf(int sender, int receiver, int linkGroup, int channel) const {
+  Wiring wiring = wiringOnOneRail(sender, receiver, linkGroup, channel);
+  if (fold_.rails == Fold::Rails::apart) return wiring;
+  std::vector rails = {wiring};
+  for (int places = 1; places < fold_.ranksOnNode; ++places) {
+    rails.push_back(wiringOnOneRail(fold_.turned(sender, places), fold_.turned(receiver, places), linkGroup,
+                                    fold_.turnedChannel(channel, places)));
+    if (rails.back().path != wiring.path || rails.back().extraLatency != wiring.extraLatency) return std::nullopt;
+  }
+  const std::optional<Uses> byStores = foldUses(rails, &Wiring::byStores);
+  const std::optional<Uses> byNetwork = foldUses(rails, &Wiring::byNetwork);
+  if (!byStores || !byNetwork) return std::nullopt;
+  return Wiring{wiring.path, *byStores, *byNetwork, wiring.extraLatency};
 }
 
 }  // namespace tutti

@@ -57,9 +57,14 @@ class ClusterLinks {
   const std::vector<double>& capacities() const { return capacities_; }
   Resource kindOf(int link) const { return kinds_[link]; }
 
-  Wiring wiringOf(int sender, int receiver, int linkGroup, int channel) const;
+  // With folded rails, it has the load of all rails on the links of the first, and is nothing if the rails differ.
+  std::optional<Wiring> wiringOf(int sender, int receiver, int linkGroup, int channel) const;
 
  private:
+  using Uses = std::vector<FlowNetwork::Use>;
+
+  Wiring wiringOnOneRail(int sender, int receiver, int linkGroup, int channel) const;
+  std::optional<Uses> foldUses(const std::vector<Wiring>& rails, Uses Wiring::*part) const;
   void add(Resource kind, double gigabytesPerSecond);
   void slowDown(const SlowLink& slow);
   int gpuOf(int rank) const { return job_.topology.localRank(rank) % paths_.gpuCount(); }

@@ -85,8 +85,8 @@ class NcclModel {
     const Generation& gpu = sm_ >= 89 ? kHopper : kAmpere;
     const double store = 1e-3 / (gpu.storeSpeed[index] * speedUp_);
     const bool isRdma = topology_.networkIsRdma();
-    const double perMessage = isRdma ? kMessageOverRdma : kMessageOverTcp;
-    const double networkHop = kHopOverNetwork[index] + (isRdma ? 0 : kHopOverTcp - kWireOfRdma) - perMessage;
+    const double perMessage = networkMessage(isRdma);
+    const double overNetwork = kHopOverNetwork[index] + (isRdma ? 0 : kHopOverTcp - kWireOfRdma) - perMessage;
     return {.launch = gpu.launch[index],
             .bufferLoad = store * kLoadWeight,
             .bufferStore = store,
@@ -94,7 +94,7 @@ class NcclModel {
             .slotStore = store,
             .withLanes = kWithLanes,
             .payloadShare = kPayloadShare[index],
-            .latency = {gpu.hopOverNvlink[index], gpu.hopOverNvlink[index], kHopOverPcie[index], networkHop},
+            .latency = {gpu.hopOverNvlink[index], gpu.hopOverNvlink[index], kHopOverPcie[index], overNetwork},
             .perNetworkMessage = perMessage,
             .slicesPerStep = 1};
   }

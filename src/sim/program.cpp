@@ -95,9 +95,12 @@ class ChannelBuilder {
     if (isNew) program_.fifos.emplace_back();
     SimulatedProgram::Fifo& fifo = program_.fifos[entry->second];
     (sends ? fifo.senderLane : fifo.receiverLane) = static_cast<int>(program_.lanes.size()) - 1;
-    if (sends && place.isPeer() && fifo.wiring.path == Wiring::Path::local)
-      fifo.wiring =
+    if (sends && place.isPeer() && fifo.wiring.path == Wiring::Path::local && !program_.hasUnlikeRails) {
+      const std::optional<Wiring> wiring =
           links_.wiringOf(lane.rank, other, schedules_.linkGroup, lane.queue * schedules_.mostChannels + channel_);
+      program_.hasUnlikeRails = !wiring;
+      fifo.wiring = wiring.value_or(Wiring());
+    }
     return entry->second;
   }
 
@@ -122,14 +125,15 @@ SimulatedProgram::SimulatedProgram(const ScheduleSet& schedules, const ModelledJ
   const int playedRanks = fold.playedNodes == fold.nodes ? job.ranks() : fold.playedNodes * fold.ranksOnNode;
   size_t stepsOfRank = 0;
   schedules.scheduleOf(0, job.ranks() - 1).forEachStep([&](const tutti::Step& /*step*/) { ++stepsOfRank; });
-  if (const size_t total = stepsOfRank * playedRanks * period; total > kMostProgramSteps) {
+  if (const size_t total = stepsOfRank * playedRanks * period / fold.rankStride() / fold.channelStride();
+      total > kMostProgramSteps) {
     throw Error(ncclInvalidUsage,
                 fmt::format("It has about {} steps that differ, and the most that can be simulated is {}.", total,
                             kMostProgramSteps));
   }
-  for (int channel = 0; channel < period; ++channel) {
+  for (int channel = 0; channel + fold.channelStride() <= period; channel += fold.channelStride()) {
     ChannelBuilder builder(*this, schedules, links, fold, channel);
-    for (int rank = 0; rank < playedRanks; ++rank) {
+    for (int rank = 0; rank < playedRanks; rank += fold.rankStride()) {
       Schedule schedule = schedules.scheduleOf(channel, rank);
       form = schedule.form;
       if (schedules.lowering == Lowering::allPairs) joinPhases(schedule.lanes[0]);

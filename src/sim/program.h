@@ -55,6 +55,7 @@ struct SimulatedProgram {
   ScheduleForm form;
   int period;
   int blocks = 0;
+  bool hasUnlikeRails = false;  // Then they may not be folded, and this program is of no use.
   std::vector<Lane> lanes;
   std::vector<Step> steps;
   std::vector<int> ports;

@@ -91,7 +91,9 @@ std::vector<Way> Simulator::waysOf(size_t blockBytes) const {
 Simulator::Stage& Simulator::stageOf(const Way& way) {
   if (const auto known = tooLarge_.find(way.algorithm); known != tooLarge_.end())
     throw Error(ncclInvalidUsage, known->second);
-  const std::tuple key(way.algorithm, way.schedules.lowering, way.aggregation);
+  const Nodes& nodes = job_.topology.peerTable().nodes;
+  const bool fillsRails = way.channels % nodes[0].size() == 0;
+  const std::tuple key(way.algorithm, way.schedules.lowering, way.aggregation, fillsRails);
   if (const auto known = stages_.find(key); known != stages_.end()) return *known->second;
   // Those for smaller calls will not be needed again.
   std::erase_if(stages_, [&](const auto& entry) {
@@ -99,10 +101,16 @@ Simulator::Stage& Simulator::stageOf(const Way& way) {
            way.aggregation > 1;
   });
   Fold fold{job_.nodes(), job_.nodes()};
-  if (!options_.isExact && !options_.slowLink && options_.lateRank < 0)
-    fold = findFold(job_.topology.peerTable().nodes, options_.fabric.foldingUnit(),
-                    std::bind_front(way.schedules.scheduleOf, 0));
-  auto stage = std::make_unique<Stage>(*this, way.schedules, fold, !options_.isExact);
+  std::unique_ptr<Stage> stage;
+  if (!options_.isExact && !options_.slowLink && options_.lateRank < 0) {
+    fold = findFold(nodes, options_.fabric.foldingUnit(), std::bind_front(way.schedules.scheduleOf, 0));
+    const Fold finer = withRailsFolded(fold, way.schedules.variants, way.schedules.scheduleOf);
+    const bool suitsCall = finer.rails == Fold::Rails::byRank || (finer.rails == Fold::Rails::byChannel && fillsRails);
+    if (suitsCall && way.schedules.lowering == Lowering::none)
+      stage = std::make_unique<Stage>(*this, way.schedules, finer, true);
+  }
+  if (!stage || stage->program.hasUnlikeRails)
+    stage = std::make_unique<Stage>(*this, way.schedules, fold, !options_.isExact);
   return *(stages_[key] = std::move(stage));
 }
 

@@ -81,7 +81,7 @@ class Simulator {
   ModelledJob job_;
   Planner planner_;
   topo::Paths paths_;
-  std::map<std::tuple<std::string, Lowering, int>, std::unique_ptr<Stage>> stages_;
+  std::map<std::tuple<std::string, Lowering, int, bool>, std::unique_ptr<Stage>> stages_;
   std::set<std::pair<std::string, Protocol>> outrun_;
   std::map<std::string, std::string> tooLarge_;
 };

@@ -6,20 +6,21 @@
 namespace tutti {
 namespace {
 
-KernelCost costOfTutti(const Planner& planner, const Plan& plan, const LinkFormat& format, bool hasRanges) {
+KernelCost costOfTutti(const Planner& planner, const PlanRequest& call, const Plan& plan, const LinkFormat& format) {
+  const bool hasRanges = planner.formOf(plan, call.collective).widestMessage > 1;
   const ExecutorCost& executor = planner.costModel().executorFor(plan.lowering);
   const auto protocol = static_cast<int>(plan.protocol);
   const bool isRdma = planner.topology().networkIsRdma();
   const double store = 1e-3 / (hasRanges ? executor.channelSpeedWithRanges : executor.channelSpeed);
   const double slotStore = store * executor.slotWeight[protocol];
-  const double perMessage = isRdma ? kMessageOverRdma : kMessageOverTcp;
+  const double perMessage = networkMessage(isRdma);
   // A hop of the cost model includes the step that ends it.
   const double hop = executor.hop[protocol] - executor.perStep;
-  const double networkHop = (isRdma ? hop + kWireOfRdma : kHopOverTcp - executor.perStep) - perMessage;
+  const double overNetwork = networkHop(isRdma, executor.hop[protocol]) - executor.perStep - perMessage;
   const bool isTransfers = plan.lowering == Lowering::transfers;
   return {.launch = executor.launch + (isTransfers ? executor.perTransfer : 0),
           .perStep = executor.perStep + (hasRanges ? executor.perStepWithRanges[protocol] : 0),
-          .perChunk = executor.perChunk,
+          .perChunk = planner.costModel().microsPerChunk({call, plan.lowering, plan.protocol}),
           .perPeer = executor.perPeer,
           .perByte = executor.perSlice[protocol] / static_cast<double>(format.payloadBytes(plan.protocol)),
           .bufferLoad = store * executor.loadWeight,
@@ -28,7 +29,7 @@ KernelCost costOfTutti(const Planner& planner, const Plan& plan, const LinkForma
           .slotStore = slotStore,
           .withLanes = executor.withLanes[protocol],
           .payloadShare = kPayloadShare[protocol],
-          .latency = {hop, hop + kWireOfNvlink[protocol], hop + kWireOfPcie[protocol], networkHop},
+          .latency = {hop, hop + kWireOfNvlink[protocol], hop + kWireOfPcie[protocol], overNetwork},
           .perNetworkMessage = perMessage,
           .slicesPerStep = isTransfers ? INT_MAX : kSlicesPerStep};
 }
@@ -65,14 +66,13 @@ std::vector<Way> waysOfTutti(const Planner& planner, const PlanRequest& call) {
     LinkFormat format = routing.linkGroup(schedules.linkGroup).format;
     if (plan.lowering == Lowering::transfers && planner.topology().usesNetwork())
       format.slotBytes = static_cast<uint32_t>(routing.networkSliceBytes());
-    const bool hasRanges = planner.formOf(plan, collective).widestMessage > 1;
     ways.push_back({.algorithm = std::string(plan.algorithm->label()),
                     .protocol = plan.protocol,
                     .channels = plan.estimate.channels,
                     .isPlannersChoice = plan.isSameChoice(chosen),
                     .aggregation = plan.aggregation,
                     .schedules = schedules,
-                    .cost = costOfTutti(planner, plan, format, hasRanges),
+                    .cost = costOfTutti(planner, call, plan, format),
                     .sliceCapacity = std::bind_front(sliceCapacity, format, plan.protocol)});
   }
   return ways;

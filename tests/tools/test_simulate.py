@@ -65,6 +65,7 @@ class Model(SimulateTest):
             "all_reduce --machine perlmutter --nodes 4 -b 4K -e 256M -f 256",
             "all_gather --machine perlmutter --nodes 3 -b 3K -e 192M -f 256 --fabric rails",
             "alltoall --machine alps --nodes 4 -b 1M -e 1M --fabric fat-tree --leaf-nodes 2 --oversubscription 2",
+            "all_reduce --machine dgx-a100 --nodes 3 -b 8K -e 32M -f 64 --fabric fat-tree --leaf-nodes 1 --oversubscription 2",
             "all_reduce --machine perlmutter --nodes 5 -b 1G -e 1G --as nccl",
         ):
             for quick, full in zip(self.samples(flags), self.samples(f"{flags} --exact"), strict=True):
@@ -78,9 +79,18 @@ class Model(SimulateTest):
         late = self.one(f"{flags} --delay-rank 3=1000", "1K")["time_us"]
         self.assertTrue(1000 < late <= 1000 + self.one(flags, "1K")["time_us"])
 
-    def test_a_small_all_gather_on_1024_gpus_goes_along_the_rails(self):
-        report = json.loads(self.succeeds("tutti explain all_gather --size 8K --machine dgx-h100 --nodes 128 --json"))
-        self.assertEqual(report["chosen"]["algorithm"], "Hierarchical")
+    def test_a_small_all_gather_on_1024_gpus_is_modelled_at_a_tenth_of_a_rings_time(self):
+        times = {
+            each["settings"]: each["time_us"]
+            for each in self.samples("all_gather --machine dgx-h100 --nodes 128 -b 8K -e 8K")
+        }
+        self.assertLess(10 * times[""], times["NCCL_ALGO=Ring"])
+
+    def test_each_nic_carries_both_halves_of_the_double_tree_with_two_channels(self):
+        sample = self.one(
+            "all_reduce --machine dgx-h100 --nodes 8 --nic-speed 100", NCCL_ALGO="Tree", NCCL_MAX_CTAS="16"
+        )
+        self.assertGreater(sample["bus_gb_s"], 0.8 * 8 * 12.5)
 
     def test_every_machine_and_collective_can_be_played(self):
         collectives = itertools.cycle(["reduce_scatter", "broadcast", "reduce", "sendrecv", "gather", "scatter"])

@@ -7,7 +7,7 @@ namespace tutti::cli {
 std::unique_ptr<Simulator> makeSimulator(const SimulationOptions& options, const perf::Collective& collective) {
   const Settings settings = Settings::fromEnvironment();
   return std::make_unique<Simulator>(options, collectiveNamed(collective.function).value(),
-                                     Config().with(nullptr, settings).channelBounds(settings), settings);
+                                     defaultChannelBounds(settings), settings);
 }
 
 Sample sampleOf(const Prediction& prediction, const perf::Operation& operation, bool isNccl,

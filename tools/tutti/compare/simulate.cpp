@@ -89,7 +89,9 @@ void simulateSweep(const SimulateOptions& options, const std::string& settings, 
                               simulator->job().ranks()};
   size_t lastBlockBytes = 0;
   for (std::optional bytes = sweep.minBytes; bytes; bytes = sweep.sizeAfter(*bytes)) {
-    const perf::Operation operation = whole.sized(*bytes);
+    perf::Operation operation = whole.sized(*bytes);
+    // The perf programs have no block of under 16 bytes, but a large job's real calls do.
+    if (operation.count == 0) operation.count = *bytes / whole.ranks / whole.type->format.bytes;
     if (operation.blockBytes() == lastBlockBytes) continue;
     lastBlockBytes = operation.blockBytes();
     const Predictions found = simulator->predict(lastBlockBytes);
@@ -101,9 +103,9 @@ void simulateSweep(const SimulateOptions& options, const std::string& settings, 
     }
   }
   if (lastBlockBytes == 0) {
-    fail(
-        Exit::badSizes, "no size is large enough for {} ranks. The least is {} bytes.", whole.ranks,
-        whole.collective->splitsInput || whole.collective->joinsOutput() ? 16 * whole.ranks : whole.type->format.bytes);
+    const bool hasBlocks = whole.collective->splitsInput || whole.collective->joinsOutput();
+    fail(Exit::badSizes, "no size is large enough for {} ranks. The least is {} bytes.", whole.ranks,
+         whole.type->format.bytes * (hasBlocks ? whole.ranks : 1));
   }
   for (const auto& [algorithm, reason] : simulator->omissions())
     perf::printLine("# {} is left out: {}.", algorithm, printable(std::string(asClause(reason))));

@@ -159,7 +159,7 @@ std::string study(const ExplainOptions& options) {
   if (bytes == 0) perf::fail(perf::Exit::badSizes, "a call of no bytes does nothing. Give a --size above 0.");
 
   const Settings settings = Settings::fromEnvironment();
-  const ModelledJob job = modelJob(options.job, Config().with(nullptr, settings).channelBounds(settings), settings);
+  const ModelledJob job = modelJob(options.job, defaultChannelBounds(settings), settings);
   const Tuning tuning = readTuning(options, settings, job);
   Planner planner(job.topology, settings, tuning);
   Explanation explanation{.job = job, .channels = planner.routing().channels(), .notes = job.notes};

@@ -25,7 +25,7 @@ using namespace topo;
 TopologyOptions topologyOptionsFor(const TopoOptions& options) {
   const Settings settings = Settings::fromEnvironment();
   TopologyOptions topology = TopologyOptions::from(settings);
-  const ChannelBounds bounds = Config().with(nullptr, settings).channelBounds(settings);
+  const ChannelBounds bounds = defaultChannelBounds(settings);
   topology.search.minChannels = bounds.least;
   topology.search.maxChannels = bounds.most;
   if (!options.graphFile.empty()) {

@@ -139,9 +139,11 @@ TUTTI_EXPORT(ncclCommShrink);
 
 ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId* id) {
   return entry([&] {
-    findCommunicator(comm)->requireInitialised();
+    const CommunicatorPtr communicator = findCommunicator(comm);
+    communicator->requireInitialised();
     notNull(id, "id");
     *id = makeUniqueId(Settings::fromEnvironment());
+    communicator->exchangeGrowId(toBytes(*id));
   });
 }
 TUTTI_EXPORT(ncclCommGetUniqueId);

@@ -131,6 +131,11 @@ std::optional<Error> Communicator::failure() const {
   return failure_;
 }
 
+Bytes Communicator::exchangeGrowId(Bytes id) {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(growId_, std::move(id));
+}
+
 void Communicator::requireIdle() const {
   if (isBusy_) {
     throw Error(ncclInvalidArgument,

@@ -75,6 +75,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool checksPointers() const { return checksPointers_; }
   RedOpTable& redOps() { return redOps_; }
   int countSplit() { return ++splits_; }
+  // Keeps the id that ncclCommGetUniqueId has made until the next grow, and returns the one before. Empty for none.
+  Bytes exchangeGrowId(Bytes id);
 
   bool isAborted() const { return life_.stop_requested(); }
   bool isRevoked() const { return work_.stop_requested(); }
@@ -180,6 +182,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   std::atomic<ncclResult_t> failureCode_ = ncclSuccess;  // That of failure_.
   int users_ = 0;                                        // How many Use objects exist.
   std::condition_variable usersLeft_;
+  Bytes growId_;
 
   std::unique_ptr<ControlPlane> plane_;
   // Never call the monitor with mutex_ held: it calls acceptAsyncError() under its own lock.

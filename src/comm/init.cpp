@@ -55,15 +55,29 @@ struct Child {
   JobWaits waits{parent, occasion};
 };
 
-// `ids` has each member's id, or nothing for one that passed none.
-ncclUniqueId theOneId(const std::vector<Bytes>& ids) {
-  std::set<Bytes> distinct(ids.begin(), ids.end());
-  distinct.erase(Bytes());
-  if (distinct.size() == 1) return fromBytes<ncclUniqueId>(*distinct.begin());
+// A member's ids. Each is empty if it has none.
+struct GrowRequest {
+  Bytes passed;
+  Bytes made;  // By ncclCommGetUniqueId, since the last grow.
+
+  friend auto wireFields(GrowRequest& self) { return std::tie(self.passed, self.made); }
+};
+
+// As in NCCL, no member need pass the id, since one of them has made it.
+ncclUniqueId theOneId(const std::vector<Bytes>& requests) {
+  std::set<Bytes> passed;
+  std::set<Bytes> made;
+  for (const Bytes& each : requests) {
+    const auto request = wire::decode<GrowRequest>(each);
+    if (!request.passed.empty()) passed.insert(request.passed);
+    if (!request.made.empty()) made.insert(request.made);
+  }
+  const std::set<Bytes>& ids = passed.empty() ? made : passed;
+  if (ids.size() == 1) return fromBytes<ncclUniqueId>(*ids.begin());
   throw Error(ncclInvalidArgument,
-              fmt::format("The members passed {} different ids. The one that called ncclCommGetUniqueId passes that "
-                          "id, and the others pass null.",
-                          distinct.size()));
+              fmt::format("The members have {} different ids. Exactly one of them calls ncclCommGetUniqueId before "
+                          "each grow.",
+                          ids.size()));
 }
 
 struct SplitRequest {
@@ -155,7 +169,8 @@ AsyncJob growJob(ncclComm_t* out, const CommunicatorPtr& parent, int ranks, cons
                  const ncclConfig_t* config) {
   const Child child(out, parent, config, Occasion::grow);
   if (id != nullptr) checkUniqueId(*id, child.settings);
-  const auto run = [child, ranks, own = id != nullptr ? toBytes(*id) : Bytes()] {
+  const GrowRequest request{.passed = id != nullptr ? toBytes(*id) : Bytes(), .made = parent->exchangeGrowId({})};
+  const auto run = [child, ranks, own = wire::encode(request)] {
     const Communicator::Use use(child.parent);
     const ncclUniqueId shared =
         theOneId(use.plane().allGather(Occasion::grow, use.plane().everyone(), own, child.waits.limit(use)));

@@ -34,13 +34,13 @@ Comms shrink(Team& parent, std::vector<int> excluded, int flags) {
 }
 
 // The ranks of `parent`, and after them newcomers.
-std::unique_ptr<Team> grow(Team& parent, int size) {
+std::unique_ptr<Team> grow(Team& parent, int size, bool makerPassesId = true) {
   ncclUniqueId id;
   REQUIRE(ncclCommGetUniqueId(parent[parent.size() - 1].comm, &id));
   auto grown = std::make_unique<Team>(size, Team::Unjoined{});
   grown->run([&](Rank& rank) {
     if (rank.index >= parent.size()) return REQUIRE(ncclCommGrow(nullptr, size, &id, rank.index, &rank.comm, nullptr));
-    const ncclUniqueId* const known = rank.index == parent.size() - 1 ? &id : nullptr;
+    const ncclUniqueId* const known = makerPassesId && rank.index == parent.size() - 1 ? &id : nullptr;
     REQUIRE(ncclCommGrow(parent[rank.index].comm, size, known, -1, &rank.comm, nullptr));
   });
   grown->expectIdentities();
@@ -131,6 +131,17 @@ TEST(Grow, KeepsTheMembersRanksAndLeavesTheParentWorking) {
   const std::unique_ptr<Team> child = grow(parent, 3);
   const std::unique_ptr<Team> grandchild = grow(*child, 6);
   for (Team* team : {child.get(), grandchild.get(), &parent}) expectEachCollectiveWorks(*team);
+}
+
+// nccl4py calls it so.
+TEST(Grow, NeedsNoMemberToPassTheIdThatOneHasMade) {
+  Team parent(2);
+  for (const int size : {3, 4}) expectEachCollectiveWorks(*grow(parent, size, false));
+  parent.run([](const Rank& rank) {
+    ncclComm_t child = nullptr;
+    expectError(ncclInvalidArgument, "calls ncclCommGetUniqueId",
+                [&] { return ncclCommGrow(rank.comm, 3, nullptr, -1, &child, nullptr); });
+  });
 }
 
 TEST(Grow, ReplacesARankThatHasFailed) {

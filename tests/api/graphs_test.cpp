@@ -5,6 +5,7 @@
 
 #include "support/cuda_objects.h"
 #include "support/environment.h"
+#include "support/memory_use.h"
 #include "support/process_team.h"
 #include "support/team.h"
 #include "support/watchdog.h"
@@ -331,26 +332,16 @@ TEST_F(Graphs, CountTheirEmptyCollectivesAsDirectCallsDo) {
   });
 }
 
-size_t freeGpuBytes() {
-  size_t free = 0;
-  size_t total = 0;
-  REQUIRE(cudaMemGetInfo(&free, &total));
-  return free;
-}
-
 TEST_F(Graphs, OfARankWithoutPeersInTheProcessDoNotHoldBackTheMemoryOfOtherCommunicators) {
   Team captured(1);
   const Recording recording(captured, smallAndLarge, oneByOne);
-  const Variable buffer("NCCL_BUFFSIZE", "4M");
-  const auto makeAndEnd = [] {
-    Team team(2);
-    team.runEach({Call{}});
-    return freeGpuBytes();
-  };
-  const size_t first = makeAndEnd();
-  size_t last = 0;
-  for (int round = 0; round < 3; ++round) last = makeAndEnd();
-  EXPECT_GT(last + (size_t{64} << 20), first);
+  const Variable buffer("NCCL_BUFFSIZE", "4194304");
+  const int64_t kept = typicalDifference([] {
+    const int64_t before = bytesInUse();
+    Team(2).runEach({Call{}});
+    return bytesInUse() - before;
+  });
+  EXPECT_LT(kept, 16 << 20);
 }
 
 }  // namespace

@@ -1,11 +1,9 @@
 // ncclCommSuspend, ncclCommResume and ncclCommMemStats.
 #include <gtest/gtest.h>
-#include <unistd.h>
-
-#include <fstream>
 
 #include "support/check.h"
 #include "support/environment.h"
+#include "support/memory_use.h"
 #include "support/process_team.h"
 #include "support/team.h"
 
@@ -31,22 +29,6 @@ void workWithBreaks(const Rank& rank) {
     runEach(rank, oneOfEach(rank.size, bytes));
     runGrouped(rank, ringShift(rank, bytes));
   }
-}
-
-// As the driver or the kernel counts them. Only differences mean anything.
-int64_t bytesInUse() {
-#if TUTTI_WITH_CUDA
-  if (onGpu()) {
-    size_t free = 0;
-    size_t total = 0;
-    REQUIRE(cudaMemGetInfo(&free, &total));
-    return static_cast<int64_t>(total - free);
-  }
-#endif
-  int64_t pages = 0;
-  int64_t residentPages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> residentPages;
-  return residentPages * sysconf(_SC_PAGESIZE);
 }
 
 TEST(Suspend, ThreadsGoOnAfterResumeUnderEachProtocol) {
@@ -85,9 +67,14 @@ TEST(Suspend, GivesBackNineTenthsOfTheLinksMemory) {
   const uint64_t releasable = statOf(team[0], ncclStatGpuMemSuspend);
   EXPECT_GE(releasable, kSlotBytesOfARank);
   EXPECT_EQ(statOf(team[0], ncclStatGpuMemTotal), releasable + statOf(team[0], ncclStatGpuMemPersist));
-  const int64_t before = bytesInUse();
-  team.run(suspend);
-  EXPECT_GE(before - bytesInUse(), 0.9 * team.size() * kSlotBytesOfARank);
+  const int64_t returned = typicalDifference([&] {
+    const int64_t before = bytesInUse();
+    team.run(suspend);
+    const int64_t after = bytesInUse();
+    team.run(resume);
+    return before - after;
+  });
+  EXPECT_GE(returned, 0.9 * team.size() * kSlotBytesOfARank);
 }
 
 TEST(Suspend, KeepsASendThatHasYetToBeReceived) {

@@ -52,8 +52,9 @@ constexpr double kWorksInBundle = 8;
 // A group often has a Send for each peer, and a block then runs all of one Send's channels in turn. So their stretches
 // are longer by a factor of the peers, up to this.
 constexpr int kMostStretchFactor = 4;
-// Chunks that a warp moves at once take as long as this many that it moves one by one.
-constexpr double kTinyChunksFactor = 2;
+// What the tiny chunks that a warp moves at once take together, as a share of `perChunk`. It was measured on an H100,
+// with ranges of 32 and of 512 chunks.
+constexpr double kTinyChunksFactor = 0.75;
 constexpr double kGpuMemorySpeed = 2900;
 // Over PCIe, the phases of an all-pairs schedule keep the wire busy for only one in this much of their time.
 constexpr double kAllPairsOverPcie = 1.35;

@@ -7,7 +7,7 @@
 
 namespace tutti {
 
-// One warp's share of a slice: the movers take its tiles in turn. A byte of a chunk falls to the same warp in every
+// One warp's share of a slice: the movers take its tiles in turn. A byte of a chunk falls to the same thread in every
 // step, which lets a step read what an earlier one wrote under the same chunk number.
 struct Share {
   uint32_t mover;
@@ -156,20 +156,18 @@ struct TinyChunk {
   }
 };
 
-// Chunks with neighbouring numbers belong to one mover, and each thread takes one word of one of them.
+// Each thread takes one word of one chunk. The chunks are dealt by their places in the range, and not by their numbers,
+// so a barrier must come first.
 __device__ __forceinline__ bool moveTinyChunks(const CopyOp& op, Share share, const KernelContext& context) {
   const BoundRange chunks = op.ranges.step->chunks;
   const uint32_t shift = op.ranges.atOnceShift;
-  const uint32_t word = threadInWarp() >> shift;
+  const auto count = static_cast<uint32_t>(chunks.range.count);
+  const auto inBuffer = static_cast<uint32_t>((threadInWarp() >> shift) * kLlDataBytes);
 #pragma unroll 1
-  for (int first = 0; first < chunks.range.count; first += 1 << shift) {
-    const TinyChunk own{op, first + (threadInWarp() & ((1 << shift) - 1))};
-    const int chunk = chunks.at(own.index);
-    const bool isOurs = own.index < chunks.range.count && (chunk >> shift) % share.movers == share.mover;
-    if (!__any_sync(kWholeWarp, isOurs)) continue;
-    const auto inBuffer = static_cast<uint32_t>(word * kLlDataBytes);
-    const RowPosition position{inBuffer, 2 * inBuffer,
-                               isOurs ? static_cast<int32_t>(bytesOfChunk(op, chunk) - inBuffer) : 0};
+  for (uint32_t first = share.mover << shift; first < count; first += share.movers << shift) {
+    const TinyChunk own{op, static_cast<int>(first + (threadInWarp() & ((1 << shift) - 1)))};
+    const uint32_t bytes = own.index < chunks.range.count ? bytesOfChunk(op, chunks.at(own.index)) : 0;
+    const RowPosition position{inBuffer, 2 * inBuffer, static_cast<int32_t>(bytes - inBuffer)};
     const MoverOperands<Ll, Path::general, TinyChunk> operands{own, position, context, op.head.sourceCount};
     const bool moved = op.head.path == Path::wide ? reduceCopy<AnySum, 1>(operands, op.reduction)
                                                   : reduceCopy<AnyFold, 1>(operands, op.reduction);
@@ -244,9 +242,9 @@ __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQue
     const Reduction reduction = op.reduction;
     if (head.bytes == 0) return;
     if constexpr (HasRanges) {
-      if (head.needsBarrier) syncMovers(lane, share.movers);
-      alive =
-          alive && (op.ranges.atOnceShift == 0 ? moveRange(op, share, context) : moveTinyChunks(op, share, context));
+      const bool isTiny = op.ranges.atOnceShift != 0;
+      if (head.needsBarrier || isTiny) syncMovers(lane, share.movers);
+      alive = alive && (isTiny ? moveTinyChunks(op, share, context) : moveRange(op, share, context));
     } else if (head.path == Path::relay) {
       if (alive)
         relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);

@@ -69,7 +69,9 @@ JOBS = [
     *(staged(f"held-{a}-{p}", "", 8, (2, 8), NCCL_ALGO=a, NCCL_PROTO=p) for a in ALGORITHMS for p in PROTOCOLS),
     Job("alone", "-d float,bfloat16 -e 256M -G 0", only_ranks=(1,)),
     *(
-        staged(f"nodes-{n}x{each}", f"{' '.join(ACROSS_NODES)} -e 64M -G 0 --budget 20 --pretend-nodes {n}", 8, (n * each,))
+        staged(
+            f"nodes-{n}x{each}", f"{' '.join(ACROSS_NODES)} -e 64M -G 0 --budget 20 --pretend-nodes {n}", 8, (n * each,)
+        )
         for n, each in NODE_SHAPES
     ),
     Job("pcie", "--all --budget 10 -e 64M", {"NCCL_P2P_DISABLE": "1"}, program="tune", only_ranks=(2, 4)),

@@ -336,12 +336,17 @@ TEST_F(Graphs, OfARankWithoutPeersInTheProcessDoNotHoldBackTheMemoryOfOtherCommu
   Team captured(1);
   const Recording recording(captured, smallAndLarge, oneByOne);
   const Variable buffer("NCCL_BUFFSIZE", "4194304");
-  const int64_t kept = typicalDifference([] {
+  uint64_t ofOneRank = 0;
+  const int64_t returned = typicalDifference([&] {
+    auto team = std::make_unique<Team>(2);
+    team->runEach({Call{}});
+    REQUIRE(ncclCommMemStats((*team)[0].comm, ncclStatGpuMemTotal, &ofOneRank));
     const int64_t before = bytesInUse();
-    Team(2).runEach({Call{}});
-    return bytesInUse() - before;
+    team.reset();
+    return before - bytesInUse();
   });
-  EXPECT_LT(kept, 16 << 20);
+  EXPECT_GT(ofOneRank, 16U << 20);
+  EXPECT_GT(returned, 0.9 * ofOneRank);
 }
 
 }  // namespace

@@ -137,11 +137,6 @@ TEST(Grow, KeepsTheMembersRanksAndLeavesTheParentWorking) {
 TEST(Grow, NeedsNoMemberToPassTheIdThatOneHasMade) {
   Team parent(2);
   for (const int size : {3, 4}) expectEachCollectiveWorks(*grow(parent, size, false));
-  parent.run([](const Rank& rank) {
-    ncclComm_t child = nullptr;
-    expectError(ncclInvalidArgument, "calls ncclCommGetUniqueId",
-                [&] { return ncclCommGrow(rank.comm, 3, nullptr, -1, &child, nullptr); });
-  });
 }
 
 TEST(Grow, ReplacesARankThatHasFailed) {
@@ -156,12 +151,13 @@ TEST(Grow, ReplacesARankThatHasFailed) {
 TEST(Grow, RefusesWhatCannotBeAGrowth) {
   Team parent(1);
   ncclComm_t comm = parent[0].comm;
-  ncclUniqueId id;
-  REQUIRE(ncclCommGetUniqueId(comm, &id));
   ncclComm_t child = nullptr;
   const auto expectRefusal = [](const char* cause, auto... arguments) {
     expectError(ncclInvalidArgument, cause, [&] { return ncclCommGrow(arguments..., nullptr); });
   };
+  expectRefusal("calls ncclCommGetUniqueId", comm, 2, nullptr, -1, &child);
+  ncclUniqueId id;
+  REQUIRE(ncclCommGetUniqueId(comm, &id));
   expectRefusal("above the 1 ranks", comm, 1, &id, -1, &child);
   expectRefusal("passes -1", comm, 2, &id, 0, &child);
   expectRefusal("newcomm", comm, 2, &id, -1, nullptr);

@@ -67,7 +67,7 @@ TEST_P(LogStep, GivesExactResultsOnAnyNumberOfRanks) {
 
 // Under LL, a GPU's warp moves several such chunks at once.
 TEST_P(LogStep, MovesBlocksOfAFewBytes) {
-  for (const int ranks : {5, 8}) {
+  for (const int ranks : {GetParam().protocol == std::string_view("LL") ? 8 : 3, 5}) {
     Calls calls;
     for (const Kind kind : GetParam().kinds) {
       for (const size_t count : {1, 3, 4, 5, 8, 9, 16, 17, 31, 32, 33}) {

@@ -37,6 +37,7 @@ TEST(CallConfig, EachCollectiveHasATwinThatTakesOne) {
 }
 
 TEST(CallConfig, SelectsByUnionIntersectionNegationAndPrefix) {
+  const Variable anyAlgorithm("NCCL_ALGO", std::nullopt);
   Team team(4);
   for (const auto& [selection, plan] : std::initializer_list<std::pair<const char*, const char*>>{
            {"RING_SIMPLE", "RING proto SIMPLE"},
@@ -90,6 +91,7 @@ TEST(CallConfig, NamesTheFieldThatIsWrong) {
 }
 
 TEST(CallConfig, RanksThatPassDifferentOnesGetAnError) {
+  const Variable anyAlgorithm("NCCL_ALGO", std::nullopt);
   const ncclCollConfig_t ring = selecting("RING_SIMPLE");
   const ncclCollConfig_t tree = selecting("TREE_LL128");
   for (const ncclCollConfig_t* other : {&tree, static_cast<const ncclCollConfig_t*>(nullptr)}) {

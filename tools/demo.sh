@@ -3,7 +3,7 @@
 # Arguments go to `tutti compare`, such as --lib PATH.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-tools/build.sh -DTUTTI_QUICK=ON
+tools/build.sh -DTUTTI_QUICK=ON -DCMAKE_UNITY_BUILD=ON
 
 # Every rank is on this machine.
 export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME:-lo}

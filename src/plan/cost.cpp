@@ -277,7 +277,7 @@ double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, d
   const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
   if (moreHops > 0) return (1 - kMostOverlap) * moreHops * transferMicros / std::max(slices, 1.0);
   // A tree between the nodes, with a lane for each direction, gets a slice at each hand-over.
-  if (analysis.lanes > 2)
+  if (analysis.lanes > 2 && analysis.handOvers > 0)
     return kFillOfRailTree * analysis.hops.betweenNodes * transferMicros / (std::max(slices, 1.0) * analysis.handOvers);
   return analysis.isChain ? -kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros) : 0;
 }

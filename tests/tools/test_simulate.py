@@ -99,6 +99,20 @@ class Model(SimulateTest):
                 self.one(f"{collective} --machine {machine} --nodes 2 --as {library}", "1M")["time_us"], 5
             )
 
+    def test_several_lanes_that_hand_nothing_over_have_a_finite_cost(self):
+        def lanes(rank):
+            peers = [peer for peer in range(4) if peer != rank]
+            sending = [{"chunk": rank, "from": ["input"], "to": ["output", *peers]}]
+            return [sending, *([{"chunk": peer, "from": [peer], "to": ["output"]}] for peer in peers)]
+
+        ranks = [{"rank": rank, "lanes": lanes(rank)} for rank in range(4)]
+        head = {"format": "tutti-schedule", "version": 2, "name": "Lanes", "collective": "AllGather", "chunks": 4}
+        file = self.write("lanes.json", json.dumps(head | {"ranks": ranks}))
+        command = "tutti explain all_gather --machine alps --nodes 2 --ranks 4 --size 1M --json"
+        chosen = json.loads(self.succeeds(command, TUTTI_SCHEDULE_FILE=str(file)))["chosen"]
+        self.assertEqual(chosen["algorithm"], "Custom")
+        self.assertTrue(0 < chosen["time_us"] < 1000, chosen)
+
     def test_a_schedule_file_takes_as_long_as_the_built_in_algorithm(self):
         text = self.succeeds("tutti show all_reduce --algo recursivedoubling --machine alps --nodes 2 --json")
         flags = "all_reduce --machine alps --nodes 2"

@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tutti VERSION 0.1.0 LANGUAGES C CXX)
 
 set(TUTTI_CUDA ON CACHE STRING "Build the CUDA back end: ON if nvcc is found, OFF, or REQUIRED")
-option(TUTTI_QUICK "Compile the kernels only for this machine's GPUs, with PTX for the others" OFF)
+option(TUTTI_QUICK "Compile the kernels only for this machine's GPUs, and later ones" OFF)
 option(TUTTI_TESTS "Build the tests and the examples" OFF)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_TEST_PYTHON "" CACHE FILEPATH "A Python with NumPy and PyTorch, for the tests of the Python package")

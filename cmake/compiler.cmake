@@ -28,6 +28,8 @@ if(TUTTI_SANITIZER)
   add_link_options(-fsanitize=${TUTTI_SANITIZER})
   # The C ABI lets a caller pass any int as an enum, and we must read it to refuse it.
   add_compile_options(-fno-sanitize=enum)
+  # AddressSanitizer catches what these do, and they take a quarter of the time to compile.
+  add_compile_options(-fno-sanitize=null,object-size,pointer-overflow)
   # Asio has fences that ThreadSanitizer does not model. Our host code has none.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   # GCC's manual warns that sanitizers cause false reports of this warning. The release build still has it.

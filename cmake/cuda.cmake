@@ -19,7 +19,8 @@ function(tutti_all_architectures result)
   set(${result} "${all}" PARENT_SCOPE)
 endfunction()
 
-# Machine code only for this machine's GPUs, else for 90. The driver compiles the PTX for any other GPU at its first use.
+# Machine code only for this machine's GPUs, else for 90, and PTX that a later GPU's driver compiles at its first use.
+# Beside the tests that PTX is for the T4, so that they show whether the kernels still compile for it.
 function(tutti_quick_architectures result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE found RESULT_VARIABLE failed ERROR_QUIET)
@@ -31,8 +32,12 @@ function(tutti_quick_architectures result)
   if("7.0" IN_LIST found AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
     message(FATAL_ERROR "Tutti: this machine has a V100, which needs CUDA 12. Set CUDAToolkit_ROOT to that toolkit.")
   endif()
-  list(TRANSFORM found REPLACE "\\.(.)" "\\1-real")
-  set(${result} "${found};75-virtual" PARENT_SCOPE)
+  list(TRANSFORM found REPLACE "\\." "")
+  if(TUTTI_TESTS)
+    list(TRANSFORM found APPEND -real)
+    list(APPEND found 75-virtual)
+  endif()
+  set(${result} "${found}" PARENT_SCOPE)
 endfunction()
 
 if(TUTTI_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)

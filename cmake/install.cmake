@@ -6,8 +6,8 @@ get_property(programs GLOBAL PROPERTY TUTTI_PROGRAMS)
 configure_file(cmake/keep_others_programs.cmake.in keep_others_programs.cmake @ONLY)
 install(SCRIPT ${PROJECT_BINARY_DIR}/keep_others_programs.cmake)
 if(TUTTI_QUICK AND TUTTI_WITH_CUDA)
-  install(CODE [[message(WARNING "This is the quick build of tools/demo.sh or tools/test.sh. On other kinds of GPU its \
-first init is slow, and its kernels lack their newer instructions. Run tools/build.sh to compile for them all.")]])
+  install(CODE [[message(WARNING "This is the quick build of tools/demo.sh or tools/test.sh. On other kinds of GPU it \
+is slow to start, or does not run. Run tools/build.sh to compile for them all.")]])
 endif()
 install(TARGETS ${programs} DESTINATION bin)
 install(TARGETS nccl DESTINATION lib/tutti)

@@ -4,7 +4,3 @@ add_library(tutti_doctor_command STATIC
 target_link_libraries(tutti_doctor_command
   PUBLIC tutti_perf tutti_sim
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-# It spends its time waiting for other processes, so optimising it further would only slow the build.
-if(NOT TUTTI_SANITIZER)
-  target_compile_options(tutti_doctor_command PRIVATE -O1)
-endif()

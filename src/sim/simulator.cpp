@@ -92,7 +92,8 @@ Simulator::Stage& Simulator::stageOf(const Way& way) {
   if (const auto known = tooLarge_.find(way.algorithm); known != tooLarge_.end())
     throw Error(ncclInvalidUsage, known->second);
   const Nodes& nodes = job_.topology.peerTable().nodes;
-  const bool fillsRails = way.channels % nodes[0].size() == 0;
+  const bool mayFoldRails = way.schedules.lowering == Lowering::none;
+  const bool fillsRails = mayFoldRails && way.channels % nodes[0].size() == 0;
   const std::tuple key(way.algorithm, way.schedules.lowering, way.aggregation, fillsRails);
   if (const auto known = stages_.find(key); known != stages_.end()) return *known->second;
   // Those for smaller calls will not be needed again.
@@ -104,9 +105,8 @@ Simulator::Stage& Simulator::stageOf(const Way& way) {
   std::unique_ptr<Stage> stage;
   if (!options_.isExact && !options_.slowLink && options_.lateRank < 0) {
     fold = findFold(nodes, options_.fabric.foldingUnit(), std::bind_front(way.schedules.scheduleOf, 0));
-    const Fold finer = withRailsFolded(fold, way.schedules.variants, way.schedules.scheduleOf);
-    const bool suitsCall = finer.rails == Fold::Rails::byRank || (finer.rails == Fold::Rails::byChannel && fillsRails);
-    if (suitsCall && way.schedules.lowering == Lowering::none)
+    const Fold finer = mayFoldRails ? withRailsFolded(fold, way.schedules.variants, way.schedules.scheduleOf) : fold;
+    if (finer.rails == Fold::Rails::byRank || (finer.rails == Fold::Rails::byChannel && fillsRails))
       stage = std::make_unique<Stage>(*this, way.schedules, finer, true);
   }
   if (!stage || stage->program.hasUnlikeRails)

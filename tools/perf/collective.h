@@ -63,6 +63,7 @@ struct Collective {
 
   bool reduces() const { return source == Source::reduction; }
   bool joinsOutput() const { return source == Source::everyRank; }
+  bool hasABlockForEachRank() const { return splitsInput || joinsOutput(); }
   bool hasRoot() const { return source == Source::root || onlyRootReceives; }
 };
 

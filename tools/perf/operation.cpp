@@ -7,9 +7,8 @@ namespace tutti::perf {
 Operation Operation::sized(size_t limit) const {
   // As in nccl-tests, where a buffer has a block for each rank, a block's size is rounded down to a multiple of 16
   // bytes.
-  const bool hasBlocks = collective->splitsInput || collective->joinsOutput();
   Operation result = *this;
-  result.count = (hasBlocks ? limit / ranks / 16 * 16 : limit) / type->format.bytes;
+  result.count = (collective->hasABlockForEachRank() ? limit / ranks / 16 * 16 : limit) / type->format.bytes;
   return result;
 }
 

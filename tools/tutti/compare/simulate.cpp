@@ -103,9 +103,8 @@ void simulateSweep(const SimulateOptions& options, const std::string& settings, 
     }
   }
   if (lastBlockBytes == 0) {
-    const bool hasBlocks = whole.collective->splitsInput || whole.collective->joinsOutput();
     fail(Exit::badSizes, "no size is large enough for {} ranks. The least is {} bytes.", whole.ranks,
-         whole.type->format.bytes * (hasBlocks ? whole.ranks : 1));
+         whole.type->format.bytes * (whole.collective->hasABlockForEachRank() ? whole.ranks : 1));
   }
   for (const auto& [algorithm, reason] : simulator->omissions())
     perf::printLine("# {} is left out: {}.", algorithm, printable(std::string(asClause(reason))));

@@ -271,7 +271,11 @@ double CostModel::nanosOnLinks(const Analysis& analysis) const {
 // A slice is stored at each hop before it goes on. That adds time where there are more hops than steps, as in a tree.
 // In a ring it is the other way round: some slices move while others wait for a hop.
 double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, double transferMicros) const {
-  if (!linkSpeeds_ || !topology_.usesNetwork() || query.lowering != Lowering::none) return 0;
+  if (query.lowering != Lowering::none) return 0;
+  const auto hidden = [&] { return kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros); };
+  if (topology_.sharesPcieLink() && !topology_.usesNetwork())
+    return analysis.isChain && analysis.lanes == 1 && analysis.hops.total() > 1 ? -hidden() : 0;
+  if (!linkSpeeds_ || !topology_.usesNetwork()) return 0;
   const double slices =
       chunkBytesOf(query, analysis.form.chunks) / mostChannels(query) * slicesPerByte(query, analysis.form);
   const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
@@ -279,7 +283,7 @@ double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, d
   // A tree between the nodes, with a lane for each direction, gets a slice at each hand-over.
   if (analysis.lanes > 2 && analysis.handOvers > 0)
     return kFillOfRailTree * analysis.hops.betweenNodes * transferMicros / (std::max(slices, 1.0) * analysis.handOvers);
-  return analysis.isChain ? -kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros) : 0;
+  return analysis.isChain ? -hidden() : 0;
 }
 
 // What all the wires together take for each byte of a chunk.

@@ -20,7 +20,8 @@ Kernel<Works> llKernel(ArithmeticKind kind, Density density);
 // must have a multiprocessor to itself.
 Kernel<ManyWorks> raggedLlKernel(ArithmeticKind kind);
 // For one work of one slice a channel, in rank order. A lone warp takes about 3 ns an instruction, so these leave out
-// all that they can, tracing too.
-Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers);
+// all that they can, tracing too. A wide one polls more peers at a time, for which a block must have a multiprocessor
+// to itself.
+Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool isWide);
 
 }  // namespace tutti

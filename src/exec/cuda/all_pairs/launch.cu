@@ -47,9 +47,9 @@ cudaError_t launchLl(const Launch& launch, BlockShape block) {
   if (!launch.isOneWork()) return launchWorks(llKernel<ManyWorks>(kind, launch.density), launch, block);
   const bool isShort =
       first.channelBytes <= first.sliceBytes && first.sourcePlaces == nullptr && launch.context.trace == nullptr;
-  return launchWorks(
-      isShort ? shortLlKernel(kind, first.shots, launch.context.ranks > 2) : llKernel<OneWork>(kind, launch.density),
-      launch, block);
+  const bool isWide = kind != copies && launch.context.ranks > 2 && launch.density == Density::onePerMultiprocessor;
+  return launchWorks(isShort ? shortLlKernel(kind, first.shots, isWide) : llKernel<OneWork>(kind, launch.density),
+                     launch, block);
 }
 
 }  // namespace

@@ -36,6 +36,10 @@ class AllPairsLl {
 
  private:
   static constexpr uint32_t kRowBytes = rowBytes(Protocol::ll);
+  // How many rows of other ranks' chunks a warp moves at a time. A short kernel has a warp for nearly every row.
+  static constexpr int kRows = Known == Shots::none ? Batch : 2;
+  // How many sources of one row it polls at a time.
+  static constexpr int kSources = Arithmetic::kAdds ? Batch : 1;
 
   __device__ bool isOneShot() const { return (Known == Shots::none ? work_.shots : Known) == Shots::one; }
   __device__ DataPtr& earlyPointer() const {
@@ -158,10 +162,10 @@ class AllPairsLl {
     // Counted without this rank, which the range always holds.
     for (PieceCursor cursor({0, owners.count - 1}, team_.place(), team_.size());
          cursor.piece() * kRowBytes < slice_.length;) {
-      int ranks[Batch];
-      uint32_t rows[Batch];
+      int ranks[kRows];
+      uint32_t rows[kRows];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i, cursor.advance()) {
+      for (int i = 0; i < kRows; ++i, cursor.advance()) {
         ranks[i] = cursor.rank() + (cursor.rank() >= context_.rank ? 1 : 0);
         rows[i] = cursor.piece();
         if (rows[i] * kRowBytes >= slice_.length) ranks[i] = -1;
@@ -172,14 +176,14 @@ class AllPairsLl {
   }
 
   __device__ void scatterChunks() const {
-    forEachBatch(work_.roles.scatters, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
-      Pack packs[Batch] = {};
+    forEachBatch(work_.roles.scatters, [&](const int(&ranks)[kRows], const uint32_t(&rows)[kRows]) {
+      Pack packs[kRows] = {};
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) {
+      for (int i = 0; i < kRows; ++i) {
         if (ranks[i] >= 0) packs[i] = loadInput(ranks[i], rows[i]);
       }
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) {
+      for (int i = 0; i < kRows; ++i) {
         if (ranks[i] >= 0) send(pointers_.scatters()[ranks[i]], positionFor(ranks[i], rows[i]), scaled(packs[i]));
       }
       return true;
@@ -187,9 +191,9 @@ class AllPairsLl {
   }
 
   // Polls the lines of up to a batch of slots together.
-  template <class PositionAt>
-  __device__ bool receive(const DataPtr* pointers, const int (&ranks)[Batch], PositionAt positionAt,
-                          Pack (&packs)[Batch]) const {
+  template <int N, class PositionAt>
+  __device__ bool receive(const DataPtr* pointers, const int (&ranks)[N], PositionAt positionAt,
+                          Pack (&packs)[N]) const {
     const auto rowAt = [&](int i) {
       const DataPtr slot = pointers[max(ranks[i], 0)];
       return Ll::AwaitedRow{slot.data + positionAt(i).inSlot, static_cast<uint32_t>(slot.word), positionAt(i).bytesLeft,
@@ -209,17 +213,17 @@ class AllPairsLl {
       const Pack own = sources.contains(self) ? loadInput(self, row) : Pack{};
       typename Arithmetic::Total total{};
 #pragma unroll 1
-      for (int first = sources.first; sources.contains(first); first += Batch) {
-        int ranks[Batch];
+      for (int first = sources.first; sources.contains(first); first += kSources) {
+        int ranks[kSources];
 #pragma unroll
-        for (int i = 0; i < Batch; ++i)
+        for (int i = 0; i < kSources; ++i)
           ranks[i] = first + i != ownPlace && sources.contains(first + i) ? first + i : -1;
-        Pack packs[Batch] = {};
+        Pack packs[kSources] = {};
         if (!receive(
                 pointers_.sources(), ranks, [&](int) { return position; }, packs))
           return false;
 #pragma unroll
-        for (int i = 0; i < (Arithmetic::kAdds ? Batch : 1); ++i) {
+        for (int i = 0; i < kSources; ++i) {
           if (first + i == ownPlace && sources.contains(self)) packs[i] = scaled(own);
           if (i == 0 && first == sources.first) {
             total = Arithmetic::begin(packs[i], work_.reduction);
@@ -236,16 +240,16 @@ class AllPairsLl {
   }
 
   __device__ bool gather() const {
-    return forEachBatch(work_.roles.gathers, [&](const int(&ranks)[Batch], const uint32_t(&rows)[Batch]) {
-      RowPosition positions[Batch];
+    return forEachBatch(work_.roles.gathers, [&](const int(&ranks)[kRows], const uint32_t(&rows)[kRows]) {
+      RowPosition positions[kRows];
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) positions[i] = positionFor(max(ranks[i], 0), rows[i]);
-      Pack packs[Batch] = {};
+      for (int i = 0; i < kRows; ++i) positions[i] = positionFor(max(ranks[i], 0), rows[i]);
+      Pack packs[kRows] = {};
       if (!receive(
               pointers_.gathers(), ranks, [&](int i) { return positions[i]; }, packs))
         return false;
 #pragma unroll
-      for (int i = 0; i < Batch; ++i) {
+      for (int i = 0; i < kRows; ++i) {
         if (ranks[i] >= 0) storeOutput(ranks[i], positions[i], packs[i]);
       }
       return true;

@@ -12,10 +12,10 @@ constexpr Kernel<Works> kLlKernels[] = {runAllPairsLl<Works, Copy, ThePath, Batc
                                         runAllPairsLl<Works, HalfSum, ThePath, Batch, Known, Blocks>,
                                         runAllPairsLl<Works, AnySum, Path::general, 2, Shots::none, 2>};
 
-template <int Batch>
+template <int Batch, int Blocks>
 Kernel<OneWork> shortKernel(ArithmeticKind kind, Shots shots) {
-  return (shots == Shots::one ? kLlKernels<OneWork, Batch, Shots::one, 2>
-                              : kLlKernels<OneWork, Batch, Shots::two, 2>)[kind];
+  return (shots == Shots::one ? kLlKernels<OneWork, Batch, Shots::one, Blocks>
+                              : kLlKernels<OneWork, Batch, Shots::two, Blocks>)[kind];
 }
 
 }  // namespace
@@ -32,8 +32,8 @@ Kernel<ManyWorks> raggedLlKernel(ArithmeticKind kind) {
   return kLlKernels<ManyWorks, 4, Shots::none, 1, Path::general>[kind];
 }
 
-Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool hasManyPeers) {
-  return hasManyPeers ? shortKernel<4>(kind, shots) : shortKernel<2>(kind, shots);
+Kernel<OneWork> shortLlKernel(ArithmeticKind kind, Shots shots, bool isWide) {
+  return isWide ? shortKernel<4, 1>(kind, shots) : shortKernel<2, 2>(kind, shots);
 }
 
 }  // namespace tutti

@@ -175,6 +175,15 @@ struct Ll : WordAccess<Ll> {
     return missing == 0;
   }
 
+  // The whole warp polls until all of it has the rows. Returns false if it gave up.
+  template <int N, class RowAt>
+  __device__ static bool await(RowAt rowAt, Pack (&packs)[N], const KernelContext& context, const int32_t& peer) {
+    for (StopWatcher watcher(context); !watcher.shouldGiveUp(&peer);) {
+      if (__all_sync(kWholeWarp, poll(rowAt, packs))) return true;
+    }
+    return false;
+  }
+
   template <int N>
   __device__ static bool readSlot(DataPtr slot, RowPosition position, Pack (&packs)[N], const KernelContext& context,
                                   const int32_t& peer) {
@@ -183,10 +192,7 @@ struct Ll : WordAccess<Ll> {
       return AwaitedRow{first + i * kSlotRowBytes, static_cast<uint32_t>(slot.word),
                         position.bytesLeft - i * rowBytes(kId)};
     };
-    for (StopWatcher watcher(context); !watcher.shouldGiveUp(&peer);) {
-      if (__all_sync(kWholeWarp, poll(rowAt, packs))) return true;
-    }
-    return false;
+    return await(rowAt, packs, context, peer);
   }
 
   template <int N>
@@ -212,6 +218,55 @@ struct Ll : WordAccess<Ll> {
     }
     // Release: nobody waits for a stamp, so it could otherwise land on top of the slot's next message.
     cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+  }
+};
+
+// LL on the rows of several tiles at once, which need not be neighbours.
+struct LlTiles {
+  static constexpr int kTileRows = rowsInFlight(Protocol::ll);
+
+  struct Position {
+    RowPosition first;
+    uint32_t rowsApart;  // From one tile to the next.
+
+    __device__ RowPosition ofRow(int index) const {
+      const uint32_t rows = index % kTileRows + index / kTileRows * rowsApart;
+      const uint32_t bytes = rows * rowBytes(Protocol::ll);
+      return {first.inBuffer + bytes, first.inSlot + rows * Ll::kSlotRowBytes,
+              first.bytesLeft - static_cast<int32_t>(bytes)};
+    }
+  };
+
+  template <Path ThePath, int N>
+  __device__ static void readBuffer(const std::byte* buffer, Position position, Pack (&packs)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      Pack row[1];
+      Ll::readBuffer<ThePath>(buffer, position.ofRow(i), row);
+      packs[i] = row[0];
+    }
+  }
+
+  template <Path ThePath, int N>
+  __device__ static void writeBuffer(std::byte* buffer, Position position, const Pack (&packs)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) Ll::writeBuffer<ThePath>(buffer, position.ofRow(i), {packs[i]});
+  }
+
+  template <int N>
+  __device__ static bool readSlot(DataPtr slot, Position position, Pack (&packs)[N], const KernelContext& context,
+                                  const int32_t& peer) {
+    const auto rowAt = [&](int i) {
+      const RowPosition row = position.ofRow(i);
+      return Ll::AwaitedRow{slot.data + row.inSlot, static_cast<uint32_t>(slot.word), row.bytesLeft};
+    };
+    return Ll::await(rowAt, packs, context, peer);
+  }
+
+  template <int N>
+  __device__ static void writeSlot(DataPtr slot, Position position, const Pack (&packs)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) Ll::writeSlot(slot, position.ofRow(i), {packs[i]});
   }
 };
 

@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(kMaxBlockWarps* kWarpThreads, BlocksPerMultipr
   } else if (role == 1) {
     runPostWarp(queue, Tracer(context, lane, false));
   } else {
-    runMover<HasRanges, 4 / BlocksPerMultiprocessor>(
+    runMover<HasRanges, BlocksPerMultiprocessor>(
         context, queue, lane, {static_cast<uint32_t>(role - kHelperWarps), static_cast<uint32_t>(movers)});
   }
 }

@@ -45,14 +45,14 @@ struct ChunkSlice {
 };
 
 // A run of rows of a ChunkSlice or a TinyChunk under protocol P, as reduceCopy() wants it.
-template <class P, Path ThePath, class Slice>
+template <class P, Path ThePath, class Slice, class Position = RowPosition>
 struct MoverOperands {
   static constexpr bool kLoadsAhead = false;
   static constexpr bool kMayLoadPair = ThePath == Path::fast;
   static constexpr bool kScalesLater = ThePath != Path::fast;
 
   const Slice& slice;
-  RowPosition position;
+  Position position;
   const KernelContext& context;
   int sources;
 
@@ -108,6 +108,21 @@ __device__ __forceinline__ bool moveShare(const ChunkSlice<HasRanges>& slice, Sh
                                                                     slice.op.head.sourceCount};
     return reduceCopy<Arithmetic, Rows>(operands, slice.op.reduction);
   });
+}
+
+// A tile under LL is so short that a warp spends most of its time waiting for memory. So with a long slice it keeps two
+// of its tiles in flight.
+__device__ __forceinline__ bool moveLongLlSlice(const ChunkSlice<false>& slice, Share share,
+                                                const KernelContext& context) {
+  using Operands = MoverOperands<LlTiles, Path::fast, ChunkSlice<false>, LlTiles::Position>;
+  const uint32_t rowsApart = share.movers * LlTiles::kTileRows;
+#pragma unroll 1
+  for (uint32_t row = share.mover * LlTiles::kTileRows; row * rowBytes(Protocol::ll) < slice.bytes;
+       row += 2 * rowsApart) {
+    const Operands operands{slice, {positionIn<Ll>(row, slice.bytes), rowsApart}, context, slice.op.head.sourceCount};
+    if (!reduceCopy<InlineFold, 2 * LlTiles::kTileRows>(operands, slice.op.reduction)) return false;
+  }
+  return true;
 }
 
 template <class P, bool HasRanges>
@@ -231,8 +246,10 @@ __device__ __forceinline__ void syncMovers(int lane, uint32_t movers) {
 }
 
 // A mover that has given up still goes through the queue and its barriers, so that the others can end too.
-template <bool HasRanges, int RelayTiles>
+template <bool HasRanges, int BlocksPerMultiprocessor>
 __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQueue& queue, int lane, Share share) {
+  constexpr bool kHasAllRegisters = BlocksPerMultiprocessor == 1;
+  constexpr int kRelayTiles = kHasAllRegisters ? 4 : 2;
   bool alive = true;
   for (uint32_t number = 0;; ++number) {
     CopyOp& op = queue.await(number);
@@ -247,7 +264,10 @@ __device__ __forceinline__ void runMover(const KernelContext& context, CopyOpQue
       alive = alive && (isTiny ? moveTinyChunks(op, share, context) : moveRange(op, share, context));
     } else if (head.path == Path::relay) {
       if (alive)
-        relay<RelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);
+        relay<kRelayTiles>(relayed, reduction, head.bytes, share.startingAt(head.firstMover).mover, share.movers);
+    } else if (kHasAllRegisters && head.protocol == Protocol::ll && head.path == Path::fast &&
+               head.bytes > share.movers * tileBytes(Protocol::ll)) {
+      alive = alive && moveLongLlSlice({op, head.bytes}, share.startingAt(head.firstMover), context);
     } else {
       alive = alive && moveSlice<false>({op, head.bytes}, share.startingAt(head.firstMover), context);
     }

@@ -59,10 +59,17 @@ constexpr double kGpuMemorySpeed = 2900;
 // Over PCIe, the phases of an all-pairs schedule keep the wire busy for only one in this much of their time.
 constexpr double kAllPairsOverPcie = 1.35;
 
+// A proxy sends and receives the messages of TCP one by one, and below this length it pays mostly for their number.
+constexpr double kLeastStretchOverTcp = 64 * kKiB;
+
 // Of the shorter of two phases, the simulator finds at most this much hidden behind the longer.
 constexpr double kMostOverlap = 0.5;
-// And of the time that a slice takes, it finds this much added by each hop of a tree along a rail.
+// Of the time that a slice takes, it finds this much added by each hop of a tree along a rail.
 constexpr double kFillOfRailTree = 0.4;
+// Between nodes, it finds this much of a ring's latency hidden behind its transfers.
+constexpr double kHiddenBetweenNodes = 0.25;
+// And with a network to wait for, it finds only this much of the ranks on a shared path at the same time.
+constexpr double kSharersAtOnce = 0.75;
 
 bool hasRanges(const Analysis& analysis) { return analysis.form.widestMessage > 1; }
 
@@ -148,11 +155,16 @@ int CostModel::mostChannels(const CostQuery& query) const {
   return limit > 0 ? std::min(all, channelsWithin(limit, query)) : all;
 }
 
+// The bytes of a message that are worth one more channel.
+double CostModel::stretchOf(const CostQuery& query) const {
+  const double stretch = executorFor(query.lowering).bytesPerChannel[static_cast<int>(query.protocol)];
+  if (query.call.isTransfer()) return stretch * std::clamp(topology_.ranks() - 1, 1, kMostStretchFactor);
+  return usesTcp() && query.lowering == Lowering::none ? std::max(stretch, kLeastStretchOverTcp) : stretch;
+}
+
 int CostModel::channelsFor(const CostQuery& query, int chunks) const {
-  double stretch = executorFor(query.lowering).bytesPerChannel[static_cast<int>(query.protocol)];
-  if (query.call.isTransfer()) stretch *= std::clamp(topology_.ranks() - 1, 1, kMostStretchFactor);
   const int least = std::max(channelsWithin(query.call.constraints.leastChannels, query), 1);
-  const double wanted = std::max<double>(std::ceil(chunkBytesOf(query, chunks) / stretch), least);
+  const double wanted = std::max<double>(std::ceil(chunkBytesOf(query, chunks) / stretchOf(query)), least);
   return static_cast<int>(std::min<double>(wanted, mostChannels(query)));
 }
 
@@ -228,6 +240,11 @@ double CostModel::slicesPerByte(const CostQuery& query, const ScheduleForm& form
   return 1 / static_cast<double>(std::max<size_t>(slice, 1));
 }
 
+// How many slices each channel cuts a chunk into. It is below 1 where that does not fill a slot.
+double CostModel::slicesOfChunk(const CostQuery& query, const ScheduleForm& form) const {
+  return chunkBytesOf(query, form.chunks) / mostChannels(query) * slicesPerByte(query, form);
+}
+
 // What one channel takes for each byte of a chunk.
 double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const {
   const auto protocol = static_cast<int>(query.protocol);
@@ -252,38 +269,45 @@ double CostModel::channelNanosPerByte(const CostQuery& query, const Analysis& an
 }
 
 // For a job whose links are known.
-double CostModel::nanosOnLinks(const Analysis& analysis) const {
+double CostModel::nanosOnLinks(const CostQuery& query, const Analysis& analysis) const {
   const LinkSpeeds& speeds = linkSpeeds_.value();
   const double onNics = analysis.networkChunksOfNode / wireSpeed_;
   if (analysis.isChain) {
     const double inNode = topology_.usesNetwork() ? speeds.inNode : wireSpeed_;
     return std::max(analysis.chunksInNode / inNode, onNics);
   }
+  const double sharers = topology_.usesNetwork() ? std::max(kSharersAtOnce * pathSharers_, 1.0) : pathSharers_;
   // All channels turn to the same peer at once, and a rank has only its own NICs.
   const double inNode =
-      std::max(analysis.chunksInNode / speeds.inNode, analysis.chunksInTurn / speeds.toPeer) * pathSharers_;
+      std::max(analysis.chunksInNode / speeds.inNode, analysis.chunksInTurn / speeds.toPeer) * sharers;
   const double betweenNodes = std::max(onNics, analysis.networkChunksOfRank / speeds.nics);
   // Lanes overlap the two, the better the more often they hand over. A lowering, which has no steps, does both at once.
-  const double overlap = analysis.steps == 0 ? 1 : kMostOverlap * (1 - 2 / std::max(analysis.handOvers, 2.0));
+  const double passes = std::max(slicesOfChunk(query, analysis.form) / kSlicesPerStep, 1.0);
+  const double overlap = analysis.steps == 0 ? 1 : kMostOverlap * (1 - 2 / std::max(analysis.handOvers * passes, 2.0));
   return inNode + betweenNodes - overlap * std::min(inNode, betweenNodes);
 }
 
+// In a chain some slices move while others wait for a hop, so the shorter of latency and transfer is partly hidden.
+double CostModel::hiddenShare(const CostQuery& query, const Analysis& analysis) const {
+  if (!analysis.isChain || usesTcp()) return 0;
+  if (topology_.usesNetwork()) return linkSpeeds_ ? kHiddenBetweenNodes : 0;
+  if (analysis.lanes > 1 || analysis.hops.total() <= 1 || info(query.call.collective).rooted) return 0;
+  if (topology_.sharesPcieLink()) return kMostOverlap;
+  return linkSpeeds_ ? 1 - 1 / std::max(kSlicesPerStep * slicesOfChunk(query, analysis.form), 1.0) : 0;
+}
+
 // A slice is stored at each hop before it goes on. That adds time where there are more hops than steps, as in a tree.
-// In a ring it is the other way round: some slices move while others wait for a hop.
 double CostModel::fillMicros(const CostQuery& query, const Analysis& analysis, double transferMicros) const {
   if (query.lowering != Lowering::none) return 0;
-  const auto hidden = [&] { return kMostOverlap * std::min(latencyOfPass(query, analysis), transferMicros); };
-  if (topology_.sharesPcieLink() && !topology_.usesNetwork())
-    return analysis.isChain && analysis.lanes == 1 && analysis.hops.total() > 1 ? -hidden() : 0;
-  if (!linkSpeeds_ || !topology_.usesNetwork()) return 0;
-  const double slices =
-      chunkBytesOf(query, analysis.form.chunks) / mostChannels(query) * slicesPerByte(query, analysis.form);
-  const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
-  if (moreHops > 0) return (1 - kMostOverlap) * moreHops * transferMicros / std::max(slices, 1.0);
-  // A tree between the nodes, with a lane for each direction, gets a slice at each hand-over.
-  if (analysis.lanes > 2 && analysis.handOvers > 0)
-    return kFillOfRailTree * analysis.hops.betweenNodes * transferMicros / (std::max(slices, 1.0) * analysis.handOvers);
-  return analysis.isChain ? -hidden() : 0;
+  if (linkSpeeds_ && topology_.usesNetwork()) {
+    const double sliceMicros = transferMicros / std::max(slicesOfChunk(query, analysis.form), 1.0);
+    const double moreHops = analysis.hops.total() - analysis.steps * analysis.lanes;
+    if (moreHops > 0) return (1 - kMostOverlap) * moreHops * sliceMicros;
+    // A tree between the nodes, with a lane for each direction, gets a slice at each hand-over.
+    if (analysis.lanes > 2 && analysis.handOvers > 0)
+      return kFillOfRailTree * analysis.hops.betweenNodes * sliceMicros / analysis.handOvers;
+  }
+  return -hiddenShare(query, analysis) * std::min(latencyOfPass(query, analysis), transferMicros);
 }
 
 // What all the wires together take for each byte of a chunk.
@@ -294,7 +318,7 @@ double CostModel::wireNanosPerByte(const CostQuery& query, const Analysis& analy
   // The search found the speed for a rank that has one neighbour on each side.
   double nanos = onWire / wireSpeed_ * (analysis.peersInNode > 2 ? pathSharers_ : 1);
   if (linkSpeeds_ && (query.lowering == Lowering::none || topology_.usesNetwork()))
-    nanos = nanosOnLinks(analysis) / kPayloadShare[protocol];
+    nanos = nanosOnLinks(query, analysis) / kPayloadShare[protocol];
   if (!isOverPcie_ || topology_.usesNetwork()) return nanos;
   if (query.lowering == Lowering::allPairs) return nanos * kAllPairsOverPcie;
   // With so few channels, the link stands idle for part of each slice's hop.
@@ -325,7 +349,7 @@ Estimate CostModel::estimate(const CostQuery& query, const Analysis& ofSchedule)
   // Between GPUs, a range is spread over the channels by its whole length.
   if (linkSpeeds_ && hasRanges(analysis)) {
     const double chunkBytes = chunkBytesOf(query, analysis.form.chunks);
-    const double stretch = executor.bytesPerChannel[static_cast<int>(query.protocol)] / analysis.form.widestMessage;
+    const double stretch = stretchOf(query) / analysis.form.widestMessage;
     const double wanted =
         std::min<double>(std::ceil(chunkBytes / std::max<double>(stretch, kCutUnit)), mostChannels(query));
     estimate.channels = std::max(estimate.channels, static_cast<int>(wanted));

@@ -82,6 +82,8 @@ class CostModel {
 
  private:
   PeerPath pathOf(const CostQuery& query) const { return query.call.path.value_or(slowestPath_); }
+  bool usesTcp() const { return topology_.usesNetwork() && !topology_.networkIsRdma(); }
+  double stretchOf(const CostQuery& query) const;
   int channelsWithin(int blocks, const CostQuery& query) const;
   int mostChannels(const CostQuery& query) const;
   Analysis asItRuns(const CostQuery& query, Analysis analysis) const;
@@ -90,10 +92,12 @@ class CostModel {
   double latencyOfPass(const CostQuery& query, const Analysis& analysis) const;
   double channelNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
   double wireNanosPerByte(const CostQuery& query, const Analysis& analysis) const;
-  double nanosOnLinks(const Analysis& analysis) const;
+  double nanosOnLinks(const CostQuery& query, const Analysis& analysis) const;
+  double hiddenShare(const CostQuery& query, const Analysis& analysis) const;
   double fillMicros(const CostQuery& query, const Analysis& analysis, double transferMicros) const;
   void findLinkSpeeds(const topo::NodeTopology& node);
   double slicesPerByte(const CostQuery& query, const ScheduleForm& form) const;
+  double slicesOfChunk(const CostQuery& query, const ScheduleForm& form) const;
   double turnsOf(const CostQuery& query, const Analysis& analysis) const;
 
   const ClusterTopology& topology_;

@@ -10,8 +10,9 @@ namespace tutti {
 namespace {
 
 struct GpuJob {
-  GpuJob(const char* file, int nodes, int ranks, ChannelBounds bounds = {})
-      : job(modelJob({.node = {std::string(SAMPLES) + file}, .nodes = nodes, .ranks = ranks}, bounds, settings)),
+  GpuJob(const char* file, int nodes, int ranks, ChannelBounds bounds = {}, Settings given = {})
+      : settings(std::move(given)),
+        job(modelJob({.node = {std::string(SAMPLES) + file}, .nodes = nodes, .ranks = ranks}, bounds, settings)),
         planner(job.topology, settings, {}) {}
 
   Settings settings;
@@ -74,6 +75,18 @@ TEST(GpuPlans, APeersChannelsFollowItsPathAndNotTheSizeOfTheJob) {
     EXPECT_EQ(path.crossesNetwork, peer == 4);
     EXPECT_GE(path.channels, peer == 1 ? 8 : 2);
   }
+}
+
+TEST(GpuPlans, OverTcpAShortCallIsOneMessageAndALongOneHasAllChannels) {
+  setenv("NCCL_IB_DISABLE", "1", 1);
+  const GpuJob overTcp("nccl-dump.xml", 2, 2, {}, Settings::fromEnvironment());
+  unsetenv("NCCL_IB_DISABLE");
+  const GpuJob overRdma("nccl-dump.xml", 2, 2);
+  const PlanRequest shortCall{Collective::allGather, 32 << 10};
+  EXPECT_EQ(overTcp.planner.plan(shortCall).estimate.channels, 1);
+  EXPECT_GT(overRdma.planner.plan(shortCall).estimate.channels, 1);
+  EXPECT_EQ(overTcp.planner.plan({Collective::allGather, 32 << 20}).estimate.channels,
+            overTcp.planner.routing().channels());
 }
 
 TEST(GpuPlans, AGroupKeepsToItsChannelsAndIsNeverModelledAsSlowerThanItsCallsAlone) {

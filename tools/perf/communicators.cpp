@@ -82,9 +82,13 @@ void Communicators::wait() const {
   // ncclCommGetAsyncError is called rarely, so that its cost, which differs among libraries, stays out of short
   // timings.
   constexpr unsigned kPollsBetweenChecks = 1024;
+  // Pretended nodes have a rank's thread and its proxy on this machine for each rank. Were both to spin, they would
+  // take each other's cores for milliseconds at a time.
+  const bool leavesTheCore = worker_.options().pretendedNodes > 1;
   unsigned polls = 0;
   for (const Rank& rank : worker_.ranks()) {
     while (!rank.device->isIdle()) {
+      if (leavesTheCore) std::this_thread::sleep_for(std::chrono::microseconds(10));
       if (++polls % kPollsBetweenChecks != 0) continue;
       checkHealth();
       std::this_thread::yield();

@@ -346,7 +346,7 @@ TEST_F(Graphs, OfARankWithoutPeersInTheProcessDoNotHoldBackTheMemoryOfOtherCommu
     return before - bytesInUse();
   });
   EXPECT_GT(ofOneRank, 16U << 20);
-  EXPECT_GT(returned, 0.9 * ofOneRank);
+  EXPECT_GT(returned, 0.9 * 2 * ofOneRank);
 }
 
 }  // namespace

@@ -263,6 +263,7 @@ TEST_F(ZeroCopy, KeepsALatePeerOutOfTheBuffersOfARankThatAborted) {
 
 // Rank 0 is aborted amid its calls, and at once has other uses for its buffers.
 TEST_F(ZeroCopy, NeverTouchesTheBuffersOfAThreadWhoseAbortHasReturned) {
+  if (std::getenv("TUTTI_TEST_MEMCHECK")) GTEST_SKIP() << "under memcheck an abort hangs while peers' kernels wait";
   for (int trial = 0; trial < 8; ++trial) {
     Team team(3);
     const Call call{.count = 1'000'003, .type = ncclInt32, .inPlace = true};

@@ -1,9 +1,11 @@
 """Unmodified CuPy and JAX, started by `tutti run`, reduce on Tutti. Each rank is a process that runs this file."""
 
 import importlib.util
+import os
 import socket
 import subprocess
 import sys
+import unittest
 from contextlib import ExitStack
 
 from harness import BUILD, ToolTest, environment
@@ -56,6 +58,7 @@ class Clients(ToolTest):
     def test_cupy(self):
         self.check("cupy")
 
+    @unittest.skipIf("TUTTI_TEST_MEMCHECK" in os.environ, "under memcheck JAX calls its own NCCL")
     def test_jax(self):
         self.check("jax")
 

@@ -97,6 +97,7 @@ class PyTorchTest(unittest.TestCase):
             self.assertIn("Init COMPLETE", log)
             self.assertIn("via P2P/IPC", log)
 
+    @unittest.skipIf("TUTTI_TEST_MEMCHECK" in os.environ, "memcheck reports PyTorch's own trial of fabric memory")
     def test_a_registered_tensor_in_an_expandable_segment_has_zero_copy(self) -> None:
         self.assertEqual(self.of_each_rank("expandable_segment"), [[3, 3]] * RANKS)
         for log in self.logs:

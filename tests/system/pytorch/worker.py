@@ -139,8 +139,9 @@ PARTS: list[Callable[[int, int], object]] = [
     barrier,
     all_to_all_single,
     batch_isend_irecv,
-    expandable_segment,
 ]
+if "TUTTI_TEST_MEMCHECK" not in os.environ:
+    PARTS.append(expandable_segment)
 
 
 def main() -> None:

@@ -125,7 +125,7 @@ class Model(SimulateTest):
         command = [sys.executable, ROOT / "tools/published_curves.py", CURVES, "--tutti", BUILD / "bin/tutti"]
         table = subprocess.check_output(command, text=True)
         self.assertIn(table, (ROOT / "docs/simulation.md").read_text())
-        errors = [float(each) for each in re.findall(r"\| ([\d.]+)% ", table)]
+        errors = [float(each) for each in re.findall(r"(?:fitted|held out) \| ([\d.]+)% ", table)]
         self.assertTrue(len(errors) == 12 and sum(errors) / 12 <= 10 and max(errors) <= 20, table)
 
 

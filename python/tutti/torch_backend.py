@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -93,13 +94,28 @@ def _root_of(options: Any) -> int:
     return int(getattr(options, "rootRank", options or 0))
 
 
+def _hide_from_compiler(*classes: type) -> None:
+    """torch.compile takes every Python frame under a compiled model, also those that DDP's C++ calls back.
+
+    torch.compiler.disable would stop that too, but it loads the compiler and adds a wrapper to each call.
+    """
+    frames = torch._C._dynamo.eval_frame
+    skip_with_callees = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for each in classes:
+        for method in filter(inspect.isfunction, vars(each).values()):
+            frames.set_code_exec_strategy(method.__code__, skip_with_callees)
+
+
 class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
     """Its methods have the names and the arguments by which PyTorch calls them."""
 
     supports_coalescing = supports_splitting = supports_time_estimate = False
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+        if torch.__version__ < "2.7":  # It compares as a version, not as text.
+            raise NotImplementedError(f"The tutti backend needs PyTorch 2.7 or later, and this is {torch.__version__}.")
         super().__init__(rank, size)
+        _hide_from_compiler(ProcessGroupTutti, Work)
         self._rank, self._size = rank, size
         seconds = max(math.ceil(timeout.total_seconds()), 1)
         self._settings: dict[str, str | int] = {

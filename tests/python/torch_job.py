@@ -164,7 +164,8 @@ def training():
     mesh = init_device_mesh("cpu", (RANKS,))
     for module in (sharded[0], sharded[2], sharded):
         fully_shard(module, mesh=mesh)
-    for parallel in (nn.parallel.DistributedDataParallel(model), sharded):
+    compiled = torch.compile(nn.parallel.DistributedDataParallel(copy.deepcopy(model)), backend="aot_eager")
+    for parallel in (nn.parallel.DistributedDataParallel(model), sharded, compiled):
         dist.all_reduce(shares := losses(parallel, slice(6 * RANK, 6 * RANK + 6)), dist.ReduceOp.AVG)
         same(shares, alone)
 

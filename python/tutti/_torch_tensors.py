@@ -7,6 +7,19 @@ import torch
 from torch import Tensor
 
 
+def unwrapped(tensor: Tensor) -> Tensor:
+    """A subclass may only wrap other tensors. The result of a functional collective does, and is waited for here."""
+    if type(tensor) is Tensor or tensor.layout != torch.strided:
+        return tensor
+    if hasattr(tensor, "trigger_wait"):
+        return tensor.trigger_wait()
+    if tensor.is_cpu and tensor.numel() > 0 and tensor.data_ptr() == 0:
+        raise NotImplementedError(
+            f"The tutti backend needs a tensor with memory of its own, and a {type(tensor).__name__} has none."
+        )
+    return tensor
+
+
 def as_plain(tensor: Tensor) -> Tensor:
     """The tensor itself, if its memory holds its elements in order."""
     if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from tutti._buffers import TYPES, Buffer
-from tutti._torch_tensors import apart, as_bytes, as_plain, copy_into, written
+from tutti._torch_tensors import apart, as_bytes, as_plain, copy_into, unwrapped, written
 from tutti._torch_transfers import Direction
 from tutti._torch_work import Work, Worker
 from tutti.communicator import Communicator, Op, group, unique_id
@@ -48,7 +48,7 @@ _FOLDS = {
 
 
 def _listed(tensors: Tensor | Sequence[Tensor], may_be_sparse: bool = False) -> list[Tensor]:
-    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    listed = [unwrapped(tensor) for tensor in ([tensors] if isinstance(tensors, Tensor) else tensors)]
     for tensor in listed:
         if not tensor.is_cpu:
             raise NotImplementedError(
@@ -295,7 +295,8 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         return self._submit([tensor], opts, job)
 
     def all_gather_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Work:
-        for output, source in zip(_listed(outputs), _listed(inputs), strict=True):
+        outputs, inputs = _listed(outputs), _listed(inputs)
+        for output, source in zip(outputs, inputs, strict=True):
             _require_like([output], source, self._size)
 
         def job() -> None:
@@ -321,8 +322,8 @@ class ProcessGroupTutti(dist.ProcessGroup):  # type: ignore[misc]
         return self._submit(targets, opts, lambda: self._all_gather_into(targets, source))
 
     def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Work:
-        columns = [self._one_each(column) for column in zip(*outputs, strict=True)]
-        for column, source in zip(columns, _listed(inputs), strict=True):
+        columns, inputs = [self._one_each(column) for column in zip(*outputs, strict=True)], _listed(inputs)
+        for column, source in zip(columns, inputs, strict=True):
             _require_like(column, source)
         results = [tensor for row in outputs for tensor in row]
         return self._submit(results, opts, lambda: list(map(self._all_gather_into, columns, inputs)))

@@ -10,9 +10,11 @@ from datetime import timedelta
 import tutti  # noqa: F401  # isort: skip
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 
 RANK, RANKS = int(sys.argv[1]), 3
 check = unittest.TestCase()
@@ -70,6 +72,27 @@ def overlapping_and_strided_tensors():
     same(whole, inputs[:, 0])
     dist.all_to_all_single(column := torch.full((RANKS, 2), -1)[:, 1], inputs[RANK, :, 7])
     same(column, inputs[:, RANK, 7])
+
+
+def tensors_that_wrap_others():
+    inputs, other = everyones(2 * RANKS), dist.new_group()
+    total = inputs.sum(0)
+
+    def pending():
+        return functional.all_reduce(inputs[RANK], "sum", other)
+
+    dist.all_reduce(twice := pending(), async_op=True).wait()
+    same(twice + 0, RANKS * total)
+    dist.all_gather_into_tensor(gathered := torch.full((2 * RANKS * RANKS,), -1), pending())
+    same(gathered, total.repeat(RANKS))
+    dist.all_to_all_single(blocks := pending(), pending())
+    same(blocks + 0, total[2 * RANK : 2 * RANK + 2].repeat(RANKS))
+    sending = dist.isend(pending(), (RANK + 1) % RANKS)
+    dist.recv(received := torch.full_like(total, -1), (RANK - 1) % RANKS)
+    sending.wait()
+    same(received, total)
+    with check.assertRaisesRegex(NotImplementedError, "a DTensor has none"):
+        dist.all_reduce(DTensor.from_local(total, init_device_mesh("cpu", (RANKS,))))
 
 
 def tags_in_any_order():
@@ -186,6 +209,7 @@ for part in (
     reductions,
     movements,
     overlapping_and_strided_tensors,
+    tensors_that_wrap_others,
     tags_in_any_order,
     calls_in_callbacks_keep_their_order,
     transfers,

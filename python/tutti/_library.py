@@ -55,10 +55,12 @@ def check(result: int, comm: c_void_p | None = None) -> None:
 
 
 def c_integer(name: str, value: int) -> int:
-    """ctypes would cut off what does not fit an int."""
+    """ctypes would cut off what does not fit an int, and does not know NumPy's integers."""
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} is {value!r}, and must be an integer")
     if not -(2**31) <= value < 2**31:
         raise ValueError(f"{name} is {value}, which is out of range")
-    return value
+    return int(value)
 
 
 def version() -> str:

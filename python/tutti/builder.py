@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable
 
 from tutti import _lowering
+from tutti._library import c_integer
 from tutti.schedule import COLLECTIVES, Line, Schedule, ScheduleError
 
 # Those of a schedule file.
@@ -129,6 +130,7 @@ class Algorithm:
         self._schedules: dict[tuple[int, int, int], Schedule] = {}
 
     def __call__(self, ranks: int, *, nodes: int = 1, root: int = 0) -> Schedule:
+        ranks, nodes, root = c_integer("ranks", ranks), c_integer("nodes", nodes), c_integer("root", root)
         if not 1 <= nodes <= ranks <= _MOST_RANKS:
             raise ValueError(
                 f"There cannot be {ranks} ranks on {nodes} nodes. A schedule has from 1 to {_MOST_RANKS} ranks"

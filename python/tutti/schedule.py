@@ -94,7 +94,7 @@ def find_fault(text: str) -> str:
 
 
 class Schedule:
-    """`text` is in the format of docs/schedules.md. Calling an Algorithm gives one of these."""
+    """Calling an Algorithm gives one of these. `text` is JSON as save() and `tutti show --json` write it."""
 
     def __init__(self, text: str, nodes: int = 1, origins: Origins | None = None) -> None:
         document = json.loads(text)

@@ -89,6 +89,15 @@ class Arrays(unittest.TestCase):
 
         self.assertEqual(tutti.run(4, halves), [[2, 0], [3, 1]] * 2)
 
+    def test_numpys_integers_serve_as_ranks_and_a_float_is_refused(self):
+        def job(comm):
+            with self.assertRaisesRegex(TypeError, "root is 1.0, and must be an integer"):
+                comm.broadcast(np.zeros(1), root=1.0)
+            with comm.split(np.int64(0), np.int32(-comm.rank)) as reverse:
+                return reverse.rank
+
+        self.assertEqual(tutti.run(3, job), [2, 1, 0])
+
     def test_a_bad_buffer_is_refused_before_the_call_is_issued(self):
         frozen, good = np.ones(4), np.ones(4)
         frozen.flags.writeable = False

@@ -79,6 +79,9 @@ class Builder(unittest.TestCase):
                     at_random(name, seed)(2 + seed % 6, root=root).verify()
             check_collective(name, 4, root=root, using=at_random(name, 99))
 
+    def test_the_root_may_be_one_of_numpys_integers(self):
+        check_collective("broadcast", 3, root=np.int64(2), using=at_random("broadcast", 1))
+
     def test_a_tree_gets_a_lane_for_each_way(self):
         self.assertEqual([len(lane) for lane in lanes_of(tree(15).verify(), 1)], [1, 1])
         check_collective("all_reduce", 7, using=tree)

@@ -97,13 +97,18 @@ class Schedule:
     """Calling an Algorithm gives one of these. `text` is JSON as save() and `tutti show --json` write it."""
 
     def __init__(self, text: str, nodes: int = 1, origins: Origins | None = None) -> None:
-        document = json.loads(text)
+        try:
+            document = json.loads(text.removeprefix("\ufeff"))
+            self.name: str = document["name"]
+            self.ranks = len(document["ranks"])
+            self.root: int = document.get("root", 0)
+            names = {about.name.lower(): name for name, about in COLLECTIVES.items()}
+            self.collective = names[str(document["collective"]).lower()]
+        except (ValueError, KeyError, TypeError):
+            find_fault(text)  # The library's error names the cause.
+            raise
         self.text = text
         self.nodes = nodes
-        self.name: str = document["name"]
-        self.ranks = len(document["ranks"])
-        self.root: int = document.get("root", 0)
-        self.collective = {about.name: name for name, about in COLLECTIVES.items()}[document["collective"]]
         self._origins = origins
 
     def __repr__(self) -> str:

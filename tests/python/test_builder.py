@@ -124,6 +124,19 @@ class Builder(unittest.TestCase):
         self.assertRegex(picture._repr_svg_(), "(?s)<svg.*node 1")
         self.assertIn("<iframe srcdoc=", picture._repr_html_())
 
+    def test_saved_text_is_read_back_or_refused_with_the_cause(self):
+        text = tree(3).text
+        for saved in (text, "\ufeff" + text, text.replace("AllReduce", "allreduce")):
+            self.assertEqual(tutti.Schedule(saved).verify().ranks, 3)
+        for wrong, cause in (
+            (text[:-1], "end of input"),
+            (text.replace("AllReduce", "AllRedux"), "one of .*AllReduce"),
+            (text.replace('"name"', '"title"'), "title"),
+            ("[]", "object"),
+        ):
+            with self.assertRaisesRegex(tutti.Error, cause):
+                tutti.Schedule(wrong)
+
     def test_a_schedule_must_fit_the_call(self):
         with self.assertRaisesRegex(ValueError, "all_reduce on 3 ranks .* this call is all_reduce on 2"):
             check_collective("all_reduce", 2, using=tree(3))
